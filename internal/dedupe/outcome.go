@@ -1,0 +1,79 @@
+package dedupe
+
+// Outcome is what one request showed. The zero value is "may have happened",
+// so a case that a sender forgot is the safe one.
+type Outcome uint8
+
+const (
+	// Doubt means that the request may have had its effect.
+	Doubt Outcome = iota
+	// Sent means accepted; for a charge, paid.
+	Sent
+	// Processing means that Stripe took the charge and answers later.
+	Processing
+	// Declined means that the charge exists at Stripe and is not paid.
+	Declined
+	// Rejected means no effect, and the same request will never succeed.
+	Rejected
+	// Retry means no effect, for a reason that may pass: no connection, or a
+	// webhook receiver's 3xx or 4xx.
+	Retry
+	// Blocked means no effect, and this message waits for an operator's fix
+	// (an unverified sender, a revoked connected account). Others may go on.
+	Blocked
+	// Throttled means no effect: the destination wants fewer requests.
+	Throttled
+	// Held means no effect, and no message can succeed until the destination
+	// is mended: a bad API key, a used-up quota.
+	Held
+	// Gone means that a webhook receiver answered 410.
+	Gone
+)
+
+// Outcomes lists every Outcome.
+func Outcomes() []Outcome {
+	return []Outcome{Doubt, Sent, Processing, Declined, Rejected, Retry, Blocked, Throttled, Held, Gone}
+}
+
+// String is the name used in outbox.attempts and in metrics.
+func (o Outcome) String() string {
+	return [...]string{
+		"doubt", "sent", "processing", "declined", "rejected", "retry", "blocked", "throttled", "held", "gone",
+	}[o]
+}
+
+// Caution is something heard from a provider that limits later sends of the
+// same message. It is stored, and it is the error_code if the row ends unknown.
+type Caution string
+
+const (
+	// ProviderError is a 500 from Stripe, which may complete that payment at
+	// any later time. Retries under the live key are safe; an empty list is no
+	// proof.
+	ProviderError Caution = "provider_error"
+	// StoredError is a 500 that Stripe replayed: retrying shows nothing new.
+	StoredError Caution = "stored_error"
+	// KeyReused means that the key was used with another body, and that
+	// request may have had its effect.
+	KeyReused Caution = "key_reused"
+	// LateReply means that a worker heard of an effect after losing its lease.
+	LateReply Caution = "late_reply"
+)
+
+// Verdict is what a look at the provider showed. The zero value proves nothing.
+type Verdict uint8
+
+const (
+	// Inconclusive is a failed or partial look, or a customer that this API
+	// key cannot see.
+	Inconclusive Verdict = iota
+	// Match is exactly one object that fits the message.
+	Match
+	// NoMatch is a complete list without the key.
+	NoMatch
+	// Conflict is two matches, or one that differs from the message.
+	Conflict
+	// Unavailable means that looking again will not help: a send-only API
+	// key, a deleted customer.
+	Unavailable
+)

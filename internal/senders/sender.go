@@ -1,0 +1,131 @@
+// Package senders is the contract between the engine and the providers, and
+// the HTTP plumbing that the providers share. Nothing here knows the database.
+package senders
+
+import (
+	"context"
+	"time"
+
+	"github.com/outbox-dispatcher/dispatcher/internal/dedupe"
+)
+
+// Sender makes exactly one HTTP request per call. It is safe for concurrent use.
+type Sender interface {
+	Send(ctx context.Context, req Request) Result
+}
+
+// Request is one attempt. Its context carries the timeout.
+type Request struct {
+	// Key is the dedupe key, not yet in its wire form.
+	Key string
+	// Body is a webhook's payload, or Prepared.Frozen.
+	Body []byte
+	// NotAfter is the last moment at which the request may be written. The
+	// zero value sets no limit. See Passed.
+	NotAfter time.Time
+	// Traceparent is a valid W3C trace context for a webhook to carry, or empty.
+	Traceparent string
+	// Endpoint is set for a customer's endpoint, and nil for a configured destination.
+	Endpoint *Endpoint
+}
+
+// Endpoint is a row of outbox.endpoints.
+type Endpoint struct {
+	URL string
+	// Secrets all sign; there are two during a rotation.
+	Secrets []string
+}
+
+// Result is what one request showed. Its zero value means "may have happened".
+// No field may hold a secret.
+type Result struct {
+	Outcome dedupe.Outcome
+	// Status is the HTTP status, or 0 if none was heard.
+	Status int
+	// Code is the stable error_code, in lower snake case; empty on success.
+	Code string
+	// Detail is one line for people.
+	Detail string
+	// Reply is the start of a webhook receiver's answer to a failed attempt.
+	Reply string
+	// ProviderID names the email or the PaymentIntent.
+	ProviderID string
+	// RetryAfter is how long the reply asked us to wait, if it did.
+	RetryAfter time.Duration
+	// Pause asks that the whole destination get no request for this long: its
+	// rate headers show nothing left, or it answered 502 or 504.
+	Pause   time.Duration
+	Caution dedupe.Caution
+}
+
+// Provider is a Sender whose effects must never repeat: Resend and Stripe.
+type Provider interface {
+	Sender
+	// Prepare checks a payload and builds its request, with no I/O. An error
+	// is a fault of the payload and names the field.
+	Prepare(key string, payload []byte) (Prepared, error)
+	// Look asks the provider what became of a message. It only reads.
+	Look(ctx context.Context, query Query) Finding
+}
+
+// Prepared is a request ready to be stored and sent.
+type Prepared struct {
+	// Frozen holds everything that decides what goes on the wire except the
+	// address and the API key. It is stored, so later releases must read it.
+	Frozen []byte
+	// Charge is nil for an email.
+	Charge *Charge
+}
+
+// Charge is the part of a charge that is kept for audits.
+type Charge struct {
+	Customer string
+	Amount   int64
+	Currency string
+	// Account is the connected account, or empty.
+	Account string
+}
+
+// Query describes the message to look for.
+type Query struct {
+	Key    string
+	Frozen []byte
+	// ProviderID, when set, is fetched instead of listing.
+	ProviderID string
+	// Since is the earliest time at which the effect could have happened. The
+	// provider adds its own margin for clock skew.
+	Since time.Time
+	// Timeout bounds each request; the context bounds the whole look.
+	Timeout time.Duration
+	// Pace must be called before every request. It waits for the rate limit.
+	Pace func(ctx context.Context) error
+}
+
+// Finding is the answer to a Query. For a Match, Result is the object's real
+// status. Otherwise its Code and Detail say why not, and an Outcome of
+// Throttled or Held reports a fault of the whole destination.
+type Finding struct {
+	Verdict dedupe.Verdict
+	Result  Result
+	// Age is how long before Look returned the list behind a NoMatch was
+	// begun. It may predate the call when look-ups share a scan.
+	Age time.Duration
+}
+
+// Passed reports whether a deadline is behind us by either clock. The monotonic
+// clock stops while a machine is suspended, and the wall clock can be set back.
+func Passed(deadline time.Time) bool {
+	if deadline.IsZero() {
+		return false
+	}
+	now := time.Now()
+	return now.After(deadline) || now.Round(0).After(deadline.Round(0))
+}
+
+// Codes that the engine acts on. Providers add their own.
+const (
+	// CodeDeadline goes with Retry when NotAfter passed and nothing was written.
+	CodeDeadline = "deadline_passed"
+	// CodeRateLimited goes with Throttled.
+	CodeRateLimited = "rate_limited"
+)
