@@ -1,0 +1,96 @@
+// Package config reads the settings, from a YAML file or the environment, and
+// refuses wrong ones with their line and a fix.
+package config
+
+import (
+	"net/netip"
+	"time"
+
+	"github.com/outbox-dispatcher/dispatcher/internal/dispatch"
+	"github.com/outbox-dispatcher/dispatcher/internal/secret"
+	"github.com/outbox-dispatcher/dispatcher/internal/senders/email"
+	"github.com/outbox-dispatcher/dispatcher/internal/senders/stripe"
+	"github.com/outbox-dispatcher/dispatcher/internal/senders/webhook"
+)
+
+// The types of destination.
+const (
+	TypeResend  = "resend"
+	TypeWebhook = "webhook"
+	TypeStripe  = "stripe"
+)
+
+// Config is the whole configuration, with defaults applied.
+type Config struct {
+	// Path is the file that was read, or empty when there was none.
+	Path     string
+	Database Database
+	Listen   string
+
+	LeaseMargin       time.Duration
+	ReconcileInterval time.Duration
+	Retention         time.Duration
+	ShutdownTimeout   time.Duration
+
+	// Destinations is sorted by name.
+	Destinations []Destination
+	Endpoints    Endpoints
+}
+
+// Database says where the outbox is.
+type Database struct {
+	URL            secret.Value
+	Schema         string
+	MaxConnections int
+}
+
+// Destination is a name that rows can be addressed to.
+type Destination struct {
+	Name     string
+	Type     string
+	Settings dispatch.Settings
+	// Retention is the destination's own, or else the general one.
+	Retention time.Duration
+
+	// Only the one that matches Type is set.
+	Email   *email.Config
+	Webhook *webhook.Config
+	Stripe  *stripe.Config
+}
+
+// Endpoints holds what the rows of outbox.endpoints share.
+type Endpoints struct {
+	// Settings apply to each endpoint separately.
+	Settings  dispatch.Settings
+	Retention time.Duration
+	// AllowNetworks lists the private ranges that endpoints may reach.
+	AllowNetworks []netip.Prefix
+	// MaxInFlight bounds the requests to all endpoints together, per process.
+	MaxInFlight int
+	// DisableAfter is how long an endpoint may keep failing.
+	DisableAfter time.Duration
+}
+
+// Need says what a command uses. An unset variable or an unreadable secret file
+// is an error only in a part that is needed; elsewhere the setting is left empty
+// or at its default. The zero Need is the strictest.
+type Need int
+
+const (
+	// NeedDestinations is for commands that use the database and reach providers.
+	NeedDestinations Need = iota
+	// NeedDatabase is for commands that only use the database.
+	NeedDatabase
+	// NeedNothing is for commands that connect to nothing.
+	NeedNothing
+)
+
+// Source says where Load looks.
+type Source struct {
+	// Path is the file. When it is empty, DISPATCHER_CONFIG names the file, and
+	// without that the environment alone is used.
+	Path string
+	// Getenv is os.LookupEnv when nil.
+	Getenv func(string) (string, bool)
+	Need   Need
+}
