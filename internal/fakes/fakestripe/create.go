@@ -1,0 +1,188 @@
+package fakestripe
+
+import (
+	"net/http"
+	"net/url"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+	"unicode/utf8"
+)
+
+// Payment methods that choose an outcome. Any other id is paid at once.
+const (
+	MethodVisa                   = "pm_card_visa"
+	MethodDeclined               = "pm_card_chargeDeclined"
+	MethodInsufficientFunds      = "pm_card_chargeDeclinedInsufficientFunds"
+	MethodAuthenticationRequired = "pm_card_authenticationRequired"
+	// MethodProcessing stays processing until Settle is called.
+	MethodProcessing = "pm_processing"
+	// MethodMissing does not exist.
+	MethodMissing = "pm_missing"
+	// MethodStatusPrefix followed by a status, known or not, gives a 200 with that status.
+	MethodStatusPrefix = "pm_status_"
+)
+
+var declineCodes = map[string]string{
+	MethodDeclined:               "generic_decline",
+	MethodInsufficientFunds:      "insufficient_funds",
+	MethodAuthenticationRequired: "authentication_required",
+}
+
+var createParams = []string{
+	"amount", "currency", "customer", "payment_method", "confirm", "off_session", "description",
+	"receipt_email", "statement_descriptor_suffix", "mandate", "application_fee_amount", "on_behalf_of",
+	"transfer_data[destination]", "transfer_data[amount]",
+}
+
+// storedKey is an idempotency key that Stripe remembers.
+type storedKey struct {
+	// fingerprint is compared byte for byte and includes the API version: the
+	// strictest reading of "the same parameters".
+	fingerprint string
+	first       time.Time
+	running     bool
+	answer      reply
+}
+
+func (s *Server) create(c call) reply {
+	intent, problem := parseCreate(c)
+	if problem != nil && !s.opts.KeyBeforeValidation {
+		return *problem
+	}
+
+	s.mu.Lock()
+	keys, now := s.account(c.scope).keys, s.opts.Now()
+	stored := &storedKey{fingerprint: s.log[c.Key][c.N-1].Version + " " + c.body, first: now, running: true}
+	if old := keys[c.Key]; old != nil && (old.running || now.Sub(old.first) < s.opts.KeyTTL) {
+		defer s.mu.Unlock()
+		return old.repeat(stored.fingerprint)
+	}
+	if problem == nil && c.Key != "" {
+		keys[c.Key] = stored
+	}
+	s.mu.Unlock()
+	if problem != nil {
+		return *problem
+	}
+
+	s.run(c)
+
+	s.lock()
+	defer s.mu.Unlock()
+	stored.answer, stored.running = s.execute(c, intent), false
+	return stored.answer
+}
+
+func (k *storedKey) repeat(fingerprint string) reply {
+	switch {
+	case k.running:
+		return failure(http.StatusConflict, apiError{
+			Type: typeInvalid, Code: "idempotency_key_in_use", Message: "Another request with this key is in progress.",
+		})
+	case k.fingerprint != fingerprint:
+		return failure(http.StatusBadRequest, apiError{
+			Type: "idempotency_error", Message: "This key was first used with other parameters.",
+		})
+	}
+	answer := k.answer
+	answer.replayed = true
+	return answer
+}
+
+func (s *Server) execute(c call, intent Intent) reply {
+	if c.fault.Kind == Error500 {
+		return internalError()
+	}
+	if state := s.customerState(intent.Customer); intent.Customer != "" && state != CustomerExists {
+		return noSuch(http.StatusBadRequest, "customer", "customer", intent.Customer, c, state == CustomerOtherMode)
+	}
+	if intent.PaymentMethod == MethodMissing {
+		return noSuch(http.StatusBadRequest, "PaymentMethod", "payment_method", intent.PaymentMethod, c, false)
+	}
+	intent.Created = s.opts.Now()
+	if c.fault.Kind == Error500Late {
+		s.late = append(s.late, lateIntent{intent, intent.Created.Add(c.fault.AppearAfter)})
+		return internalError()
+	}
+	created := s.add(intent)
+	if c.fault.Kind == Error500Charged {
+		return internalError()
+	}
+	if problem := created.cardError(); problem != nil {
+		problem.PaymentIntent = created.json()
+		return failure(http.StatusPaymentRequired, *problem)
+	}
+	return encode(http.StatusOK, created.json())
+}
+
+// parseCreate gives the intent that a request would make, or the validation error.
+func parseCreate(c call) (Intent, *reply) {
+	refuse := func(code, param, message string) (Intent, *reply) {
+		return Intent{}, new(invalid(code, param, message))
+	}
+	form, err := url.ParseQuery(c.body)
+	if err != nil {
+		return refuse("", "", "The body is not form-encoded.")
+	}
+	if len(c.Key) > 255 {
+		return refuse("", "", "The idempotency key is longer than 255 characters.")
+	}
+	metadata := map[string]string{}
+	for param := range form {
+		name, isMetadata := strings.CutPrefix(param, "metadata[")
+		name = strings.TrimSuffix(name, "]")
+		switch value := form.Get(param); {
+		case !isMetadata && !slices.Contains(createParams, param):
+			return refuse("parameter_unknown", param, "Received unknown parameter: "+param)
+		case !isMetadata || value == "":
+		case strings.ContainsAny(name, "[]"), utf8.RuneCountInString(name) > 40,
+			utf8.RuneCountInString(value) > 500, len(metadata) == 50:
+			return refuse("", "metadata", "The metadata is past a limit.")
+		default:
+			metadata[name] = value
+		}
+	}
+	amount, err := strconv.ParseInt(form.Get("amount"), 10, 64)
+	switch {
+	case err != nil || amount < 1:
+		return refuse("parameter_invalid_integer", "amount", "The amount must be a positive integer.")
+	case amount < 50:
+		return refuse("amount_too_small", "amount", "The amount must be at least 50.")
+	case amount > 99_999_999:
+		return refuse("amount_too_large", "amount", "The amount must be at most 99999999.")
+	case len(form.Get("currency")) != 3:
+		return refuse("", "currency", "Invalid currency.")
+	case form.Has("off_session") && form.Get("confirm") != "true":
+		return refuse("", "off_session", "off_session needs confirm=true.")
+	}
+
+	intent := Intent{
+		Account: c.Account, Live: c.scope.live, BillingKey: metadata["billing_key"], Amount: amount,
+		Currency: strings.ToLower(form.Get("currency")), Customer: form.Get("customer"),
+		PaymentMethod: form.Get("payment_method"),
+	}
+	if delete(metadata, "billing_key"); len(metadata) > 0 {
+		intent.Metadata = metadata
+	}
+	intent.Status, intent.DeclineCode = outcome(intent.PaymentMethod, form.Get("confirm") == "true")
+	return intent, nil
+}
+
+func outcome(method string, confirm bool) (status, declineCode string) {
+	chosen, isChosen := strings.CutPrefix(method, MethodStatusPrefix)
+	switch {
+	case method == "":
+		return StatusDeclined, ""
+	case !confirm:
+		return "requires_confirmation", ""
+	case declineCodes[method] != "":
+		return StatusDeclined, declineCodes[method]
+	case method == MethodProcessing:
+		return StatusProcessing, ""
+	case isChosen:
+		return chosen, ""
+	}
+	return StatusSucceeded, ""
+}
