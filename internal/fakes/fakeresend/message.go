@@ -1,0 +1,135 @@
+package fakeresend
+
+import (
+	"encoding/json"
+	"net/http"
+	"net/mail"
+	"regexp"
+	"slices"
+	"strings"
+	"unicode/utf8"
+)
+
+// message is the body of a send.
+type message struct {
+	From        string            `json:"from"`
+	To          addresses         `json:"to"`
+	Cc          addresses         `json:"cc"`
+	Bcc         addresses         `json:"bcc"`
+	ReplyTo     addresses         `json:"reply_to"`
+	Subject     string            `json:"subject"`
+	HTML        string            `json:"html"`
+	Text        string            `json:"text"`
+	Headers     map[string]string `json:"headers"`
+	Tags        []Tag             `json:"tags"`
+	Attachments []attachment      `json:"attachments"`
+	Template    *template         `json:"template"`
+}
+
+type attachment struct {
+	// Content decodes from base64 and from a list of numbers, as at Resend.
+	Content   []byte `json:"content"`
+	Path      string `json:"path"`
+	ContentID string `json:"content_id"`
+}
+
+type template struct {
+	ID        string                     `json:"id"`
+	Variables map[string]json.RawMessage `json:"variables"`
+}
+
+// addresses is a string or a list of them.
+type addresses []string
+
+func (a *addresses) UnmarshalJSON(data []byte) error {
+	if data[0] != '"' {
+		return json.Unmarshal(data, (*[]string)(a))
+	}
+	*a = make(addresses, 1)
+	return json.Unmarshal(data, &(*a)[0])
+}
+
+func (m *message) recipients() []string { return slices.Concat(m.To, m.Cc, m.Bcc) }
+
+// bareAddress is empty for an invalid address.
+func bareAddress(text string) string {
+	parsed, err := mail.ParseAddress(text)
+	if err != nil {
+		return ""
+	}
+	return strings.ToLower(parsed.Address)
+}
+
+// parseMessage returns a valid message, or nil and the refusal.
+func parseMessage(body []byte) (*message, reply) {
+	var m message
+	if err := json.Unmarshal(body, &m); err != nil {
+		return nil, failure(http.StatusBadRequest, "validation_error", "The body is not a valid email request.")
+	}
+	if field := m.missing(); field != "" {
+		return nil, failure(http.StatusUnprocessableEntity, "missing_required_field", "Missing `"+field+"` field.")
+	}
+	if field := m.invalid(); field != "" {
+		return nil, failure(http.StatusUnprocessableEntity, "validation_error", "Invalid `"+field+"` field.")
+	}
+	for _, a := range m.Attachments {
+		if (len(a.Content) == 0 && a.Path == "") || len(a.ContentID) >= 128 {
+			return nil, failure(http.StatusUnprocessableEntity, "invalid_attachment", "Invalid attachment.")
+		}
+	}
+	return &m, reply{}
+}
+
+func (m *message) missing() string {
+	switch {
+	case len(m.To) == 0:
+		return "to"
+	case m.Template != nil:
+		return ""
+	case m.From == "":
+		return "from"
+	case m.Subject == "":
+		return "subject"
+	case m.HTML == "" && m.Text == "":
+		return "html"
+	}
+	return ""
+}
+
+var tagText = regexp.MustCompile(`^[A-Za-z0-9_-]+$`)
+
+func (t Tag) invalid() bool {
+	return len(t.Name) > 256 || len(t.Value) > 256 || !tagText.MatchString(t.Name) || !tagText.MatchString(t.Value)
+}
+
+func (m *message) invalid() string {
+	bad := func(address string) bool { return bareAddress(address) == "" }
+	switch {
+	case m.From != "" && bad(m.From):
+		return "from"
+	case len(m.To) > 50 || slices.ContainsFunc(m.To, bad):
+		return "to"
+	case slices.ContainsFunc(m.Cc, bad):
+		return "cc"
+	case slices.ContainsFunc(m.Bcc, bad):
+		return "bcc"
+	case slices.ContainsFunc(m.ReplyTo, bad):
+		return "reply_to"
+	case len(m.Tags) > 75 || slices.ContainsFunc(m.Tags, Tag.invalid):
+		return "tags"
+	case m.Template != nil && (m.HTML != "" || m.Text != "" || m.Template.invalid()):
+		return "template"
+	}
+	return ""
+}
+
+func (t *template) invalid() bool {
+	for name, value := range t.Variables {
+		var text string
+		_ = json.Unmarshal(value, &text) // Only strings have a length limit.
+		if utf8.RuneCountInString(name) > 50 || utf8.RuneCountInString(text) > 2000 {
+			return true
+		}
+	}
+	return t.ID == "" || len(t.Variables) > 50
+}

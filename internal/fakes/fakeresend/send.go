@@ -1,0 +1,147 @@
+package fakeresend
+
+import (
+	"cmp"
+	"crypto/rand"
+	"crypto/sha256"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"net/http"
+	"time"
+)
+
+// Email is one real effect. Bodies and attachments are not kept.
+type Email struct {
+	ID string
+	// Key is the idempotency key that it was sent under, if any.
+	Key                  string
+	CreatedAt            time.Time
+	From, Subject        string
+	To, Cc, Bcc, ReplyTo []string
+	Tags                 []Tag
+}
+
+// Tag is a label on an email.
+type Tag struct {
+	Name  string `json:"name"`
+	Value string `json:"value"`
+}
+
+type slotID struct{ apiKey, key string }
+
+// slot is what is remembered under an idempotency key.
+type slot struct {
+	expires     time.Time
+	fingerprint [32]byte
+	// reply is nil while the first request is in flight.
+	reply *reply
+	stuck bool
+}
+
+// ReleaseLocks frees the keys that StuckLock left in flight.
+func (s *Server) ReleaseLocks() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	maps.DeleteFunc(s.slots, func(_ slotID, held *slot) bool { return held.stuck })
+}
+
+func (s *Server) send(in incoming, fault Fault, header http.Header) reply {
+	if in.keyed && (in.key == "" || len(in.key) > 256) {
+		return failure(http.StatusBadRequest, "invalid_idempotency_key", "The key must have 1 to 256 characters.")
+	}
+	id := slotID{key: in.key}
+	if s.opts.ScopeByAPIKey {
+		id.apiKey = in.apiKey
+	}
+	mine := &slot{fingerprint: s.fingerprint(in), stuck: fault.Kind == StuckLock}
+	if in.keyed {
+		if earlier, taken := s.take(id, mine); taken {
+			s.wait(fault)
+			return earlier
+		}
+	}
+	s.wait(fault)
+	if mine.stuck {
+		return reply{}
+	}
+	m, out := parseMessage(in.body)
+
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	switch {
+	case fault.Kind == Fail500:
+		out = serverError()
+	case m != nil:
+		out = s.accept(in.key, m, header)
+	}
+	if fault.Kind == AcceptThen500 && s.opts.StoreErrors {
+		out = serverError()
+	}
+	if out.status == http.StatusOK || s.opts.StoreErrors {
+		mine.reply = &out
+	} else if s.slots[id] == mine {
+		delete(s.slots, id)
+	}
+	return out
+}
+
+// take claims a key, or returns the answer that its earlier use dictates.
+func (s *Server) take(id slotID, mine *slot) (earlier reply, taken bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	now := s.opts.Now()
+	held := s.slots[id]
+	switch {
+	case held == nil || !now.Before(held.expires):
+		mine.expires = now.Add(s.opts.KeyTTL)
+		s.slots[id] = mine
+		return reply{}, false
+	case held.fingerprint != mine.fingerprint:
+		return failure(http.StatusConflict, "invalid_idempotent_request", "This key was used with another body."), true
+	case held.reply == nil:
+		return failure(http.StatusConflict, "concurrent_idempotent_requests", "A request with this key is in progress."), true
+	default:
+		return *held.reply, true
+	}
+}
+
+func (s *Server) fingerprint(in incoming) [32]byte {
+	var value any
+	if !s.opts.NormalizeBodies || json.Unmarshal(in.body, &value) != nil {
+		return in.hash
+	}
+	normal, _ := json.Marshal(value) // What was just decoded can be encoded.
+	return sha256.Sum256(normal)
+}
+
+// accept sends the email if the account allows it. The caller holds the lock.
+func (s *Server) accept(key string, m *message, header http.Header) reply {
+	now := s.opts.Now()
+	if refusal, refused := s.checkSender(m); refused {
+		return refusal
+	}
+	if refusal, refused := s.spendQuota(len(m.recipients()), now, header); refused {
+		return refusal
+	}
+	email := Email{
+		ID: newID(), Key: key, CreatedAt: now, From: m.From, Subject: m.Subject,
+		To: m.To, Cc: m.Cc, Bcc: m.Bcc, ReplyTo: m.ReplyTo, Tags: m.Tags,
+	}
+	if m.Template != nil {
+		email.From = cmp.Or(email.From, "template@fake.test")
+		email.Subject = cmp.Or(email.Subject, "Subject of template "+m.Template.ID)
+	}
+	s.position[email.ID] = len(s.emails)
+	s.emails = append(s.emails, email)
+	s.effects[key]++
+	return jsonReply(http.StatusOK, struct {
+		ID string `json:"id"`
+	}{email.ID})
+}
+
+func newID() string {
+	var b [16]byte
+	_, _ = rand.Read(b[:])
+	return fmt.Sprintf("%x-%x-%x-%x-%x", b[:4], b[4:6], b[6:8], b[8:10], b[10:])
+}
