@@ -1,0 +1,128 @@
+// Package pgtest gives the tests of a package one real PostgreSQL, and each
+// test a schema or a database of its own on it.
+//
+//	func TestMain(m *testing.M) { os.Exit(pgtest.Main(m)) }
+package pgtest
+
+import (
+	"context"
+	"crypto/rand"
+	"fmt"
+	"net/url"
+	"os"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/outbox-dispatcher/dispatcher/internal/localpg"
+)
+
+const (
+	urlVariable      = "TEST_DATABASE_URL"
+	startTimeout     = 5 * time.Minute // leaves room for a download
+	statementTimeout = time.Minute
+)
+
+// serverURL is set by Main.
+var serverURL func() (string, error)
+
+// Main runs the tests and returns their exit code. They use TEST_DATABASE_URL
+// if it is set, and otherwise a private server, started when first needed.
+func Main(m *testing.M) int {
+	if external := strings.TrimSpace(os.Getenv(urlVariable)); external != "" {
+		serverURL = func() (string, error) { return external, nil }
+		return m.Run()
+	}
+
+	// The developer's client settings are meant for some other server.
+	for _, entry := range os.Environ() {
+		if name, _, _ := strings.Cut(entry, "="); strings.HasPrefix(name, "PG") {
+			_ = os.Unsetenv(name)
+		}
+	}
+	var server *localpg.Server
+	serverURL = sync.OnceValues(func() (string, error) {
+		ctx, cancel := context.WithTimeout(context.Background(), startTimeout)
+		defer cancel()
+		var err error
+		server, err = localpg.Start(ctx, localpg.Options{
+			Settings: map[string]string{"max_connections": "300"},
+			Progress: os.Stderr,
+		})
+		if err != nil {
+			return "", fmt.Errorf("%w (or set %s to a server for tests)", err, urlVariable)
+		}
+		return server.URL(), nil
+	})
+
+	code := m.Run()
+	if server != nil {
+		if err := server.Stop(); err != nil {
+			fmt.Fprintln(os.Stderr, "pgtest:", err)
+			return 1
+		}
+	}
+	return code
+}
+
+// URL connects to the database that the package's tests share.
+func URL(t testing.TB) string {
+	t.Helper()
+	if serverURL == nil {
+		t.Fatal("pgtest: add func TestMain(m *testing.M) { os.Exit(pgtest.Main(m)) } to this package")
+	}
+	address, err := serverURL()
+	if err != nil {
+		t.Fatalf("pgtest: %v", err)
+	}
+	return address
+}
+
+// Schema returns an unused schema name for the database at URL. It does not
+// create the schema, but drops it when the test ends.
+func Schema(t testing.TB) string {
+	t.Helper()
+	URL(t)
+	name := uniqueName()
+	t.Cleanup(func() { execute(t, "DROP SCHEMA IF EXISTS "+name+" CASCADE") })
+	return name
+}
+
+// Database creates an empty database, dropped when the test ends, and returns its URL.
+func Database(t testing.TB) string {
+	t.Helper()
+	address, err := url.Parse(URL(t))
+	if err != nil || !strings.HasPrefix(address.Scheme, "postgres") {
+		t.Fatalf("pgtest: %s must have the form postgres://user:password@host:port/database", urlVariable)
+	}
+	name := uniqueName()
+	execute(t, "CREATE DATABASE "+name+" TEMPLATE template0")
+	t.Cleanup(func() { execute(t, "DROP DATABASE "+name+" WITH (FORCE)") })
+
+	address.Path = "/" + name
+	if query := address.Query(); query.Has("dbname") {
+		query.Del("dbname")
+		address.RawQuery = strings.ReplaceAll(query.Encode(), "+", "%20")
+	}
+	return address.String()
+}
+
+func uniqueName() string { return "test_" + strings.ToLower(rand.Text()[:16]) }
+
+// execute does not use the test's context, which is cancelled before cleanup.
+func execute(t testing.TB, sql string) {
+	t.Helper()
+	ctx, cancel := context.WithTimeout(context.Background(), statementTimeout)
+	defer cancel()
+	conn, err := pgx.Connect(ctx, URL(t))
+	if err != nil {
+		t.Fatalf("pgtest: %v", err)
+	}
+	defer func() { _ = conn.Close(ctx) }()
+	if _, err := conn.Exec(ctx, sql); err != nil {
+		t.Fatalf("pgtest: %s: %v", sql, err)
+	}
+}
