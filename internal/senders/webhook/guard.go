@@ -1,0 +1,122 @@
+package webhook
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"net"
+	"net/netip"
+	"time"
+
+	"github.com/outbox-dispatcher/dispatcher/internal/senders"
+)
+
+// minDialTime is each address's least share of the connect timeout.
+const minDialTime = 2 * time.Second
+
+// guard keeps customers' URLs away from the operator's network. It dials the
+// very address that it checked, so a name cannot change its answer in between.
+type guard struct {
+	allow   []netip.Prefix
+	resolve func(ctx context.Context, network, host string) ([]netip.Addr, error)
+	dial    func(ctx context.Context, network, address string) (net.Conn, error)
+}
+
+// refusal is the error for a host with no permitted address.
+type refusal struct {
+	addr   netip.Addr
+	reason string
+}
+
+func (r *refusal) Error() string {
+	fix := "use a public address"
+	if r.reason == plainHTTP {
+		fix = "use https"
+	}
+	return fmt.Sprintf("the address %s is %s; %s, or list its network in allow_networks", r.addr.WithZone(""), r.reason, fix)
+}
+
+type tlsKey struct{}
+
+// withTLS tells the guard that a connection will be encrypted, which net/http
+// does not tell a dialer. Without it the stricter rule for plain http applies.
+func withTLS(ctx context.Context) context.Context { return context.WithValue(ctx, tlsKey{}, true) }
+
+// check returns why addr may not be dialled, or the empty string.
+func (g *guard) check(addr netip.Addr, encrypted bool) string {
+	for _, network := range g.allow {
+		// A mapped address connects to its IPv4 form.
+		if network.Contains(addr.Unmap()) {
+			return ""
+		}
+	}
+	reason := whyNotPublic(addr)
+	if reason == "" && !encrypted {
+		return plainHTTP
+	}
+	return reason
+}
+
+func (g *guard) dialContext(ctx context.Context, network, address string) (net.Conn, error) {
+	ctx, cancel := context.WithTimeout(ctx, senders.ConnectTimeout)
+	defer cancel()
+	host, port, err := net.SplitHostPort(address)
+	if err != nil {
+		return nil, err
+	}
+	addrs, err := g.permitted(ctx, host)
+	if err != nil {
+		return nil, err
+	}
+	// One silent address must not use up the time of the others.
+	share := max(senders.ConnectTimeout/time.Duration(len(addrs)), minDialTime)
+	var first error
+	for _, addr := range addrs {
+		dialCtx, cancel := context.WithTimeout(ctx, share)
+		conn, err := g.dial(dialCtx, network, net.JoinHostPort(addr.String(), port))
+		cancel()
+		if err == nil {
+			return conn, nil
+		}
+		first = cmp.Or(first, err)
+	}
+	return nil, first
+}
+
+// permitted returns at least one address of host that may be dialled, or an error.
+func (g *guard) permitted(ctx context.Context, host string) ([]netip.Addr, error) {
+	addrs, err := g.lookup(ctx, host)
+	if err != nil {
+		return nil, err
+	}
+	encrypted := ctx.Value(tlsKey{}) != nil
+	var passed []netip.Addr
+	var refused *refusal
+	for _, addr := range addrs {
+		if reason := g.check(addr, encrypted); reason == "" {
+			passed = append(passed, addr)
+		} else if refused == nil {
+			refused = &refusal{addr, reason}
+		}
+	}
+	switch {
+	case len(passed) > 0:
+		return passed, nil
+	case refused != nil:
+		return nil, refused
+	default:
+		return nil, &net.DNSError{Err: "no address", Name: host, IsNotFound: true}
+	}
+}
+
+func (g *guard) lookup(ctx context.Context, host string) ([]netip.Addr, error) {
+	if addr, err := netip.ParseAddr(host); err == nil {
+		return []netip.Addr{addr}, nil
+	}
+	addrs, err := g.resolve(ctx, "ip", host)
+	// The resolver gives some ordinary IPv4 answers in mapped form.
+	for i, addr := range addrs {
+		addrs[i] = addr.Unmap()
+	}
+	return addrs, err
+}

@@ -1,0 +1,77 @@
+package webhook
+
+import (
+	"cmp"
+	"io"
+	"net/http"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/outbox-dispatcher/dispatcher/internal/dedupe"
+	"github.com/outbox-dispatcher/dispatcher/internal/senders"
+)
+
+const (
+	// The status settles the outcome, so the body gets little room or time.
+	maxReadBytes = 16 << 10
+	maxReadTime  = time.Second
+
+	maxExcerptBytes = 1 << 10
+	defaultPause    = time.Second
+	maxPause        = time.Minute
+)
+
+// classify reads a status other than 2xx.
+func classify(status int, h http.Header) senders.Result {
+	number := strconv.Itoa(status)
+	result := senders.Result{
+		Outcome:    dedupe.Retry,
+		Status:     status,
+		Code:       "http_" + number,
+		Detail:     strings.TrimSpace("the receiver answered " + number + " " + http.StatusText(status)),
+		RetryAfter: senders.RetryAfter(h, time.Now()),
+	}
+	switch {
+	case status == http.StatusGone:
+		result.Outcome = dedupe.Gone
+	case status == http.StatusTooManyRequests:
+		result.Outcome, result.Code = dedupe.Throttled, senders.CodeRateLimited
+	case status == http.StatusBadGateway, status == http.StatusGatewayTimeout:
+		result.Outcome = dedupe.Doubt
+		result.Pause = min(cmp.Or(result.RetryAfter, defaultPause), maxPause)
+	case status/100 == 5:
+		result.Outcome = dedupe.Doubt
+	case status/100 == 3:
+		result.Detail += "; redirects are not followed, so use the final URL"
+	}
+	return result
+}
+
+// readReply copies as much of a body as comes within the limits.
+func readReply(dst io.Writer, body io.ReadCloser) {
+	if body == http.NoBody {
+		return
+	}
+	// Closing ends a blocked read, even after a 101, when the context would not.
+	timer := time.AfterFunc(maxReadTime, func() { _ = body.Close() })
+	defer timer.Stop()
+	_, _ = io.CopyN(dst, body, maxReadBytes)
+}
+
+// excerpt is the start of a reply, less any credential that an error page echoes.
+func excerpt(body io.ReadCloser, to target, secrets []string) string {
+	var reply strings.Builder
+	readReply(&reply, body)
+	hidden := []string{to.basicAuth, to.password}
+	for _, secret := range secrets {
+		hidden = append(hidden, encodedKey(secret))
+	}
+	text := reply.String()
+	for _, credential := range hidden {
+		if credential != "" {
+			text = strings.ReplaceAll(text, credential, "[secret]")
+		}
+	}
+	return senders.Clean(text, maxExcerptBytes)
+}

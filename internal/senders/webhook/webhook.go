@@ -1,0 +1,160 @@
+// Package webhook signs and delivers Standard Webhooks, to a configured
+// destination or to customers' endpoints.
+package webhook
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"io"
+	"net"
+	"net/http"
+	"net/netip"
+	"strconv"
+	"time"
+
+	"github.com/outbox-dispatcher/dispatcher/internal/dedupe"
+	"github.com/outbox-dispatcher/dispatcher/internal/secret"
+	"github.com/outbox-dispatcher/dispatcher/internal/senders"
+)
+
+// Codes of a request that was not made.
+const (
+	// CodeAddressRefused means that an endpoint's address is not one it may use.
+	CodeAddressRefused = "address_refused"
+	// CodeInvalidURL means that an endpoint's URL fails CheckURL.
+	CodeInvalidURL = "invalid_url"
+	// CodeInvalidSecret means that no secret passes CheckSecret.
+	CodeInvalidSecret = "invalid_secret"
+)
+
+// Config is a destination from the configuration file.
+type Config struct {
+	// URL may hold a user and password, which go out as basic authentication.
+	URL    string
+	Secret secret.Value
+}
+
+// Sender implements senders.Sender.
+type Sender struct {
+	transport *http.Transport
+	// config is nil when each request names its endpoint.
+	config  *Config
+	targets cache[target]
+	signers cache[signer]
+}
+
+// New returns the sender of a configured destination. The address is the
+// operator's own, so it may be private, and proxy variables apply.
+func New(cfg Config, concurrency int) (*Sender, error) {
+	if err := CheckURL(cfg.URL); err != nil {
+		return nil, err
+	}
+	if err := CheckSecret(cfg.Secret.Reveal()); err != nil {
+		return nil, err
+	}
+	transport := senders.NewTransport(max(concurrency, 1))
+	transport.DisableCompression = true
+	return &Sender{transport: transport, config: &cfg}, nil
+}
+
+// NewForEndpoints returns the sender for customers' endpoints. It reaches public
+// addresses over https, and the allowed networks over http too. It keeps up to
+// concurrency idle connections to one host, and maxIdle in all.
+func NewForEndpoints(allow []netip.Prefix, concurrency, maxIdle int) *Sender {
+	return newGuarded(&guard{
+		allow:   allow,
+		resolve: net.DefaultResolver.LookupNetIP,
+		dial:    new(net.Dialer).DialContext,
+	}, concurrency, maxIdle)
+}
+
+func newGuarded(g *guard, concurrency, maxIdle int) *Sender {
+	transport := senders.NewTransport(max(maxIdle, 1))
+	transport.MaxIdleConnsPerHost = max(concurrency, 1)
+	transport.DisableCompression = true
+	// A proxy would resolve the name itself, out of the guard's sight.
+	transport.Proxy = nil
+	transport.DialContext = g.dialContext
+	return &Sender{transport: transport}
+}
+
+// Close drops the idle connections.
+func (s *Sender) Close() { s.transport.CloseIdleConnections() }
+
+// Send makes one signed POST.
+func (s *Sender) Send(ctx context.Context, req senders.Request) senders.Result {
+	// A configured destination that cannot sign is broken for every message. An
+	// endpoint is only one of many, and must not hold up the others.
+	endpoint, unusable := req.Endpoint, dedupe.Retry
+	if s.config != nil {
+		endpoint = &senders.Endpoint{URL: s.config.URL, Secrets: []string{s.config.Secret.Reveal()}}
+		unusable = dedupe.Held
+	} else if endpoint == nil {
+		return senders.Result{Outcome: unusable, Code: CodeInvalidURL, Detail: "the message has no endpoint"}
+	}
+	to, err := s.targets.get(endpoint.URL, parseTarget)
+	if err != nil {
+		return senders.Result{Outcome: unusable, Code: CodeInvalidURL, Detail: err.Error()}
+	}
+	id, now := dedupe.WebhookID(req.Key), time.Now()
+	signature, err := s.sign(endpoint.Secrets, id, now, req.Body)
+	if err != nil {
+		return senders.Result{Outcome: unusable, Code: CodeInvalidSecret, Detail: err.Error()}
+	}
+
+	if to.url.Scheme == "https" {
+		ctx = withTLS(ctx)
+	}
+	ctx, exchange := senders.Watch(ctx, req.NotAfter)
+	post := http.Request{
+		Method: http.MethodPost,
+		URL:    to.url,
+		Header: header(id, now, signature, req.Traceparent, to.basicAuth),
+		// net/http knows this kind of body to be in memory, and only then puts it
+		// in the same write as the header.
+		Body:          io.NopCloser(bytes.NewReader(req.Body)),
+		ContentLength: int64(len(req.Body)),
+	}
+	resp, err := exchange.RoundTrip(s.transport, post.WithContext(ctx))
+	if err != nil {
+		if refused, ok := errors.AsType[*refusal](err); ok {
+			return senders.Result{Outcome: dedupe.Retry, Code: CodeAddressRefused, Detail: refused.Error()}
+		}
+		return exchange.Failure(err)
+	}
+	defer func() { _ = resp.Body.Close() }()
+
+	if resp.StatusCode/100 == 2 {
+		// Reading to the end lets the connection be used again.
+		readReply(io.Discard, resp.Body)
+		return senders.Result{Outcome: dedupe.Sent, Status: resp.StatusCode}
+	}
+	result := classify(resp.StatusCode, resp.Header)
+	result.Reply = excerpt(resp.Body, to, endpoint.Secrets)
+	return result
+}
+
+var (
+	contentType = []string{"application/json"}
+	userAgent   = []string{"outbox-dispatcher"}
+)
+
+func header(id string, now time.Time, signature, traceparent, basicAuth string) http.Header {
+	// One allocation holds the values that change.
+	values := []string{id, strconv.FormatInt(now.Unix(), 10), signature}
+	h := http.Header{
+		"Content-Type":      contentType,
+		"User-Agent":        userAgent,
+		"Webhook-Id":        values[0:1:1],
+		"Webhook-Timestamp": values[1:2:2],
+		"Webhook-Signature": values[2:3:3],
+	}
+	if traceparent != "" {
+		h.Set("Traceparent", traceparent)
+	}
+	if basicAuth != "" {
+		h.Set("Authorization", "Basic "+basicAuth)
+	}
+	return h
+}
