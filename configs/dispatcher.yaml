@@ -1,0 +1,58 @@
+# An example with one destination of each type. Tuning values are the defaults.
+# Reference: docs/configuration.md. Try it with:
+#
+#   dispatcher check --config configs/dispatcher.yaml
+#
+# ${NAME} takes a value from the environment. Every secret also has a _file form
+# (url_file, api_key_file, secret_file) that names a file holding it.
+
+database:
+  url: ${DATABASE_URL}
+  schema: outbox
+  max_connections: 4
+
+# Serves /healthz, /readyz and /metrics. Left out, it is DISPATCHER_LISTEN or:
+# listen: 127.0.0.1:9464
+
+lease_margin: 15s         # a lease lasts the destination's timeout plus this
+reconcile_interval: 1m    # how often messages in doubt are looked up
+retention: 30d            # then sent, declined and cancelled rows are erased; their keys stay
+shutdown_timeout: 20s     # how long requests in flight may take to finish on shutdown
+
+# Each name is a value for the destination column of outbox.messages.
+destinations:
+  email:
+    type: resend
+    api_key: ${RESEND_API_KEY}
+    from: Reports <reports@acme.test>   # for payloads that have no "from"
+    timeout: 30s          # one request, whole
+    concurrency: 8        # requests in flight per process
+    rate: 5               # requests per second across all processes; 0 is no limit
+    retry: {initial: 1s, max: 10m, give_up_after: 3d}
+
+  billing:
+    type: stripe
+    api_key: ${STRIPE_SECRET_KEY}
+    # api_key_file: /run/secrets/stripe   # instead; a rotated key needs no restart
+    timeout: 80s
+    concurrency: 32
+    rate: 20
+    key_window: 23h       # past this, look at Stripe before sending
+    settle: 10m           # how long Stripe's lists may take to show a charge
+    on_no_match: send     # or hold, to leave a charge that is not listed to a person
+    look_first: off       # 35d looks that far back before every first send
+
+  crm:
+    type: webhook
+    url: https://crm.acme.test/hooks
+    secret: ${CRM_WEBHOOK_SECRET}   # echo "whsec_$(openssl rand -base64 32)"
+    timeout: 15s
+    concurrency: 64
+    retry: {initial: 5s, max: 6h, give_up_after: 3d}
+
+# Shared by customers' webhook endpoints, the rows of outbox.endpoints.
+endpoints:
+  concurrency: 8          # for each endpoint
+  max_in_flight: 1024     # for all endpoints together, per process
+  disable_after: 5d       # an endpoint that keeps failing this long is disabled
+  allow_networks: []      # private ranges (CIDR) that they may reach; plain http only there

@@ -1,0 +1,46 @@
+package config
+
+import (
+	"errors"
+	"fmt"
+	"net/netip"
+)
+
+func readEndpoints(top *section, c *Config) {
+	s, e := top.section("endpoints"), &c.Endpoints
+	readSettings(s, &e.Settings)
+	e.Retention = c.Retention
+	s.value("retention").setDuration(&e.Retention)
+	s.value("max_in_flight").setInt(&e.MaxInFlight, 100_000)
+	s.value("disable_after").setDuration(&e.DisableAfter)
+	for _, v := range s.list("allow_networks") {
+		var network netip.Prefix
+		if set(v, &network, parseNetwork) {
+			e.AllowNetworks = append(e.AllowNetworks, network)
+		}
+	}
+
+	s.elsewhere = map[string]string{"type": "does not apply to endpoints, which are all webhooks; remove it"}
+	for key, types := range typesOf {
+		s.elsewhere[key] = "belongs to " + types + " destinations, not to endpoints; remove it"
+		if types == TypeWebhook {
+			s.elsewhere[key] = "is each endpoint's own, in the endpoints table; remove it"
+		}
+	}
+	s.rejectUnknown()
+}
+
+func parseNetwork(text string) (netip.Prefix, error) {
+	network, err := netip.ParsePrefix(text)
+	switch {
+	case err != nil:
+		return network, errors.New("not a network; write CIDR, such as 10.0.0.0/8, or 10.1.2.3/32 for one address")
+	case network.Addr().Is4In6():
+		return network, errors.New("write an IPv4 network in IPv4 form, such as 10.0.0.0/8")
+	case network != network.Masked():
+		// Guessing could open far more than was meant.
+		return network, fmt.Errorf("ambiguous; write %s for the network, or %s/%d for the one address",
+			network.Masked(), network.Addr(), network.Addr().BitLen())
+	}
+	return network, nil
+}
