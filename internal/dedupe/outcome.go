@@ -58,7 +58,12 @@ const (
 	KeyReused Caution = "key_reused"
 	// LateReply means that a worker heard of an effect after losing its lease.
 	LateReply Caution = "late_reply"
+	// GaveUp means that the retries ran out while the message was in doubt.
+	GaveUp Caution = "gave_up"
 )
+
+// forbidsSend reports whether even a retry under the live key is ruled out.
+func (c Caution) forbidsSend() bool { return c == StoredError || c == KeyReused || c == GaveUp }
 
 // Verdict is what a look at the provider showed. The zero value proves nothing.
 type Verdict uint8
@@ -77,3 +82,11 @@ const (
 	// key, a deleted customer.
 	Unavailable
 )
+
+// Verdicts lists every Verdict.
+func Verdicts() []Verdict { return []Verdict{Inconclusive, Match, NoMatch, Conflict, Unavailable} }
+
+// String is the name used in a message's history and in metrics.
+func (v Verdict) String() string {
+	return [...]string{"inconclusive", "match", "no_match", "conflict", "unavailable"}[v]
+}

@@ -1,0 +1,192 @@
+package dedupe
+
+import "time"
+
+// When says when an unfinished row is next due.
+type When uint8
+
+const (
+	// Backoff is after the destination's next retry delay.
+	Backoff When = iota
+	// Again is at once, in the place that it had.
+	Again
+	// At is at Next.Time.
+	At
+	// Watch is at the reconciler's next look, which come less and less often.
+	Watch
+	// Never is until a person acts.
+	Never
+)
+
+// Cause is an error_code that the rule gives, where no reply explains a state.
+type Cause string
+
+// The causes. A Caution can be one too.
+const (
+	CauseExpired  Cause = "expired"
+	CauseGaveUp   Cause = "gave_up"
+	CauseNotFound Cause = "not_found"
+)
+
+// Next is a row as it should be recorded.
+type Next struct {
+	Row
+	When When
+	Time time.Time
+	// Cause, if set, replaces the reply's error code.
+	Cause Cause
+	// Spent means that the request counts as an attempt.
+	Spent bool
+}
+
+// Reply is what a request showed.
+type Reply struct {
+	Outcome Outcome
+	Caution Caution
+	// Started and Ended bracket the request, from its intent on.
+	Started, Ended time.Time
+	// Excused is for a probe of a held destination, or a request cut short by
+	// a shutdown. Neither is the message's fault, so neither ends its retries.
+	Excused bool
+}
+
+// AfterSend applies a reply to the row as it was before the request.
+// Doubt is sticky: only an answer about the object itself ends it.
+func (p Policy) AfterSend(r Row, reply Reply) Next {
+	r.PermitUntil = time.Time{}
+	switch reply.Outcome {
+	case Sent, Processing, Declined:
+		next := r.adopt(reply.Outcome, reply.Started)
+		next.Spent = true
+		return next
+	case Blocked, Throttled, Held, Gone:
+		return Next{Row: r}
+	case Rejected:
+		if !r.InDoubt() {
+			next := r.end(StateFailed, "")
+			next.Spent = true
+			return next
+		}
+	case Doubt:
+		if p.Kind != Webhook {
+			r.DoubtSince = earliest(r.DoubtSince, reply.Started)
+			r.DoubtUntil = reply.Ended
+			if reply.Caution != "" {
+				r.Caution = reply.Caution
+			}
+		}
+	case Retry:
+	}
+
+	next := Next{Row: r, Spent: true}
+	if !reply.Excused && r.TriedFor+reply.Ended.Sub(reply.Started) >= p.GiveUpAfter && !r.Caution.forbidsSend() {
+		if r.InDoubt() {
+			next.Caution = GaveUp
+		} else {
+			next.State, next.Cause = StateFailed, CauseGaveUp
+		}
+	}
+	if next.Caution.forbidsSend() {
+		next.When = Again
+	}
+	return next
+}
+
+// Refuse is for a payload from which no request can be built.
+func (r Row) Refuse() Next {
+	if r.InDoubt() {
+		r.State = StateUnknown
+		return Next{Row: r, When: Never}
+	}
+	return r.end(StateFailed, "")
+}
+
+// Sight is what a look showed.
+type Sight struct {
+	Verdict Verdict
+	// Outcome is a match's real status. Otherwise Throttled or Held mean that
+	// the destination is at fault.
+	Outcome Outcome
+	// Listed is a time at or before which the provider's list was begun.
+	Listed, Ended time.Time
+}
+
+// permitLife is short so that a permit in a restored backup has lapsed.
+const permitLife = 5 * time.Minute
+
+// AfterLook applies a look to a row. Only a complete list, begun after the last
+// request in doubt has settled, can permit a send.
+func (p Policy) AfterLook(r Row, s Sight) Next {
+	r.PermitUntil = time.Time{}
+	settledAt := r.DoubtUntil.Add(p.Settle)
+	settled := !r.InDoubt() || !s.Listed.Before(settledAt)
+
+	switch {
+	case s.Verdict == Match:
+		return r.adopt(s.Outcome, s.Ended)
+	case s.Verdict == Conflict:
+		return r.unknown("", s.Ended)
+	case r.State == StateUnknown && p.Kind == Email && (s.Verdict == Unavailable || (s.Verdict == NoMatch && settled)):
+		return Next{Row: r, When: Never}
+	case r.State != StatePending:
+		return Next{Row: r, When: Watch}
+	case s.Verdict == Unavailable && r.InDoubt():
+		return r.unknown(Cause(r.Caution), s.Ended)
+	case s.Verdict == Unavailable:
+		return r.end(StateFailed, "")
+	case s.Verdict == Inconclusive:
+		return p.afterFailedLook(r, s)
+	case !settled && r.Caution != KeyReused:
+		return Next{Row: r, When: At, Time: settledAt}
+	case r.Caution != "":
+		return r.unknown(Cause(r.Caution), s.Ended)
+	case !r.InDoubt():
+	case p.Kind == Email || p.HoldOnNoMatch:
+		return r.unknown(CauseNotFound, s.Ended)
+	case !r.SendBefore.IsZero() && !s.Ended.Before(r.SendBefore):
+		return r.unknown(CauseExpired, s.Ended)
+	case r.LostLeases >= lostLeaseLimit && r.TriedFor >= p.GiveUpAfter:
+		return r.unknown(CauseGaveUp, s.Ended)
+	}
+	// The key outlives the permit, so it covers a send that a restore forgets.
+	r.PermitUntil = s.Ended.Add(min(permitLife, p.KeyWindow))
+	return Next{Row: r, When: Again}
+}
+
+func (p Policy) afterFailedLook(r Row, s Sight) Next {
+	switch {
+	case r.InDoubt() && !s.Ended.Before(r.DoubtSince.Add(p.DoubtLimit())):
+		return r.unknown(Cause(r.Caution), s.Ended)
+	case !r.InDoubt() && r.TriedFor >= p.GiveUpAfter && s.Outcome != Throttled && s.Outcome != Held:
+		return r.end(StateFailed, CauseGaveUp)
+	}
+	return Next{Row: r}
+}
+
+// adopt takes the provider's word on the object.
+func (r Row) adopt(status Outcome, now time.Time) Next {
+	switch status { //nolint:exhaustive // Any other outcome is no status of an object.
+	case Sent:
+		return r.end(StateSent, "")
+	case Declined:
+		return r.end(StateDeclined, "")
+	case Processing:
+		r.State, r.DoubtSince = StateProcessing, earliest(r.DoubtSince, now)
+		return Next{Row: r, When: Watch}
+	default:
+		return r.unknown("", now)
+	}
+}
+
+func (r Row) unknown(cause Cause, now time.Time) Next {
+	r.State, r.DoubtSince = StateUnknown, earliest(r.DoubtSince, now)
+	return Next{Row: r, When: Watch, Cause: cause}
+}
+
+func (r Row) end(state State, cause Cause) Next {
+	r.State = state
+	if state == StateSent || state == StateDeclined {
+		r.DoubtSince = time.Time{}
+	}
+	return Next{Row: r, Cause: cause}
+}

@@ -1,0 +1,152 @@
+package dedupe
+
+import "time"
+
+// Kind is the sort of effect that a destination has.
+type Kind uint8
+
+// A webhook may repeat under its stable id. The others must never repeat.
+const (
+	Charge Kind = iota
+	Email
+	Webhook
+)
+
+// State is a value of outbox.messages.state.
+type State string
+
+// The states of a message.
+const (
+	StatePending    State = "pending"
+	StateProcessing State = "processing"
+	StateSent       State = "sent"
+	StateDeclined   State = "declined"
+	StateFailed     State = "failed"
+	StateUnknown    State = "unknown"
+	StateCancelled  State = "cancelled"
+)
+
+// States lists every State.
+func States() []State {
+	return []State{StatePending, StateProcessing, StateSent, StateDeclined, StateFailed, StateUnknown, StateCancelled}
+}
+
+// Finished reports whether the dispatcher has no more to do for such a message.
+func (s State) Finished() bool { return s != StatePending && s != StateProcessing && s != StateUnknown }
+
+// Policy is the part of a destination's settings that the rule needs.
+type Policy struct {
+	Kind                           Kind
+	KeyWindow, Settle, GiveUpAfter time.Duration
+	LookFirst, HoldOnNoMatch       bool
+}
+
+// Row is what the database knows of a message. A zero time means none.
+type Row struct {
+	State                            State
+	CreatedAt, SendAfter, SendBefore time.Time
+	// DoubtSince and DoubtUntil bracket the requests that may have had their effect.
+	DoubtSince, DoubtUntil time.Time
+	// PermitUntil is set by a look that found nothing, and allows one send.
+	PermitUntil time.Time
+	Caution     Caution
+	// TriedFor is the time since the first claim, less any time paused or held.
+	TriedFor time.Duration
+	// LostLeases counts attempts in a row whose results were never recorded.
+	LostLeases int
+	// Unanswered means that a webhook's receiver may have got an earlier attempt.
+	Unanswered bool
+}
+
+// InDoubt reports whether an email or charge may have had its effect.
+func (r Row) InDoubt() bool { return !r.DoubtSince.IsZero() }
+
+// Step is what a worker does with a row that it has leased.
+type Step uint8
+
+const (
+	// Look asks the provider and sends nothing. As the zero value it is the safe one.
+	Look Step = iota
+	// Send makes one request, no later than Decision.NotAfter.
+	Send
+	// Skip makes no request, and records Decision.Next.
+	Skip
+)
+
+// Decision is the rule's answer.
+type Decision struct {
+	Step     Step
+	NotAfter time.Time
+	Next     Next
+}
+
+// lostLeaseLimit bounds the sends of a message whose results cannot be
+// recorded. It is high enough that deploys alone do not reach it.
+const lostLeaseLimit = 5
+
+// Decide is the one rule that gates every send: inside the key's window, send
+// with the same key; outside it, look first.
+func (p Policy) Decide(r Row, now time.Time) Decision {
+	expired := !r.SendBefore.IsZero() && !now.Before(r.SendBefore)
+	spent := r.LostLeases >= lostLeaseLimit && r.TriedFor >= p.GiveUpAfter
+
+	switch {
+	case r.State.Finished():
+		return Decision{Step: Skip, Next: Next{Row: r}}
+	case r.State != StatePending:
+		return Decision{Step: Look}
+	case r.InDoubt() && (expired || spent || r.Caution.forbidsSend()):
+		return Decision{Step: Look}
+	case expired && r.Unanswered:
+		return Decision{Step: Skip, Next: r.end(StateFailed, CauseExpired)}
+	case expired:
+		return Decision{Step: Skip, Next: r.end(StateCancelled, CauseExpired)}
+	case spent:
+		return Decision{Step: Skip, Next: r.end(StateFailed, CauseGaveUp)}
+	case now.Before(r.SendAfter):
+		return Decision{Step: Skip, Next: Next{Row: r, When: At, Time: r.SendAfter}}
+	case now.Before(r.PermitUntil) && r.Caution == "":
+		return Decision{Step: Send, NotAfter: earliest(r.PermitUntil, r.SendBefore)}
+	}
+
+	end := p.WindowEnd(r)
+	if (!end.IsZero() && !now.Before(end)) || (p.Kind == Charge && p.LookFirst && !r.InDoubt()) {
+		return Decision{Step: Look}
+	}
+	return Decision{Step: Send, NotAfter: earliest(end, r.SendBefore)}
+}
+
+// WindowEnd is when the provider may have forgotten the key, or zero if that
+// does not matter yet. A charge's window runs from when it first became due,
+// attempt or no attempt, because a restored backup forgets attempts.
+func (p Policy) WindowEnd(r Row) time.Time {
+	start := r.DoubtSince
+	if p.Kind == Charge {
+		due := r.CreatedAt
+		if r.SendAfter.After(due) {
+			due = r.SendAfter
+		}
+		start = earliest(start, due)
+	}
+	if p.Kind == Webhook || start.IsZero() {
+		return time.Time{}
+	}
+	return start.Add(p.KeyWindow)
+}
+
+// DoubtLimit is how long a message may stay pending in doubt while no look
+// succeeds. After that it is unknown.
+func (p Policy) DoubtLimit() time.Duration {
+	if p.Kind == Charge {
+		return max(p.KeyWindow+p.Settle, p.GiveUpAfter)
+	}
+	return p.KeyWindow + p.Settle
+}
+
+// earliest ignores a zero time.
+func earliest(a, b time.Time) time.Time {
+	if a.IsZero() || (!b.IsZero() && b.Before(a)) {
+		return b
+	}
+	return a
+}

@@ -1,0 +1,141 @@
+-- The ledger: one row for ever per dedupe key, and what is known about it.
+
+CREATE TABLE outbox.messages (
+    id           bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+    created_at   timestamptz NOT NULL DEFAULT clock_timestamp(),
+    send_after   timestamptz,
+    send_before  timestamptz,
+    sent_at      timestamptz,
+    finished_at  timestamptz,
+    -- Set before the first request for an email or a charge, and cleared only
+    -- by an answer that rules its effect in or out.
+    doubt_since  timestamptz,
+    priority     integer NOT NULL DEFAULT 2,
+    attempts     integer NOT NULL DEFAULT 0,
+    state        text NOT NULL DEFAULT 'pending',
+    dedupe_key   text COLLATE "C" NOT NULL UNIQUE,
+    destination  text COLLATE "C" NOT NULL,
+    ordering_key text COLLATE "C",
+    traceparent  text,
+    provider_id  text,
+    error_code   text,
+    last_error   text,
+    -- json rather than jsonb, so that the bytes survive. Null once erased.
+    payload      json,
+
+    CONSTRAINT state_is_known CHECK (
+        state = ANY ('{pending,processing,sent,declined,failed,unknown,cancelled}')),
+    CONSTRAINT sent_at_only_when_sent CHECK ((state = 'sent') = (sent_at IS NOT NULL)),
+    CONSTRAINT doubt_is_never_no_effect CHECK (doubt_since IS NULL OR state <> ALL ('{failed,cancelled}'))
+);
+
+CREATE INDEX messages_by_destination ON outbox.messages (destination, id);
+CREATE INDEX messages_not_sent ON outbox.messages (state, id) INCLUDE (destination) WHERE state <> ALL ('{pending,sent}');
+
+-- Every request, look and operator's action, in the order written.
+CREATE TABLE outbox.journal (
+    message_id  bigint NOT NULL,
+    at          timestamptz NOT NULL DEFAULT clock_timestamp(),
+    attempt     integer,
+    duration_ms integer,
+    http_status smallint,
+    -- Heard by a worker that had lost its lease: evidence, not a result.
+    late        boolean NOT NULL DEFAULT false,
+    kind        text NOT NULL, -- attempt, look or action
+    outcome     text NOT NULL,
+    error_code  text,
+    detail      text,
+    reply       text,
+    provider_id text,
+    actor       text
+);
+
+CREATE INDEX journal_by_message ON outbox.journal (message_id);
+
+-- What a retry sends, once a request may have reached the other side.
+CREATE TABLE outbox.frozen (
+    message_id bigint PRIMARY KEY,
+    request    bytea NOT NULL
+);
+
+-- What an audit needs of a charge after its payload is erased.
+CREATE TABLE outbox.charges (
+    message_id bigint PRIMARY KEY,
+    amount     bigint NOT NULL,
+    currency   text NOT NULL,
+    customer   text NOT NULL,
+    account    text NOT NULL
+);
+
+-- Why a text cannot serve as a key, or null if it can.
+CREATE FUNCTION outbox.key_fault(key text, longest integer) RETURNS text
+LANGUAGE sql IMMUTABLE
+RETURN CASE
+    WHEN key IS NULL OR length(key) NOT BETWEEN 1 AND longest
+        THEN 'must be 1 to ' || longest::text || ' characters long'
+    WHEN key ~ '[\x01-\x1f\x7f-\x9f]' THEN 'must not hold control characters'
+    WHEN key <> btrim(key) THEN 'must not start or end with a space'
+END;
+
+-- A trigger rather than constraints: the error names the rule, and does not
+-- copy the row's payload into the server's log.
+CREATE FUNCTION outbox.check_message() RETURNS trigger
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    fault text;
+BEGIN
+    NEW.priority := coalesce(NEW.priority, 2);
+    NEW.created_at := coalesce(NEW.created_at, clock_timestamp());
+    NEW.ordering_key := nullif(NEW.ordering_key, '');
+
+    fault := coalesce(
+        'dedupe_key ' || outbox.key_fault(NEW.dedupe_key, 255),
+        'destination ' || outbox.key_fault(NEW.destination, 255),
+        CASE
+            WHEN length(NEW.ordering_key) > 255 THEN 'ordering_key must be at most 255 characters long'
+            WHEN NEW.priority NOT BETWEEN 1 AND 3 THEN 'priority must be 1 (urgent), 2 (normal) or 3 (bulk)'
+            WHEN NEW.payload IS NULL AND NEW.state = ANY ('{pending,processing,unknown}')
+                THEN 'payload must not be null'
+            WHEN octet_length(NEW.payload::text) > 10485760 THEN 'payload must be at most 10 MiB (10485760 bytes)'
+        END);
+    IF fault IS NOT NULL THEN
+        RAISE check_violation USING MESSAGE = fault;
+    END IF;
+
+    IF length(NEW.traceparent) > 512 THEN
+        NEW.traceparent := NULL;
+    END IF;
+    -- Rows imported from an older outbox may arrive in any state.
+    IF NEW.state = ANY ('{processing,unknown}') THEN
+        NEW.doubt_since := coalesce(NEW.doubt_since, NEW.created_at);
+    ELSIF NEW.state <> 'pending' THEN
+        NEW.finished_at := coalesce(NEW.finished_at, NEW.sent_at, NEW.created_at);
+    END IF;
+    RETURN NEW;
+END $$;
+
+CREATE TRIGGER check_message
+BEFORE INSERT OR UPDATE OF destination, payload, priority, ordering_key, traceparent ON outbox.messages
+FOR EACH ROW EXECUTE FUNCTION outbox.check_message();
+
+-- Adds a message unless its key exists, and returns whether it did. The payload
+-- may be a literal, a bound parameter, text, json or jsonb.
+CREATE FUNCTION outbox.enqueue(
+    dedupe_key   text,
+    destination  text,
+    payload      anycompatible,
+    send_after   timestamptz DEFAULT NULL,
+    send_before  timestamptz DEFAULT NULL,
+    priority     integer DEFAULT NULL,
+    ordering_key text DEFAULT NULL,
+    traceparent  text DEFAULT NULL
+) RETURNS boolean
+LANGUAGE plpgsql AS $$
+BEGIN
+    INSERT INTO outbox.messages
+        (dedupe_key, destination, payload, send_after, send_before, priority, ordering_key, traceparent)
+    VALUES
+        (dedupe_key, destination, payload::text::json, send_after, send_before, priority, ordering_key, traceparent)
+    ON CONFLICT ON CONSTRAINT messages_dedupe_key_key DO NOTHING;
+    RETURN FOUND;
+END $$;

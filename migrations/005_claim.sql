@@ -1,0 +1,345 @@
+-- Claiming: the one statement in which a process finds due rows, locks them
+-- with FOR UPDATE SKIP LOCKED and commits its lease. It never waits for a lock
+-- that an application can hold.
+
+-- Makes this transaction's commit wait for the disk, whatever the server's default.
+CREATE FUNCTION outbox.commit_durably() RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    IF current_setting('synchronous_commit') = 'off' THEN
+        PERFORM set_config('synchronous_commit', 'on', true);
+    END IF;
+END $$;
+
+-- Unparks the first row behind each ordering key that the given wakes name, and
+-- returns the wakes that announce those rows. The caller holds their lanes.
+CREATE FUNCTION outbox.pass_turns(notes tid[]) RETURNS tid[]
+LANGUAGE plpgsql AS $$
+DECLARE
+    turn  record;
+    head  record;
+    note  tid;
+    added tid[] := '{}';
+BEGIN
+    FOR turn IN
+        DELETE FROM outbox.wake WHERE ctid = ANY (notes) AND ordering_key IS NOT NULL
+        RETURNING destination, ordering_key
+    LOOP
+        SELECT message_id, rank INTO head FROM outbox.queue
+        WHERE destination = turn.destination AND ordering_key = turn.ordering_key
+        ORDER BY message_id LIMIT 1;
+        CONTINUE WHEN NOT FOUND OR head.rank < 4;
+
+        UPDATE outbox.queue q SET rank = coalesce((SELECT priority FROM outbox.messages WHERE id = q.message_id), 2)
+        WHERE message_id = (SELECT message_id FROM outbox.queue WHERE message_id = head.message_id FOR UPDATE SKIP LOCKED)
+        RETURNING rank, due_at INTO head;
+        IF FOUND THEN
+            INSERT INTO outbox.wake (destination, rank, due_at) VALUES (turn.destination, head.rank, head.due_at)
+            RETURNING ctid INTO note;
+            added := added || note;
+        ELSE
+            -- Someone is cancelling or editing the row, and may yet roll back.
+            INSERT INTO outbox.wake (destination, ordering_key) VALUES (turn.destination, turn.ordering_key);
+        END IF;
+    END LOOP;
+    RETURN added;
+END $$;
+
+-- Moves what the wakes say into their lanes, and returns whether there were any.
+CREATE FUNCTION outbox.fold_wakes() RETURNS boolean
+LANGUAGE plpgsql AS $$
+DECLARE
+    notes tid[];
+    keyed boolean;
+BEGIN
+    PERFORM FROM outbox.wake LIMIT 1;
+    IF NOT FOUND THEN
+        RETURN false;
+    END IF;
+
+    -- The lanes are locked in a statement of their own, so that what follows
+    -- sees all that their last holder did.
+    WITH seen AS (
+        SELECT destination, array_agg(ctid) AS tids, bool_or(ordering_key IS NOT NULL) AS has_keys
+        FROM (SELECT ctid, destination, ordering_key FROM outbox.wake LIMIT 2000) w
+        GROUP BY destination
+    ), held AS MATERIALIZED (
+        SELECT seen.*, l.destination IS NOT NULL AS locked
+        FROM seen LEFT JOIN LATERAL (
+            SELECT destination FROM outbox.lanes WHERE destination = seen.destination FOR UPDATE SKIP LOCKED
+        ) l ON true
+    ), opened AS (
+        INSERT INTO outbox.lanes (destination)
+        SELECT destination FROM held
+        WHERE NOT locked AND NOT EXISTS (SELECT FROM outbox.lanes WHERE destination = held.destination)
+        ORDER BY destination
+        ON CONFLICT DO NOTHING
+    )
+    SELECT array_agg(tid), bool_or(has_keys) INTO notes, keyed FROM held, unnest(tids) tid WHERE locked;
+
+    IF keyed THEN
+        notes := notes || outbox.pass_turns(notes);
+    END IF;
+
+    WITH gone AS (
+        DELETE FROM outbox.wake WHERE ctid = ANY (notes) RETURNING destination, rank, coalesce(due_at, '-infinity') AS due_at
+    ), news AS (
+        SELECT destination, bool_or(rank IS NULL) AS afresh,
+               min(due_at) FILTER (WHERE coalesce(rank, 0) = 0) AS at0, min(due_at) FILTER (WHERE coalesce(rank, 1) = 1) AS at1,
+               min(due_at) FILTER (WHERE coalesce(rank, 2) = 2) AS at2, min(due_at) FILTER (WHERE coalesce(rank, 3) = 3) AS at3
+        FROM gone GROUP BY destination
+    )
+    UPDATE outbox.lanes l
+    SET next_at[0] = least(next_at[0], at0), next_at[1] = least(next_at[1], at1),
+        next_at[2] = least(next_at[2], at2), next_at[3] = least(next_at[3], at3),
+        held_since = CASE WHEN NOT afresh THEN held_since END,
+        held_until = CASE WHEN NOT afresh THEN held_until END,
+        failing_since = CASE WHEN NOT afresh THEN failing_since END,
+        failing = CASE WHEN NOT afresh THEN failing ELSE '{}' END
+    FROM news WHERE l.destination = news.destination;
+    RETURN true;
+END $$;
+
+-- Whether a row with an ordering key is the one whose turn it is.
+CREATE FUNCTION outbox.is_next(lane text, key text, id bigint) RETURNS boolean
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN id = coalesce(
+        (SELECT message_id FROM outbox.queue WHERE destination = lane AND ordering_key = key AND has_turn),
+        (SELECT message_id FROM outbox.queue WHERE destination = lane AND ordering_key = key ORDER BY message_id LIMIT 1));
+END $$;
+
+-- A leased row. Payloads are read afterwards: a client that stopped reading a
+-- large reply would keep its lanes locked.
+CREATE TYPE outbox.lease AS (
+    message_id   bigint,
+    destination  text,
+    size         integer,
+    attempts     integer,
+    waits        integer,
+    lost_leases  smallint,
+    probe        integer,     -- which probe of a held lane this is, or 0
+    tried_for    float8,      -- seconds since the first claim, by the lane's clock
+    was_due_at   timestamptz,
+    claimed_at   timestamptz,
+    next_slot_in float8,      -- seconds until the rate allows more, if it was the limit
+    doubt_until  timestamptz,
+    permit_until timestamptz,
+    caution      text,
+    heard_id     text
+);
+
+-- Leases up to `room` due rows of one lane, which the caller has locked.
+-- Rows over 32 KiB must fit in `bytes` together; smaller ones are bounded by count.
+CREATE FUNCTION outbox.claim_lane(
+    lane outbox.lanes, token bigint, lease_for interval, rate float8, room integer, bytes bigint
+) RETURNS SETOF outbox.lease
+LANGUAGE plpgsql AS $$
+DECLARE
+    moment    timestamptz := clock_timestamp();
+    lane_time timestamptz := coalesce(lane.stopped_since, moment) - lane.stopped_for;
+    -- A webhook's attempt is counted here. An email's or a charge's is counted
+    -- with its intent, since this lease may serve for a look instead.
+    counted   boolean := lane.type = ANY ('{webhook,endpoint}');
+    ranks     integer[] := '{0,1,2,3}';
+    this_rank integer;
+    probe     integer := 0;
+    slot_in   float8;
+    taken     integer := 0;
+    batch     outbox.lease[];
+    blocked   boolean;
+    too_large boolean;
+    used      bigint;
+BEGIN
+    IF lane.held_since IS NOT NULL THEN
+        probe := lane.probes + 1;
+        room := 1;
+        -- Every third probe takes the longest waiting row, so that no few rows
+        -- of a higher rank can keep the lane held.
+        IF probe % 3 = 0 THEN
+            ranks := ARRAY(SELECT r FROM generate_series(0, 3) r ORDER BY lane.next_at[r]);
+        END IF;
+    END IF;
+    IF rate > 0 THEN
+        -- Slots missed in the last 50 ms may be made up, which absorbs polling.
+        lane.rate_at := greatest(lane.rate_at, moment - interval '50 ms');
+        room := least(room, floor(extract(epoch FROM moment - lane.rate_at) * rate) + 1);
+        slot_in := extract(epoch FROM lane.rate_at - moment) + room / rate;
+    END IF;
+
+    FOREACH this_rank IN ARRAY ranks LOOP
+        EXIT WHEN taken >= room OR too_large;
+        CONTINUE WHEN lane.next_at[this_rank] > moment;
+
+        WITH due AS (
+            SELECT message_id, due_at, size, started_at, attempts, ordering_key FROM outbox.queue
+            WHERE destination = lane.destination AND rank = this_rank AND due_at BETWEEN lane.next_at[this_rank] AND moment
+            ORDER BY due_at LIMIT room - taken
+            FOR UPDATE SKIP LOCKED
+        ), picked AS (
+            SELECT *, ordering_key IS NULL OR outbox.is_next(lane.destination, ordering_key, message_id) AS in_turn,
+                   sum(CASE WHEN size > 32768 THEN size ELSE 0 END) OVER (ROWS UNBOUNDED PRECEDING) AS large
+            FROM due
+        ), expired AS (
+            INSERT INTO outbox.journal
+            SELECT lost.* FROM picked, outbox.lost_lease(message_id, started_at, attempts) lost
+            WHERE in_turn AND large <= bytes AND started_at IS NOT NULL
+        ), leased AS (
+            UPDATE outbox.queue q
+            SET lease_id = token, rank = 0, due_at = moment + lease_for,
+                has_turn = q.ordering_key IS NOT NULL,
+                tried_since = coalesce(q.tried_since, lane_time),
+                lost_leases = least(q.lost_leases + (q.started_at IS NOT NULL)::integer, 1000),
+                attempts = q.attempts + counted::integer,
+                started_at = CASE WHEN counted THEN moment END
+            FROM picked p
+            WHERE q.message_id = p.message_id AND p.in_turn AND p.large <= bytes
+            RETURNING ROW(q.message_id, q.destination, q.size, q.attempts, q.waits, q.lost_leases, probe,
+                          date_part('epoch', lane_time - q.tried_since), p.due_at, moment, slot_in,
+                          q.doubt_until, q.permit_until, q.caution, q.heard_id)::outbox.lease AS lease
+        )
+        SELECT ARRAY(SELECT lease FROM leased), bool_or(NOT in_turn), bool_or(large > bytes), max(large)
+        INTO batch, blocked, too_large, used FROM picked;
+
+        RETURN QUERY SELECT * FROM unnest(batch);
+        taken := taken + cardinality(batch);
+        bytes := bytes - coalesce(used, 0);
+
+        -- Parking takes followers out of the way of later claims. Only the
+        -- holder of the lane parks and unparks, so no turn is lost in between.
+        IF blocked THEN
+            UPDATE outbox.queue SET rank = 4
+            WHERE message_id = ANY (ARRAY(
+                SELECT message_id FROM (
+                    SELECT message_id, ordering_key FROM outbox.queue
+                    WHERE destination = lane.destination AND rank = this_rank
+                      AND due_at BETWEEN lane.next_at[this_rank] AND moment
+                    ORDER BY due_at LIMIT 500
+                    FOR UPDATE SKIP LOCKED
+                ) ahead
+                WHERE ordering_key IS NOT NULL AND NOT outbox.is_next(lane.destination, ordering_key, message_id)));
+        END IF;
+
+        lane.next_at[this_rank] := coalesce((
+            SELECT due_at FROM outbox.queue
+            WHERE destination = lane.destination AND rank = this_rank AND due_at >= lane.next_at[this_rank]
+            ORDER BY due_at LIMIT 1), 'infinity');
+        -- Lower ranks wait until this one has been cleared of followers.
+        EXIT WHEN blocked AND lane.next_at[this_rank] <= moment;
+    END LOOP;
+
+    IF taken > 0 THEN
+        PERFORM outbox.commit_durably();
+        lane.next_at[0] := least(lane.next_at[0], moment + lease_for);
+        IF probe > 0 THEN
+            lane.probes := probe;
+            lane.held_until := moment + lease_for;
+        END IF;
+    END IF;
+    -- Moving rate_at on also sends the lane to the back of the line.
+    UPDATE outbox.lanes
+    SET next_at = lane.next_at, probes = lane.probes, held_until = lane.held_until,
+        rate_at = CASE WHEN rate > 0 THEN lane.rate_at + make_interval(secs => taken / rate) ELSE moment END
+    WHERE destination = lane.destination;
+END $$;
+
+-- Whether an endpoint's lane may send. If not, the lane sleeps until a change
+-- to the endpoint or a new row wakes it.
+CREATE FUNCTION outbox.open_endpoint(INOUT lane outbox.lanes)
+LANGUAGE plpgsql AS $$
+DECLARE
+    enabled boolean := (SELECT disabled_at IS NULL FROM outbox.endpoints WHERE id = lane.destination);
+BEGIN
+    IF enabled AND lane.type = 'endpoint' AND NOT lane.disabled THEN
+        RETURN;
+    END IF;
+    IF enabled IS NULL AND lane.type = 'endpoint' THEN
+        PERFORM outbox.cancel_backlog(lane.destination);
+    END IF;
+    UPDATE outbox.lanes
+    SET type = CASE WHEN enabled IS NULL THEN type ELSE 'endpoint' END,
+        disabled = enabled IS NOT TRUE,
+        next_at = CASE
+            WHEN enabled THEN '[0:3]={-infinity,-infinity,-infinity,-infinity}'
+            -- Rows of a removed endpoint that were in flight or locked are left: look again.
+            WHEN enabled IS NULL AND type = 'endpoint' AND EXISTS (SELECT FROM outbox.queue WHERE destination = lane.destination)
+                THEN array_fill(clock_timestamp() + interval '1 second', '{4}', '{0}')
+            ELSE '[0:3]={infinity,infinity,infinity,infinity}'
+        END
+    WHERE destination = lane.destination
+    RETURNING * INTO lane;
+END $$;
+
+-- Leases due rows for one process. `plan` says what it has room for:
+--   bytes:     room for large payloads
+--   lanes:     per configured destination: room, bytes (held), rate, lease (seconds)
+--   endpoints: the same for any idle endpoint, with free (slots for all endpoints)
+--   busy:      room, held and bytes of the endpoints that it is sending to
+-- A row with no message_id means that there may be more to do at once.
+--
+-- The settings pin the plans: one cached while the queue was tiny would
+-- otherwise scan all of it after a burst.
+CREATE FUNCTION outbox.claim(token bigint, plan jsonb) RETURNS SETOF outbox.lease
+LANGUAGE plpgsql
+SET enable_seqscan = off SET enable_bitmapscan = off SET enable_hashjoin = off SET enable_mergejoin = off
+SET enable_sort = off SET jit = off SET plan_cache_mode = force_generic_plan
+AS $$
+DECLARE
+    moment timestamptz;
+    more   boolean := outbox.fold_wakes();
+    bytes  bigint := plan -> 'bytes';
+    free   integer := plan -> 'endpoints' -> 'free';
+    busy   jsonb := plan -> 'busy';
+    visits integer := 0;
+    taken  integer := 0;
+    lane   outbox.lanes;
+    want   jsonb;
+    mine   jsonb;
+    room   integer;
+    lease  outbox.lease;
+BEGIN
+    moment := clock_timestamp();
+    FOR lane IN
+        SELECT * FROM (
+            SELECT l.* FROM jsonb_object_keys(plan -> 'lanes') name, LATERAL (
+                SELECT * FROM outbox.lanes WHERE destination = name AND ready_at <= moment FOR UPDATE SKIP LOCKED) l
+        ) configured
+        UNION ALL
+        SELECT * FROM (
+            SELECT * FROM outbox.lanes
+            WHERE starts_with(destination, 'ep_') AND ready_at <= moment AND (busy -> destination -> 'room') IS DISTINCT FROM '0'
+            ORDER BY ready_at LIMIT least(free, 100)
+            FOR UPDATE SKIP LOCKED
+        ) endpoints
+    LOOP
+        visits := visits + 1;
+        IF starts_with(lane.destination, 'ep_') THEN
+            lane := outbox.open_endpoint(lane);
+            CONTINUE WHEN lane.disabled OR free <= 0;
+            want := plan -> 'endpoints';
+            mine := coalesce(busy -> lane.destination, want);
+            -- The fuller the pool, the less of it one endpoint may hold, so
+            -- those that hang leave room for those that answer.
+            room := least((mine -> 'room')::integer, greatest(free / 8 - (mine -> 'held')::integer, 1));
+        ELSE
+            want := plan -> 'lanes' -> lane.destination;
+            mine := want;
+            room := mine -> 'room';
+        END IF;
+
+        FOR lease IN
+            SELECT * FROM outbox.claim_lane(lane, token, make_interval(secs => (want -> 'lease')::float8),
+                                            (want -> 'rate')::float8, room, greatest(bytes - (mine -> 'bytes')::bigint, 0))
+        LOOP
+            taken := taken + 1;
+            free := free - starts_with(lane.destination, 'ep_')::integer;
+            bytes := bytes - CASE WHEN lease.size > 32768 THEN lease.size ELSE 0 END;
+            RETURN NEXT lease;
+        END LOOP;
+    END LOOP;
+
+    IF taken = 0 AND (more OR visits > 0) THEN
+        lease := NULL;
+        RETURN NEXT lease;
+    END IF;
+END $$;
