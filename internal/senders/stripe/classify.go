@@ -1,0 +1,189 @@
+package stripe
+
+import (
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"net/http"
+	"regexp"
+	"slices"
+
+	sdk "github.com/stripe/stripe-go/v85"
+
+	"github.com/outbox-dispatcher/dispatcher/internal/dedupe"
+	"github.com/outbox-dispatcher/dispatcher/internal/senders"
+)
+
+// Our own error codes. Where Stripe gives one, it is passed on instead.
+const (
+	codeAccountInvalid    = "account_invalid"
+	codeAmountMismatch    = "amount_mismatch"
+	codeCustomerDeleted   = "customer_deleted"
+	codeCustomerNotFound  = "customer_not_found"
+	codeForbidden         = "forbidden"
+	codeIntentNotFound    = "intent_not_found"
+	codeInvalidAPIKey     = "invalid_api_key"
+	codeInvalidRequest    = "invalid_request"
+	codeKeyInUse          = "key_in_use"
+	codeLookInterrupted   = "look_interrupted"
+	codeMultipleMatches   = "multiple_matches"
+	codeReadForbidden     = "read_forbidden"
+	codeServerError       = "server_error"
+	codeUnexpectedReply   = "unexpected_reply"
+	codeUnexpectedStatus  = "unexpected_status"
+	codeUnreadableRequest = "unreadable_request"
+	codeWrongAddress      = "wrong_address"
+	codeWrongMode         = "wrong_mode"
+)
+
+// configurationCodes are faults of the key or the account, whatever the row.
+var configurationCodes = []sdk.ErrorCode{
+	sdk.ErrorCodeAPIKeyExpired, sdk.ErrorCodePlatformAPIKeyExpired, sdk.ErrorCodeSecretKeyRequired,
+	sdk.ErrorCodeTestmodeChargesOnly, sdk.ErrorCodeLivemodeMismatch, sdk.ErrorCodeTLSVersionUnsupported,
+}
+
+// By its code, an id from the other mode looks like bad data in one row. Only
+// the message shows that the API key would fail every row.
+var otherMode = regexp.MustCompile(`(?i)exists in (live|test) ?mode`)
+
+// apiError is the part of Stripe's error object that is safe to keep.
+type apiError struct {
+	Type        sdk.ErrorType `json:"type"`
+	Code        sdk.ErrorCode `json:"code"`
+	DeclineCode string        `json:"decline_code"`
+	AdviceCode  string        `json:"advice_code"`
+	Param       string        `json:"param"`
+	Message     string        `json:"message"`
+	// Intent is read apart, so that an odd one cannot hide the rest.
+	Intent json.RawMessage `json:"payment_intent"`
+}
+
+// problem is the reply's error object. Its Type is empty if there is none.
+func (r reply) problem() apiError {
+	var envelope struct {
+		Error apiError `json:"error"`
+	}
+	if json.Unmarshal(r.body, &envelope) != nil {
+		return apiError{}
+	}
+	return envelope.Error
+}
+
+func (e apiError) carriesIntent() bool { return len(e.Intent) > 0 && string(e.Intent) != "null" }
+
+func (e apiError) reason() string {
+	if e.Code == sdk.ErrorCodeAuthenticationRequired {
+		return string(e.Code)
+	}
+	return cmp.Or(e.DeclineCode, string(e.Code))
+}
+
+func (e apiError) describe(summary string) string {
+	if e.Param != "" {
+		summary += ", field " + e.Param
+	}
+	if e.AdviceCode != "" {
+		summary += ", advice " + e.AdviceCode
+	}
+	if e.Message != "" {
+		summary += ": " + e.Message
+	}
+	return summary
+}
+
+// created classifies the reply to a create.
+func (r reply) created() senders.Result {
+	if r.ok() {
+		return r.intentResult(r.body, nil)
+	}
+	problem := r.problem()
+	switch {
+	case r.status == http.StatusInternalServerError:
+		// The status is enough, even if the body was lost: Stripe may still
+		// complete this payment, whatever an intent in the reply says now.
+		caution := dedupe.ProviderError
+		if r.header.Get("Idempotent-Replayed") == "true" {
+			caution = dedupe.StoredError
+		}
+		return senders.Result{
+			Code: string(caution), Caution: caution,
+			Detail: problem.describe("Stripe answered 500 and may yet complete the payment"),
+		}
+	case problem.Type == sdk.ErrorTypeIdempotency && !r.keyInUse(problem):
+		return senders.Result{
+			Code: string(dedupe.KeyReused), Caution: dedupe.KeyReused,
+			Detail: problem.describe("another request used this key and may have charged"),
+		}
+	case problem.carriesIntent() && !r.keyInUse(problem) && !r.serverError():
+		return r.intentResult(problem.Intent, &problem)
+	}
+	return r.refusal(problem)
+}
+
+func (r reply) intentResult(body []byte, problem *apiError) senders.Result {
+	var intent intentJSON
+	if json.Unmarshal(body, &intent) != nil || !intent.valid() {
+		return r.unreadable("a PaymentIntent")
+	}
+	intent.LastError = cmp.Or(problem, intent.LastError)
+	return intent.result()
+}
+
+func (r reply) unreadable(want string) senders.Result {
+	return senders.Result{
+		Code:   senders.CodeUnreadableReply,
+		Detail: fmt.Sprintf("the HTTP %d reply does not hold %s", r.status, want),
+	}
+}
+
+// Stripe has sent this conflict under more than one error type.
+func (r reply) keyInUse(problem apiError) bool {
+	return r.status == http.StatusConflict || problem.Code == sdk.ErrorCodeIdempotencyKeyInUse
+}
+
+func (r reply) serverError() bool {
+	return r.status >= 500 || r.status == http.StatusFailedDependency || r.status == http.StatusRequestTimeout
+}
+
+// refusal classifies a failed create or read that says nothing about an intent.
+func (r reply) refusal(problem apiError) senders.Result {
+	if r.failure != nil {
+		return *r.failure
+	}
+	is := func(outcome dedupe.Outcome, code, summary string) senders.Result {
+		return senders.Result{Outcome: outcome, Code: code, Detail: problem.describe(summary)}
+	}
+	answered := fmt.Sprintf("Stripe answered %d", r.status)
+	forbidden := r.status == http.StatusForbidden
+	switch {
+	case r.keyInUse(problem):
+		return is(dedupe.Doubt, codeKeyInUse, "an earlier request with this key is still running")
+	case r.serverError():
+		return is(dedupe.Doubt, codeServerError, answered)
+	case problem.Code == sdk.ErrorCodeLockTimeout:
+		return is(dedupe.Blocked, string(problem.Code), "another request holds an object that this one needs")
+	case r.status == http.StatusTooManyRequests, problem.Code == sdk.ErrorCodeRateLimit:
+		return is(dedupe.Throttled, senders.CodeRateLimited, "Stripe wants fewer requests")
+	case r.account != "" && problem.Code == sdk.ErrorCodeAccountInvalid:
+		return is(dedupe.Blocked, codeAccountInvalid, "the API key has no access to "+r.account)
+	case r.account != "" && forbidden:
+		return is(dedupe.Blocked, codeForbidden, "the API key may not do this for "+r.account)
+	case slices.Contains(configurationCodes, problem.Code):
+		return is(dedupe.Held, string(problem.Code), "check api_key and the Stripe account")
+	case r.status == http.StatusUnauthorized:
+		return is(dedupe.Held, codeInvalidAPIKey, "Stripe refused api_key")
+	case forbidden:
+		return is(dedupe.Held, codeForbidden, "api_key lacks a permission")
+	case problem.Type == sdk.ErrorTypeInvalidRequest && otherMode.MatchString(problem.Message):
+		return is(dedupe.Held, codeWrongMode, "api_key is for the other mode")
+	case r.status/100 == 3, r.status == http.StatusMethodNotAllowed, r.status == http.StatusProxyAuthRequired,
+		r.status == http.StatusNotFound && problem.Code != sdk.ErrorCodeResourceMissing:
+		return is(dedupe.Held, codeWrongAddress, fmt.Sprintf("HTTP %d, so check base_url and any proxy", r.status))
+	case problem.Type == sdk.ErrorTypeCard && r.status == http.StatusPaymentRequired:
+		return is(dedupe.Declined, cmp.Or(problem.reason(), string(sdk.ErrorCodeCardDeclined)), "the charge was declined")
+	case problem.Type == sdk.ErrorTypeCard, problem.Type == sdk.ErrorTypeInvalidRequest:
+		return is(dedupe.Rejected, cmp.Or(string(problem.Code), codeInvalidRequest), "Stripe refused the request")
+	}
+	// Only an error that Stripe is known to send proves that nothing happened.
+	return is(dedupe.Doubt, codeUnexpectedReply, fmt.Sprintf("HTTP %d without a known Stripe error", r.status))
+}

@@ -1,0 +1,115 @@
+package stripe
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"net/url"
+	"strings"
+	"time"
+
+	"github.com/outbox-dispatcher/dispatcher/internal/dedupe"
+	"github.com/outbox-dispatcher/dispatcher/internal/senders"
+)
+
+// skewMargin widens a list, since Stripe's clock is not the database's. A day
+// also covers a clock set to the wrong zone, and adds little to one customer's list.
+const skewMargin = 24 * time.Hour
+
+// Look finds out what became of a charge.
+func (s *Sender) Look(ctx context.Context, query senders.Query) senders.Finding {
+	charge, err := ChargeOf(query.Frozen)
+	if err != nil {
+		return senders.Finding{Result: senders.Result{Code: codeUnreadableRequest, Detail: err.Error()}}
+	}
+	r := reader{s, charge.Account, query.Timeout, query.Pace}
+	if query.ProviderID != "" {
+		intent, answer, err := r.intent(ctx, query.ProviderID)
+		if err != nil {
+			return senders.Finding{Result: err.Result}
+		}
+		return answer.judge(intent, charge)
+	}
+
+	begun := time.Now()
+	finding := r.search(ctx, dedupe.WireKey(query.Key), charge, query.Since.Add(-skewMargin))
+	// Only the wall clock counts time that the machine spent suspended.
+	finding.Age = max(time.Since(begun), time.Since(begun.Round(0)))
+	return finding
+}
+
+func (r reader) search(ctx context.Context, billingKey string, charge senders.Charge, since time.Time) senders.Finding {
+	var (
+		firstID string
+		finding senders.Finding
+	)
+	listErr := r.list(ctx, charge.Customer, since, func(intent intentJSON, answer reply) bool {
+		switch {
+		case intent.Metadata.BillingKey != billingKey || intent.ID == firstID:
+			return true
+		case firstID == "":
+			firstID, finding = intent.ID, answer.judge(intent, charge)
+			return true
+		}
+		finding = senders.Finding{Verdict: dedupe.Conflict, Result: answer.finish(senders.Result{
+			Code: codeMultipleMatches, Detail: fmt.Sprintf("both %s and %s have this billing_key", firstID, intent.ID),
+		})}
+		return false
+	})
+	switch {
+	case listErr != nil && !listErr.missing:
+		return senders.Finding{Result: listErr.Result}
+	case listErr == nil && firstID != "":
+		return finding
+	}
+
+	// Stripe may answer with an empty list, or an error, for a customer that
+	// this API key cannot see.
+	if absent, isAbsent := r.absentCustomer(ctx, charge.Customer); isAbsent {
+		return absent
+	}
+	if listErr != nil {
+		return senders.Finding{Result: listErr.Result}
+	}
+	return senders.Finding{Verdict: dedupe.NoMatch}
+}
+
+// absentCustomer gives the finding for a customer that is not shown to exist.
+func (r reader) absentCustomer(ctx context.Context, id string) (finding senders.Finding, absent bool) {
+	answer, err := r.get(ctx, "/v1/customers/"+url.PathEscape(id))
+	if err != nil {
+		if err.missing {
+			err.Result.Code = codeCustomerNotFound
+		}
+		return senders.Finding{Result: err.Result}, true
+	}
+	var customer struct {
+		ID      string `json:"id"`
+		Deleted bool   `json:"deleted"`
+	}
+	if json.Unmarshal(answer.body, &customer) != nil || customer.ID != id {
+		return senders.Finding{Result: answer.unreadableRead("the customer").Result}, true
+	}
+	if customer.Deleted {
+		return senders.Finding{Verdict: dedupe.Unavailable, Result: answer.finish(senders.Result{
+			Code: codeCustomerDeleted, Detail: id + " was deleted, so its list of payments proves nothing",
+		})}, true
+	}
+	return senders.Finding{}, false
+}
+
+// judge compares an intent with the charge that it is meant to be.
+func (r reply) judge(intent intentJSON, charge senders.Charge) senders.Finding {
+	verdict, result := dedupe.Match, intent.result()
+	switch {
+	case intent.Amount != charge.Amount || !strings.EqualFold(intent.Currency, charge.Currency):
+		verdict, result = dedupe.Conflict, senders.Result{
+			Code: codeAmountMismatch,
+			Detail: fmt.Sprintf("%s is for %d %s, but this charge is for %d %s",
+				intent.ID, intent.Amount, intent.Currency, charge.Amount, charge.Currency),
+		}
+	case result.Outcome == dedupe.Doubt:
+		verdict = dedupe.Conflict
+	}
+	return senders.Finding{Verdict: verdict, Result: r.finish(result)}
+}

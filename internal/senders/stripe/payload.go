@@ -1,0 +1,176 @@
+package stripe
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net/mail"
+	"regexp"
+	"strconv"
+	"strings"
+	"unicode/utf8"
+
+	sdk "github.com/stripe/stripe-go/v85"
+
+	"github.com/outbox-dispatcher/dispatcher/internal/dedupe"
+)
+
+const (
+	// The longest payload that Stripe's limits allow is a third of this, with
+	// every character escaped.
+	maxPayloadBytes = 1 << 20
+
+	billingKeyName   = "billing_key"
+	maxMetadataPairs = 50
+	maxMetadataKey   = 40
+	maxMetadataValue = 500
+	maxDescription   = 1000
+	maxSuffix        = 22
+	maxEmail         = 254
+
+	knownFields = "amount, currency, customer, payment_method, description, metadata, receipt_email, " +
+		"statement_descriptor_suffix, mandate, stripe_account, application_fee_amount, on_behalf_of, transfer_data"
+)
+
+var currencyShape = regexp.MustCompile(`^[A-Za-z]{3}$`)
+
+// parsePayload returns parameters whose four required fields are set.
+func parsePayload(key string, payload []byte) (*sdk.PaymentIntentCreateParams, error) {
+	if len(payload) > maxPayloadBytes {
+		return nil, errors.New("payload: a charge may be at most 1 MiB")
+	}
+	if !utf8.Valid(payload) {
+		return nil, errors.New("payload: is not valid UTF-8")
+	}
+	decoder := json.NewDecoder(bytes.NewReader(bytes.TrimPrefix(payload, []byte("\uFEFF"))))
+	decoder.UseNumber()
+	first, err := decoder.Token()
+	if err != nil {
+		return nil, errSyntax
+	}
+
+	params := &sdk.PaymentIntentCreateParams{
+		Confirm:    sdk.Bool(true),
+		OffSession: sdk.Bool(true),
+		Metadata:   map[string]string{billingKeyName: dedupe.WireKey(key)},
+	}
+	root := field{decoder: decoder, value: first}
+	if err := root.members(func(f field) error { return setField(params, key, f) }); err != nil {
+		return nil, err
+	}
+	if _, err := decoder.Token(); !errors.Is(err, io.EOF) {
+		return nil, errSyntax
+	}
+	switch {
+	case params.Amount == nil:
+		return nil, errors.New("amount: is required, in minor units such as 1999 for 19.99")
+	case params.Currency == nil:
+		return nil, errors.New(`currency: is required, such as "usd"`)
+	case params.Customer == nil:
+		return nil, errors.New(`customer: is required, such as "cus_123"`)
+	case params.PaymentMethod == nil:
+		return nil, errors.New(`payment_method: is required, such as "pm_123"; Stripe does not use the customer's default`)
+	}
+	return params, nil
+}
+
+func setField(params *sdk.PaymentIntentCreateParams, key string, f field) (err error) {
+	switch f.name {
+	case "amount":
+		params.Amount, err = f.amount(1)
+	case "currency":
+		params.Currency, err = f.currency()
+	case "customer":
+		params.Customer, err = f.id("cus_123")
+	case "payment_method":
+		params.PaymentMethod, err = f.id("pm_123")
+	case "description":
+		params.Description, err = f.text(maxDescription)
+	case "metadata":
+		err = f.members(func(pair field) error { return setMetadata(params.Metadata, key, pair) })
+	case "receipt_email":
+		params.ReceiptEmail, err = f.email()
+	case "statement_descriptor_suffix":
+		params.StatementDescriptorSuffix, err = f.text(maxSuffix)
+	case "mandate":
+		params.Mandate, err = f.id("mandate_123")
+	case "stripe_account":
+		params.StripeAccount, err = f.account()
+	case "application_fee_amount":
+		params.ApplicationFeeAmount, err = f.amount(0)
+	case "on_behalf_of":
+		params.OnBehalfOf, err = f.account()
+	case "transfer_data":
+		params.TransferData, err = f.transferData()
+	default:
+		err = f.fault("unknown field; a charge takes " + knownFields)
+	}
+	return err
+}
+
+func setMetadata(metadata map[string]string, key string, f field) error {
+	value, isScalar := f.scalar()
+	if flag, isBool := f.value.(bool); isBool {
+		value, isScalar = strconv.FormatBool(flag), true
+	}
+	switch {
+	case strings.TrimSpace(f.name) == "" || utf8.RuneCountInString(f.name) > maxMetadataKey || strings.ContainsAny(f.name, "[]"):
+		return f.fault(fmt.Sprintf("a key must have 1 to %d characters and no square brackets", maxMetadataKey))
+	case !isScalar:
+		return f.fault("must be a string, a number or a boolean")
+	case utf8.RuneCountInString(value) > maxMetadataValue:
+		return f.tooLong(maxMetadataValue)
+	case f.name == billingKeyName:
+		if value != key && value != metadata[billingKeyName] {
+			return f.fault("is set from the dedupe key and may not differ from it; leave it out")
+		}
+	case value == "":
+		// Stripe reads an empty value as "no such key".
+	case len(metadata) == maxMetadataPairs:
+		return fmt.Errorf("metadata: may have at most %d keys besides %s", maxMetadataPairs-1, billingKeyName)
+	default:
+		metadata[f.name] = value
+	}
+	return nil
+}
+
+func (f field) currency() (*string, error) {
+	code, _ := f.value.(string)
+	if code = strings.TrimSpace(code); !currencyShape.MatchString(code) {
+		return nil, f.fault(`must be a three-letter code, such as "usd"`)
+	}
+	return new(strings.ToLower(code)), nil
+}
+
+func (f field) email() (*string, error) {
+	text, err := f.text(maxEmail)
+	if text == nil {
+		return nil, err
+	}
+	address, err := mail.ParseAddress(*text)
+	if err != nil {
+		return nil, f.fault(`must be one address, such as "ana@example.com"`)
+	}
+	return &address.Address, nil
+}
+
+func (f field) transferData() (*sdk.PaymentIntentCreateTransferDataParams, error) {
+	var transfer sdk.PaymentIntentCreateTransferDataParams
+	err := f.members(func(member field) (err error) {
+		switch member.name {
+		case "destination":
+			transfer.Destination, err = member.account()
+		case "amount":
+			transfer.Amount, err = member.amount(0)
+		default:
+			err = member.fault("unknown field; transfer_data takes destination, amount")
+		}
+		return err
+	})
+	if err == nil && transfer.Destination == nil {
+		err = errors.New(`transfer_data.destination: is required, such as "acct_123"`)
+	}
+	return &transfer, err
+}

@@ -1,0 +1,166 @@
+package stripe
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"iter"
+	"net/http"
+	"net/url"
+	"slices"
+	"strconv"
+	"time"
+
+	sdk "github.com/stripe/stripe-go/v85"
+
+	"github.com/outbox-dispatcher/dispatcher/internal/dedupe"
+	"github.com/outbox-dispatcher/dispatcher/internal/senders"
+)
+
+// ErrNoSuchIntent is Stripe's own word that the account has no such intent.
+var ErrNoSuchIntent = errors.New("no such PaymentIntent")
+
+// ReadError is a read that failed. An Outcome of Throttled or Held reports a
+// fault of the whole destination; otherwise the Outcome is zero.
+type ReadError struct {
+	Result senders.Result
+
+	// missing means that Stripe does not know an id in the request.
+	missing bool
+	cause   error
+}
+
+func (e *ReadError) Error() string { return e.Result.Code + ": " + e.Result.Detail }
+
+// Unwrap returns ErrNoSuchIntent, the error of the pace function, or nil.
+func (e *ReadError) Unwrap() error { return e.cause }
+
+// Intents yields an account's intents created at or after since, newest first.
+// The account is empty for the API key's own. No margin is added to since. An
+// error is a *ReadError; it comes last and means that the list is incomplete.
+func (s *Sender) Intents(
+	ctx context.Context, account string, since time.Time, timeout time.Duration, pace func(context.Context) error,
+) iter.Seq2[Intent, error] {
+	return func(yield func(Intent, error) bool) {
+		err := reader{s, account, timeout, pace}.list(ctx, "", since, func(intent intentJSON, _ reply) bool {
+			return yield(intent.export(), nil)
+		})
+		if err != nil {
+			yield(Intent{}, err)
+		}
+	}
+}
+
+// Retrieve fetches one intent. An error is a *ReadError, which matches
+// ErrNoSuchIntent only if Stripe said so and the API key is of the right mode.
+func (s *Sender) Retrieve(
+	ctx context.Context, account, id string, timeout time.Duration, pace func(context.Context) error,
+) (Intent, error) {
+	intent, _, err := reader{s, account, timeout, pace}.intent(ctx, id)
+	if err != nil {
+		return Intent{}, err
+	}
+	return intent.export(), nil
+}
+
+// reader makes paced, bounded reads of one account.
+type reader struct {
+	sender  *Sender
+	account string
+	timeout time.Duration
+	pace    func(context.Context) error
+}
+
+func (r reader) get(ctx context.Context, path string) (reply, *ReadError) {
+	if r.pace != nil {
+		if err := r.pace(ctx); err != nil {
+			detail := senders.Clean("stopped while waiting for the rate limit: "+err.Error(), maxDetailBytes)
+			return reply{}, &ReadError{Result: senders.Result{Code: codeLookInterrupted, Detail: detail}, cause: err}
+		}
+	}
+	if r.timeout > 0 {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, r.timeout)
+		defer cancel()
+	}
+	answer := r.sender.do(ctx, call{method: http.MethodGet, path: path, account: r.account})
+	if answer.ok() {
+		return answer, nil
+	}
+
+	problem := answer.problem()
+	result := answer.refusal(problem)
+	missing := result.Outcome == dedupe.Rejected && problem.Code == sdk.ErrorCodeResourceMissing
+	switch {
+	case result.Code == codeForbidden:
+		// Such a key may still charge, so the destination is not held.
+		result = senders.Result{
+			Code:   codeReadForbidden,
+			Detail: problem.describe("let api_key read PaymentIntents and Customers"),
+		}
+	case result.Outcome != dedupe.Held && result.Outcome != dedupe.Throttled:
+		result.Outcome = dedupe.Doubt
+	}
+	return answer, &ReadError{Result: answer.finish(result), missing: missing}
+}
+
+func (r reply) unreadableRead(want string) *ReadError {
+	return &ReadError{Result: r.finish(r.unreadable(want))}
+}
+
+func (r reader) intent(ctx context.Context, id string) (intentJSON, reply, *ReadError) {
+	var intent intentJSON
+	answer, err := r.get(ctx, intentsPath+"/"+url.PathEscape(id))
+	switch {
+	case err != nil && err.missing:
+		err.Result.Code, err.cause = codeIntentNotFound, ErrNoSuchIntent
+	case err == nil && (json.Unmarshal(answer.body, &intent) != nil || !intent.valid() || intent.ID != id):
+		err = answer.unreadableRead("the PaymentIntent")
+	}
+	return intent, answer, err
+}
+
+// list visits intents until visit returns false. The SDK's iterator is not
+// used, because it takes any 200 for an empty list, which would permit a charge.
+func (r reader) list(ctx context.Context, customer string, since time.Time, visit func(intentJSON, reply) bool) *ReadError {
+	query := url.Values{"limit": {"100"}}
+	if customer != "" {
+		query.Set("customer", customer)
+	}
+	if since.Unix() > 0 {
+		query.Set("created[gte]", strconv.FormatInt(since.Unix(), 10))
+	}
+	cursors := map[string]bool{}
+	for {
+		answer, err := r.get(ctx, intentsPath+"?"+query.Encode())
+		if err != nil {
+			return err
+		}
+		var page struct {
+			Object  string       `json:"object"`
+			Data    []intentJSON `json:"data"`
+			HasMore *bool        `json:"has_more"`
+		}
+		if json.Unmarshal(answer.body, &page) != nil || page.Object != "list" || page.Data == nil || page.HasMore == nil ||
+			slices.ContainsFunc(page.Data, func(i intentJSON) bool { return !i.valid() || i.Metadata == nil }) {
+			return answer.unreadableRead("a list of PaymentIntents")
+		}
+		cursor := ""
+		if n := len(page.Data); n > 0 {
+			cursor = page.Data[n-1].ID
+		}
+		if cursors[cursor] || (cursor == "" && *page.HasMore) {
+			return answer.unreadableRead("the next page of the list")
+		}
+		for _, intent := range page.Data {
+			if !visit(intent, answer) {
+				return nil
+			}
+		}
+		if !*page.HasMore {
+			return nil
+		}
+		cursors[cursor] = true
+		query.Set("starting_after", cursor)
+	}
+}
