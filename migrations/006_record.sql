@@ -48,11 +48,10 @@ END $$;
 CREATE TYPE outbox.change AS (
     message_id   bigint,
     lease_id     bigint,
-    state        text,
+    state        text,        -- null leaves the ledger alone
     attempts     integer,
     waits        integer,
     due_at       timestamptz, -- null for never
-    ahead        boolean,
     doubt_since  timestamptz,
     doubt_until  timestamptz,
     permit_until timestamptz,
@@ -89,11 +88,10 @@ END $$;
 CREATE FUNCTION outbox.record_change(c outbox.change) RETURNS boolean
 LANGUAGE plpgsql AS $$
 DECLARE
-    finished boolean := c.state <> ALL ('{pending,processing,unknown}');
-    moment   timestamptz := clock_timestamp();
-    entry    outbox.journal := c.entry;
-    q        outbox.queue;
-    m        record;
+    moment timestamptz := clock_timestamp();
+    entry  outbox.journal := c.entry;
+    q      outbox.queue;
+    m      record;
 BEGIN
     entry.message_id := c.message_id;
     entry.late := false;
@@ -104,17 +102,20 @@ BEGIN
     END IF;
 
     INSERT INTO outbox.journal SELECT entry.* WHERE entry.kind IS NOT NULL;
-    UPDATE outbox.messages
-    SET state = c.state, attempts = c.attempts, doubt_since = c.doubt_since,
-        sent_at = CASE WHEN c.state = 'sent' THEN moment END,
-        finished_at = CASE WHEN finished THEN moment END,
-        provider_id = coalesce(c.provider_id, provider_id),
-        error_code = nullif(coalesce(c.error_code, error_code), ''),
-        last_error = CASE WHEN c.error_code IS NULL THEN last_error ELSE nullif(c.last_error, '') END
-    WHERE id = c.message_id AND state = ANY ('{pending,processing,unknown}')
-    RETURNING priority, send_after INTO m;
-    -- The schema's owner may have finished the row by hand.
-    finished := finished OR NOT FOUND;
+    IF c.state IS NULL THEN
+        SELECT state, priority, doubt_since INTO m FROM outbox.messages
+        WHERE id = c.message_id AND state = ANY ('{pending,processing,unknown}');
+    ELSE
+        UPDATE outbox.messages
+        SET state = c.state, attempts = c.attempts, doubt_since = c.doubt_since,
+            sent_at = CASE WHEN c.state = 'sent' THEN moment END,
+            finished_at = CASE WHEN c.state <> ALL ('{pending,processing,unknown}') THEN moment END,
+            provider_id = coalesce(c.provider_id, provider_id),
+            error_code = nullif(coalesce(c.error_code, error_code), ''),
+            last_error = CASE WHEN c.error_code IS NULL THEN last_error ELSE nullif(c.last_error, '') END
+        WHERE id = c.message_id AND state = ANY ('{pending,processing,unknown}')
+        RETURNING state, priority, doubt_since INTO m;
+    END IF;
 
     IF c.request IS NOT NULL OR (c.charge).amount IS NOT NULL THEN
         PERFORM outbox.freeze(c.message_id, decode(c.request, 'base64'), c.charge);
@@ -122,7 +123,8 @@ BEGIN
     IF c.thaw THEN
         DELETE FROM outbox.frozen WHERE message_id = c.message_id;
     END IF;
-    IF finished THEN
+    -- With no row, the schema's owner has finished or deleted it by hand.
+    IF m.state IS NULL OR m.state <> ALL ('{pending,processing,unknown}') THEN
         PERFORM outbox.dequeue(ARRAY[c.message_id]);
         RETURN true;
     END IF;
@@ -131,8 +133,10 @@ BEGIN
     SET lease_id = NULL, started_at = NULL, attempts = c.attempts, waits = c.waits,
         lost_leases = CASE WHEN entry.kind IS NULL THEN lost_leases ELSE 0 END,
         due_at = coalesce(c.due_at, 'infinity'),
-        rank = CASE WHEN c.ahead THEN 0 ELSE m.priority END,
-        watched = c.state <> 'pending',
+        -- Rows in doubt must settle while the provider still knows their key,
+        -- and a permit must be used before it lapses.
+        rank = CASE WHEN m.state = 'pending' AND (m.doubt_since IS NOT NULL OR c.permit_until IS NOT NULL) THEN 0 ELSE m.priority END,
+        watched = m.state <> 'pending',
         doubt_until = c.doubt_until, permit_until = c.permit_until, caution = coalesce(c.caution, caution)
     WHERE message_id = c.message_id
     RETURNING * INTO q;
@@ -219,7 +223,7 @@ BEGIN
     IF r.probe = 'passed' THEN
         lane.held_since := NULL;
         lane.held_until := NULL;
-    ELSIF r.probe = 'unused' AND lane.held_since IS NOT NULL THEN
+    ELSIF r.probe IS NOT NULL AND lane.held_since IS NOT NULL THEN
         lane.held_until := moment;
     END IF;
 

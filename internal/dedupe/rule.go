@@ -61,6 +61,14 @@ type Row struct {
 // InDoubt reports whether an email or charge may have had its effect.
 func (r Row) InDoubt() bool { return !r.DoubtSince.IsZero() }
 
+// FirstDue is the first moment at which a request could have been made.
+func (r Row) FirstDue() time.Time {
+	if r.SendAfter.After(r.CreatedAt) {
+		return r.SendAfter
+	}
+	return r.CreatedAt
+}
+
 // Step is what a worker does with a row that it has leased.
 type Step uint8
 
@@ -122,11 +130,7 @@ func (p Policy) Decide(r Row, now time.Time) Decision {
 func (p Policy) WindowEnd(r Row) time.Time {
 	start := r.DoubtSince
 	if p.Kind == Charge {
-		due := r.CreatedAt
-		if r.SendAfter.After(due) {
-			due = r.SendAfter
-		}
-		start = earliest(start, due)
+		start = earliest(start, r.FirstDue())
 	}
 	if p.Kind == Webhook || start.IsZero() {
 		return time.Time{}

@@ -1,0 +1,126 @@
+package apptest
+
+import (
+	"io"
+	"net/http"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/outbox-dispatcher/dispatcher/internal/dedupe"
+	"github.com/outbox-dispatcher/dispatcher/internal/outbox"
+)
+
+// Patience is how long a test waits for a condition. It is no measure of speed.
+const Patience = 60 * time.Second
+
+// Exec runs SQL written for the schema "outbox".
+func (r *Rig) Exec(sql string, args ...any) {
+	r.T.Helper()
+	_, err := r.Store.Exec(r.T.Context(), sql, args...)
+	r.Must(err)
+}
+
+// Value runs SQL that yields one value.
+func Value[T any](r *Rig, sql string, args ...any) T {
+	r.T.Helper()
+	value, err := outbox.Value[T](r.T.Context(), r.Store, sql, args...)
+	r.Must(err)
+	return value
+}
+
+// Enqueue inserts a message as a producer does.
+func (r *Rig) Enqueue(key, destination, payload string) {
+	r.T.Helper()
+	r.Exec(`INSERT INTO outbox.messages (dedupe_key, destination, payload) VALUES ($1, $2, $3::text::json)
+		ON CONFLICT (dedupe_key) DO NOTHING`, key, destination, payload)
+}
+
+// EnqueueMany inserts messages with the keys prefix1 to prefixN.
+func (r *Rig) EnqueueMany(prefix, destination, payload string, n int) {
+	r.T.Helper()
+	r.Exec(`INSERT INTO outbox.messages (dedupe_key, destination, payload)
+		SELECT $1::text || i, $2, $3::text::json FROM generate_series(1, $4::integer) i ON CONFLICT (dedupe_key) DO NOTHING`,
+		prefix, destination, payload, n)
+}
+
+// Row is what a producer reads back.
+type Row struct {
+	State                            dedupe.State
+	Attempts                         int
+	ProviderID, ErrorCode, LastError string
+	SentAt, FinishedAt               *time.Time
+}
+
+// Row reads a message.
+func (r *Rig) Row(key string) Row {
+	r.T.Helper()
+	rows, err := outbox.Query(r.T.Context(), r.Store, pgx.RowToStructByPos[Row], `
+		SELECT state, attempts, coalesce(provider_id, ''), coalesce(error_code, ''), coalesce(last_error, ''), sent_at, finished_at
+		FROM outbox.messages WHERE dedupe_key = $1`, key)
+	if err != nil || len(rows) != 1 {
+		r.T.Fatalf("reading %q: %d rows, %v", key, len(rows), err)
+	}
+	return rows[0]
+}
+
+// Count is the number of messages in a state.
+func (r *Rig) Count(state dedupe.State) int {
+	r.T.Helper()
+	return Value[int](r, `SELECT count(*) FROM outbox.messages WHERE state = $1`, state)
+}
+
+// Lane is a destination's status, or the zero Lane if it has none.
+func (r *Rig) Lane(destination string) outbox.Lane {
+	r.T.Helper()
+	lanes, err := r.Store.Lanes(r.T.Context())
+	r.Must(err)
+	for _, l := range lanes {
+		if l.Destination == destination {
+			return l
+		}
+	}
+	return outbox.Lane{}
+}
+
+// Until waits for a condition.
+func (r *Rig) Until(what string, done func() bool) {
+	r.T.Helper()
+	for deadline := time.Now().Add(Patience); !done(); time.Sleep(10 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			r.T.Fatalf("gave up waiting until %s", what)
+		}
+	}
+}
+
+// Await waits for a message to reach a state, and fails at once if it finishes in another.
+func (r *Rig) Await(key string, state dedupe.State) (row Row) {
+	r.T.Helper()
+	r.Until(key+" is "+string(state), func() bool {
+		r.T.Helper()
+		if row = r.Row(key); row.State != state && row.State.Finished() {
+			r.T.Fatalf("%s should become %s, but is %+v", key, state, row)
+		}
+		return row.State == state
+	})
+	return row
+}
+
+// AwaitCount waits until n messages are in a state.
+func (r *Rig) AwaitCount(state dedupe.State, n int) {
+	r.T.Helper()
+	r.Until("all are "+string(state), func() bool { return r.Count(state) == n })
+}
+
+// Get fetches a page.
+func (r *Rig) Get(url string) (status int, body string) {
+	r.T.Helper()
+	req, err := http.NewRequestWithContext(r.T.Context(), http.MethodGet, url, nil)
+	r.Must(err)
+	resp, err := http.DefaultClient.Do(req)
+	r.Must(err)
+	defer func() { _ = resp.Body.Close() }()
+	text, err := io.ReadAll(resp.Body)
+	r.Must(err)
+	return resp.StatusCode, string(text)
+}

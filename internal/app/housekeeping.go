@@ -1,0 +1,128 @@
+package app
+
+import (
+	"context"
+	"log/slog"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/outbox-dispatcher/dispatcher/internal/config"
+	"github.com/outbox-dispatcher/dispatcher/internal/dispatch"
+	"github.com/outbox-dispatcher/dispatcher/internal/outbox"
+)
+
+// housekeeper does the periodic work that no message asks for. Every chore is
+// safe to run in many processes at once.
+type housekeeper struct {
+	cfg          *config.Config
+	store        *outbox.Store
+	destinations []*dispatch.Destination
+	log          *slog.Logger
+	// unserved is what has been logged as served by nobody.
+	unserved []string
+}
+
+type chore struct {
+	name  string
+	every time.Duration
+	do    func(context.Context) error
+}
+
+func (h *housekeeper) run(ctx context.Context) {
+	var group sync.WaitGroup
+	for _, c := range []chore{
+		{"say which destinations are served", outbox.HeartbeatEvery, h.heartbeat},
+		{"find destinations that nobody serves", min(h.cfg.ReconcileInterval, 5*time.Second), h.logUnserved},
+		{"end what is past its time", min(h.cfg.ReconcileInterval, 10*time.Second), h.sweep},
+		{"check the database", time.Hour, h.warn},
+	} {
+		group.Go(func() { h.repeat(ctx, c) })
+	}
+	group.Wait()
+}
+
+func (h *housekeeper) repeat(ctx context.Context, c chore) {
+	for failing := false; ; {
+		err := c.do(ctx)
+		if err != nil && !failing && ctx.Err() == nil {
+			h.log.Warn("a periodic task failed; trying again", "task", c.name, "error", err)
+		}
+		failing = err != nil
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(c.every):
+		}
+	}
+}
+
+func (h *housekeeper) names() []string {
+	names := make([]string, len(h.destinations))
+	for i, d := range h.destinations {
+		names[i] = d.Name
+	}
+	return names
+}
+
+func (h *housekeeper) heartbeat(ctx context.Context) error { return h.store.Heartbeat(ctx, h.names()) }
+
+func (h *housekeeper) logUnserved(ctx context.Context) error {
+	names, err := h.store.Unserved(ctx)
+	if err != nil {
+		return err
+	}
+	for _, name := range names {
+		if !slices.Contains(h.unserved, name) {
+			h.log.Warn("messages wait for a destination that nobody serves; configure it, or correct or cancel them", "destination", name)
+		}
+	}
+	h.unserved = names
+	return nil
+}
+
+// sweep ends the waits that no claim will reach in time.
+func (h *housekeeper) sweep(ctx context.Context) error {
+	if _, err := h.store.Expire(ctx); err != nil {
+		return err
+	}
+	for _, d := range h.destinations {
+		if d.Reconciler == nil {
+			continue
+		}
+		n, err := h.store.EndStaleDoubt(ctx, d.Name, d.Policy.DoubtLimit(), h.cfg.ReconcileInterval)
+		if err != nil {
+			return err
+		}
+		if n > 0 {
+			h.log.Warn("messages in doubt could not be checked in time, and are now unknown", "destination", d.Name, "messages", n)
+		}
+	}
+	return nil
+}
+
+func (h *housekeeper) warn(ctx context.Context) error {
+	warnings, err := Warnings(ctx, h.store, time.Now)
+	for _, warning := range warnings {
+		h.log.Warn("check the set-up", "warning", warning)
+	}
+	return err
+}
+
+// afterDrain finishes the chores, which a short run may have cut off, and names
+// what the drain had to leave.
+func (h *housekeeper) afterDrain(ctx context.Context) error {
+	if err := h.sweep(ctx); err != nil {
+		return err
+	}
+	lanes, err := h.store.Lanes(ctx)
+	if err != nil {
+		return err
+	}
+	for _, l := range lanes {
+		if l.HeldSince != nil {
+			h.log.Warn("left messages for a destination that is held", "destination", l.Destination, "messages", l.Pending, "reason", l.HoldReason)
+		}
+	}
+	return h.logUnserved(ctx)
+}

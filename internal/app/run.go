@@ -1,0 +1,104 @@
+package app
+
+import (
+	"context"
+	"log/slog"
+	"net"
+	"sync"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
+
+	"github.com/outbox-dispatcher/dispatcher/internal/config"
+	"github.com/outbox-dispatcher/dispatcher/internal/dispatch"
+	"github.com/outbox-dispatcher/dispatcher/internal/metrics"
+)
+
+// Options are what a run takes besides its configuration.
+type Options struct {
+	Log     *slog.Logger
+	Migrate bool
+	// Drain ends the run once nothing that it serves is due or in flight.
+	Drain bool
+	// Hurry, when closed, cuts a shutdown short.
+	Hurry <-chan struct{}
+	// Started, if set, is called when delivery is about to begin. The address is
+	// nil if a drain could not listen.
+	Started func(listening net.Addr)
+}
+
+// Run is the daemon. It returns after an orderly shutdown when the context ends.
+func Run(ctx context.Context, cfg *config.Config, o Options) error {
+	store, err := Open(ctx, cfg)
+	if err != nil {
+		return err
+	}
+	defer store.Close()
+	if o.Migrate {
+		if _, err := store.Migrate(ctx); err != nil {
+			return err
+		}
+	}
+	if _, err := store.Check(ctx); err != nil {
+		return err
+	}
+	if err := store.Ready(ctx); err != nil {
+		return err
+	}
+	destinations, err := Destinations(ctx, cfg, store)
+	if err != nil {
+		return err
+	}
+	endpoints := Endpoints(cfg)
+	defer closeSenders(append(destinations, endpoints))
+	keeper := &housekeeper{cfg: cfg, store: store, destinations: destinations, log: o.Log}
+	if err := keeper.heartbeat(ctx); err != nil {
+		return err
+	}
+
+	registry := prometheus.NewRegistry()
+	registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}),
+		&metrics.Backlog{Store: store})
+	engine := dispatch.New(dispatch.Config{
+		Store: store, Destinations: destinations,
+		Endpoints: endpoints, MaxInFlight: cfg.Endpoints.MaxInFlight, DisableAfter: cfg.Endpoints.DisableAfter,
+		LeaseMargin: cfg.LeaseMargin, ShutdownTimeout: cfg.ShutdownTimeout, Drain: o.Drain,
+		Observer: metrics.NewActivity(registry, keeper.names()), Log: o.Log,
+	})
+
+	address, stopServing, err := serve(ctx, cfg.Listen, routes(store, registry), o.Log)
+	switch {
+	case err == nil:
+		defer stopServing()
+	case o.Drain:
+		// A drain from cron often shares its machine with the daemon.
+		o.Log.Warn("draining without health checks or metrics", "error", err)
+	default:
+		return err
+	}
+
+	chores, stopChores := context.WithCancel(ctx)
+	var background sync.WaitGroup
+	background.Go(func() { keeper.run(chores) })
+	o.Log.Info("started", "schema", store.Schema(), "destinations", keeper.names(), "listen", address)
+	if o.Started != nil {
+		o.Started(address)
+	}
+
+	err = engine.Run(ctx, o.Hurry)
+	stopChores()
+	background.Wait()
+	if err == nil && o.Drain && ctx.Err() == nil {
+		err = keeper.afterDrain(ctx)
+	}
+	o.Log.Info("stopped")
+	return err
+}
+
+func closeSenders(destinations []*dispatch.Destination) {
+	for _, d := range destinations {
+		if sender, ok := d.Sender.(interface{ Close() }); ok {
+			sender.Close()
+		}
+	}
+}

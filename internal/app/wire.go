@@ -1,0 +1,99 @@
+// Package app builds a running dispatcher from a configuration. The run and dev
+// commands and the end-to-end tests all start it here.
+package app
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/outbox-dispatcher/dispatcher/internal/config"
+	"github.com/outbox-dispatcher/dispatcher/internal/dedupe"
+	"github.com/outbox-dispatcher/dispatcher/internal/dispatch"
+	"github.com/outbox-dispatcher/dispatcher/internal/metrics"
+	"github.com/outbox-dispatcher/dispatcher/internal/outbox"
+	"github.com/outbox-dispatcher/dispatcher/internal/reconcile"
+	"github.com/outbox-dispatcher/dispatcher/internal/senders"
+	"github.com/outbox-dispatcher/dispatcher/internal/senders/email"
+	"github.com/outbox-dispatcher/dispatcher/internal/senders/stripe"
+	"github.com/outbox-dispatcher/dispatcher/internal/senders/webhook"
+)
+
+// Open returns the configured outbox, without connecting.
+func Open(ctx context.Context, cfg *config.Config) (*outbox.Store, error) {
+	db := cfg.Database
+	return outbox.Open(ctx, outbox.Options{URL: db.URL.Reveal(), Schema: db.Schema, MaxConnections: db.MaxConnections})
+}
+
+// Destinations builds the configured destinations, and tells the database their types.
+func Destinations(ctx context.Context, cfg *config.Config, store *outbox.Store) ([]*dispatch.Destination, error) {
+	var all []*dispatch.Destination
+	for _, c := range cfg.Destinations {
+		d, err := destination(cfg, c, store)
+		if err != nil {
+			return nil, fmt.Errorf("destination %s: %w", c.Name, err)
+		}
+		if err := store.Register(ctx, c.Name, c.Type); err != nil {
+			return nil, err
+		}
+		all = append(all, d)
+	}
+	return all, nil
+}
+
+func destination(cfg *config.Config, c config.Destination, store *outbox.Store) (*dispatch.Destination, error) {
+	s := c.Settings
+	d := &dispatch.Destination{Name: c.Name, Settings: s}
+	var provider senders.Provider
+	var err error
+	switch c.Type {
+	case config.TypeResend:
+		d.Policy = s.Policy(dedupe.Email)
+		provider, err = email.New(*c.Email)
+	case config.TypeStripe:
+		d.Policy = s.Policy(dedupe.Charge)
+		provider, err = stripe.New(*c.Stripe)
+	default:
+		d.Policy = s.Policy(dedupe.Webhook)
+		d.Sender, err = webhook.New(*c.Webhook, s.Concurrency)
+		return d, err
+	}
+	d.Sender = provider
+	d.Reconciler = &reconcile.Reconciler{
+		Store: store, Destination: c.Name, Provider: provider, Policy: d.Policy,
+		LookBack: s.LookFirst, Rate: s.Rate, Concurrency: s.Concurrency,
+		Timeout: s.Timeout, Lease: s.Timeout + cfg.LeaseMargin,
+		Interval: cfg.ReconcileInterval, Backoff: s.Retry.Delay,
+	}
+	return d, err
+}
+
+// Endpoints builds the destination that serves every row of outbox.endpoints.
+func Endpoints(cfg *config.Config) *dispatch.Destination {
+	c := cfg.Endpoints
+	return &dispatch.Destination{
+		Name: metrics.EndpointsLabel, Settings: c.Settings, Policy: c.Settings.Policy(dedupe.Webhook),
+		Sender: webhook.NewForEndpoints(c.AllowNetworks, c.MaxInFlight, c.MaxInFlight),
+	}
+}
+
+// skewLimit is well inside the five minutes that receivers allow a signature's time.
+const skewLimit = 30 * time.Second
+
+// Warnings lists what is risky about the database without being an error.
+func Warnings(ctx context.Context, store *outbox.Store, now func() time.Time) ([]string, error) {
+	before := now()
+	server, err := store.Server(ctx)
+	if err != nil {
+		return nil, err
+	}
+	var warnings []string
+	if skew := max(before.Sub(server.Now), server.Now.Sub(now())); skew > skewLimit {
+		warnings = append(warnings, fmt.Sprintf("this machine's clock is %s off the database's: due times and leases follow the database, "+
+			"but webhook signatures carry this machine's time and receivers may refuse them; set up NTP", skew.Round(time.Second)))
+	}
+	if !server.Fsync {
+		warnings = append(warnings, "the database runs with fsync off: a power cut can lose commits, and so repeat messages")
+	}
+	return warnings, nil
+}

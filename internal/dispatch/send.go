@@ -1,0 +1,186 @@
+package dispatch
+
+import (
+	"context"
+	"time"
+
+	"github.com/outbox-dispatcher/dispatcher/internal/dedupe"
+	"github.com/outbox-dispatcher/dispatcher/internal/outbox"
+	"github.com/outbox-dispatcher/dispatcher/internal/reconcile"
+	"github.com/outbox-dispatcher/dispatcher/internal/senders"
+)
+
+// job is a leased message on its way through the engine.
+type job struct {
+	*outbox.Message
+	lane *lane
+	// startBy is the last moment to begin, and leaseEnd the last for any
+	// request. Both are by this machine's clocks, and err early.
+	startBy, leaseEnd time.Time
+
+	// change is nil for a delivered webhook, which is recorded from the rest.
+	change  *outbox.Change
+	result  senders.Result
+	started time.Time
+	took    time.Duration
+	health  health
+	alarm   bool
+}
+
+func (j *job) isWebhook() bool { return j.lane.dest.Policy.Kind == dedupe.Webhook }
+
+// skip records a change for which no request was made.
+func (j *job) skip(c outbox.Change) {
+	if j.isWebhook() {
+		c.Attempts-- // The claim counted one.
+	}
+	j.change = &c
+}
+
+func (j *job) giveBack() { j.skip(j.Release()) }
+
+// handle does what the rule says, and leaves the result in the job.
+func (e *Engine) handle(p phases, j *job) {
+	d := j.lane.dest
+	gone := j.Key == "" || j.State.Finished() || (d == e.Endpoints && j.Endpoint == nil)
+	if gone || p.working.Err() != nil || senders.Passed(j.startBy) {
+		j.giveBack()
+		return
+	}
+
+	switch decision := d.Policy.Decide(j.Row, j.Now()); {
+	case decision.Step == dedupe.Skip:
+		c := j.Change(decision.Next, 0)
+		if decision.Next.Cause != "" {
+			c.Explain(decision.Next.Cause, "", "")
+		}
+		j.skip(c)
+	case decision.Step == dedupe.Send && j.isWebhook():
+		e.send(p, j, j.Now(), j.Body, decision.NotAfter)
+	case decision.Step == dedupe.Send:
+		e.sendGuarded(p, j, decision.NotAfter)
+	case j.isWebhook():
+		// An imported processing or unknown webhook has no provider to ask.
+		j.skip(j.Change(dedupe.Next{Row: j.Row, When: dedupe.Never}, 0))
+	default:
+		change, finding := d.Reconciler.Look(p.working, j.Message, true)
+		j.change = &change
+		if change.Entry != nil {
+			j.result, j.health = finding.Result, lookHealth(finding)
+			e.Observer.Looked(d.Name, finding.Verdict)
+		}
+	}
+}
+
+// sendGuarded sends an email or a charge, after committing the intent to.
+func (e *Engine) sendGuarded(p phases, j *job, notAfter time.Time) {
+	prepared, err := j.lane.dest.Reconciler.Request(j.Message)
+	if err != nil {
+		j.skip(reconcile.Refuse(j.Message, err))
+		return
+	}
+	j.Body = nil
+	in := outbox.Intent{Message: j.Message, Charge: (*outbox.Charge)(prepared.Charge)}
+	if !j.Frozen {
+		in.Request = prepared.Frozen
+	}
+	started := j.Now()
+	if !e.intend(in) {
+		j.withdraw()
+		return
+	}
+	j.Attempts++
+	e.send(p, j, started, prepared.Frozen, notAfter)
+}
+
+// withdraw undoes an intent, committed or not, that led to no request.
+func (j *job) withdraw() {
+	c := j.Change(dedupe.Next{Row: j.Row, When: dedupe.Again}, 0)
+	c.Thaw = !j.isWebhook() && !j.InDoubt()
+	j.change = &c
+}
+
+// send makes the one request of an attempt.
+func (e *Engine) send(p phases, j *job, started time.Time, body []byte, notAfter time.Time) {
+	d := j.lane.dest
+	req := senders.Request{Key: j.Key, Body: body, NotAfter: j.leaseEnd, Endpoint: (*senders.Endpoint)(j.Endpoint)}
+	if !notAfter.IsZero() && j.Local(notAfter).Before(req.NotAfter) {
+		req.NotAfter = j.Local(notAfter)
+	}
+	began := time.Now()
+	ctx, cancel := context.WithTimeout(p.sending, min(d.Settings.Timeout, j.leaseEnd.Sub(began)))
+	result := senders.Result{Outcome: dedupe.Retry, Code: senders.CodeDeadline}
+	if !senders.Passed(req.NotAfter) {
+		result = d.Sender.Send(ctx, req)
+	}
+	cancel()
+
+	interrupted := p.sending.Err() != nil && result.Status == 0
+	if result.Outcome == dedupe.Retry && (interrupted || result.Code == senders.CodeDeadline) {
+		j.Attempts--
+		j.withdraw()
+		return
+	}
+	if interrupted {
+		result.Code, result.Detail = "interrupted", "the dispatcher stopped before the reply came"
+	} else {
+		j.health = sendHealth(result)
+	}
+	j.result, j.started, j.took = result, started, time.Since(began)
+	e.Observer.Attempted(d.Name, result.Outcome, j.took)
+	if result.Outcome != dedupe.Sent || !j.isWebhook() {
+		j.conclude(interrupted)
+	}
+}
+
+// conclude turns the job's result into a change.
+func (j *job) conclude(interrupted bool) {
+	d, result, now := j.lane.dest, j.result, j.Now()
+	next := d.Policy.AfterSend(j.Row, dedupe.Reply{
+		Outcome: result.Outcome, Caution: result.Caution, Started: j.started, Ended: now,
+		Excused: interrupted || j.Probe > 0,
+	})
+	var wait time.Duration
+	switch {
+	case next.When == dedupe.Watch:
+		wait = d.Reconciler.WatchDelay(j.Message, next)
+	case next.When == dedupe.Backoff && (interrupted || (result.Outcome == dedupe.Gone && j.Endpoint != nil)):
+		next.When = dedupe.Again
+	default:
+		wait = max(j.backoff(next, now), result.RetryAfter)
+	}
+
+	c := j.Change(next, wait)
+	if !next.Spent {
+		c.Attempts--
+	}
+	if !j.isWebhook() {
+		// A request that certainly had no effect need not be repeated as it was.
+		c.Thaw = !next.InDoubt()
+	}
+	c.ProviderID = result.ProviderID
+	c.Explain(next.Cause, result.Code, result.Detail)
+	c.Entry = &outbox.Entry{
+		At: j.started, Kind: outbox.KindAttempt, Outcome: result.Outcome.String(), Attempt: j.Attempts,
+		DurationMS: int(j.took.Milliseconds()), HTTPStatus: result.Status,
+		ErrorCode: result.Code, Detail: result.Detail, Reply: result.Reply, ProviderID: result.ProviderID,
+	}
+	j.change = &c
+}
+
+// backoff is the retry delay, shortened so that the last try is not late.
+func (j *job) backoff(next dedupe.Next, now time.Time) time.Duration {
+	d := j.lane.dest
+	wait := d.Settings.Retry.Delay(j.Waits)
+	if left := d.Policy.GiveUpAfter - j.TriedFor - j.took; left > 0 && next.Spent {
+		wait = min(wait, left)
+	}
+	if left := next.SendBefore.Sub(now); !next.SendBefore.IsZero() {
+		wait = min(wait, max(left, 0))
+	}
+	// A message in doubt is best settled by a retry while its key is live.
+	if left := d.Policy.WindowEnd(next.Row).Sub(now); next.InDoubt() && left > 0 {
+		wait = min(wait, max(left/2, min(d.Settings.Retry.Initial, left)))
+	}
+	return wait
+}

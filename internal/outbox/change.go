@@ -1,0 +1,126 @@
+package outbox
+
+import (
+	"time"
+
+	"github.com/outbox-dispatcher/dispatcher/internal/dedupe"
+)
+
+// Change ends a lease. It is the SQL type outbox.change.
+type Change struct {
+	MessageID   int64          `json:"message_id"`
+	Token       int64          `json:"lease_id"`
+	State       dedupe.State   `json:"state,omitempty"`
+	Attempts    int            `json:"attempts"`
+	Waits       int            `json:"waits"`
+	DueAt       time.Time      `json:"due_at,omitzero"`
+	DoubtSince  time.Time      `json:"doubt_since,omitzero"`
+	DoubtUntil  time.Time      `json:"doubt_until,omitzero"`
+	PermitUntil time.Time      `json:"permit_until,omitzero"`
+	Caution     dedupe.Caution `json:"caution,omitempty"`
+	ProviderID  string         `json:"provider_id,omitempty"`
+	// ErrorCode is nil to keep the last error. See Explain.
+	ErrorCode *string `json:"error_code,omitempty"`
+	LastError string  `json:"last_error,omitempty"`
+	// Request and Charge are stored for a charge that a look found.
+	Request []byte  `json:"request,omitempty"`
+	Charge  *Charge `json:"charge,omitempty"`
+	// Thaw drops the frozen request.
+	Thaw  bool   `json:"thaw"`
+	Entry *Entry `json:"entry,omitempty"`
+}
+
+// Charge is what audits need of a charge.
+type Charge struct {
+	Customer string `json:"customer"`
+	Amount   int64  `json:"amount"`
+	Currency string `json:"currency"`
+	Account  string `json:"account"`
+}
+
+// The kinds of Entry.
+const (
+	KindAttempt = "attempt"
+	KindLook    = "look"
+	KindAction  = "action"
+)
+
+// Entry is a line of a message's history.
+type Entry struct {
+	At         time.Time `json:"at"`
+	Kind       string    `json:"kind"`
+	Outcome    string    `json:"outcome"`
+	Attempt    int       `json:"attempt,omitempty"`
+	DurationMS int       `json:"duration_ms"`
+	HTTPStatus int       `json:"http_status,omitempty"`
+	ErrorCode  string    `json:"error_code,omitempty"`
+	Detail     string    `json:"detail,omitempty"`
+	Reply      string    `json:"reply,omitempty"`
+	ProviderID string    `json:"provider_id,omitempty"`
+	Late       bool      `json:"late,omitempty"`
+	Actor      string    `json:"actor,omitempty"`
+}
+
+// Change turns the rule's answer into a write. The wait applies where the rule
+// asks for a backoff or a later look.
+func (m *Message) Change(next dedupe.Next, wait time.Duration) Change {
+	c := Change{
+		MessageID: m.ID, Token: m.token, State: next.State, Attempts: m.Attempts, Waits: m.Waits,
+		DoubtSince: next.DoubtSince, DoubtUntil: next.DoubtUntil, PermitUntil: next.PermitUntil,
+		// A webhook's request is kept for replays. Another's is needed only
+		// while it is in doubt, and its sender sets Thaw itself.
+		Thaw: next.State == dedupe.StateFailed || next.State == dedupe.StateCancelled,
+	}
+	if next.Caution != m.Caution {
+		c.Caution = next.Caution
+	}
+	if next.State != m.State {
+		c.Waits = 0
+	}
+	switch next.When {
+	case dedupe.Backoff, dedupe.Watch:
+		c.DueAt = m.Now().Add(wait)
+		c.Waits++
+	case dedupe.Again:
+		c.DueAt = m.wasDue
+		if c.DueAt.After(m.Claimed) {
+			c.DueAt = m.Claimed
+		}
+		// Just before those that were due at the same instant.
+		c.DueAt = c.DueAt.Add(-time.Microsecond)
+	case dedupe.At:
+		c.DueAt = next.Time
+	case dedupe.Never:
+	}
+	return c
+}
+
+// Release gives a message back as it was, in the place that it had. It needs no Load.
+func (m *Message) Release() Change {
+	c := m.Change(dedupe.Next{Row: m.Row, When: dedupe.Again}, 0)
+	c.State, c.Thaw = "", false
+	return c
+}
+
+// causes say in words what the rule's error codes mean.
+var causes = map[dedupe.Cause]string{
+	dedupe.CauseExpired:                "send_before passed",
+	dedupe.CauseGaveUp:                 "gave up after retry.give_up_after",
+	dedupe.CauseNotFound:               "a request may have reached the provider, but its list does not show the message",
+	dedupe.Cause(dedupe.ProviderError): "Stripe answered 500, and may still complete this payment",
+	dedupe.Cause(dedupe.StoredError):   "Stripe keeps answering 500 for this key, and may still complete this payment",
+	dedupe.Cause(dedupe.KeyReused):     "the provider has seen this key with another request, which may have had its effect",
+	dedupe.Cause(dedupe.LateReply):     "a worker heard the provider accept it, too late to record that",
+}
+
+// Explain sets error_code and last_error from the rule's cause, or else from
+// the reply. With neither, it clears them.
+func (c *Change) Explain(cause dedupe.Cause, code, detail string) {
+	if cause != "" {
+		if detail != "" {
+			detail = ": " + detail
+		}
+		code, detail = string(cause), causes[cause]+detail
+	}
+	c.ErrorCode, c.LastError = &code, detail
+}

@@ -1,0 +1,113 @@
+package outbox
+
+import (
+	"context"
+	"math/rand/v2"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgtype"
+)
+
+// LargePayload is the size above which payloads count against Plan.Bytes.
+// outbox.claim has the same figure.
+const LargePayload = 32 << 10
+
+// Plan says what a process has room for.
+type Plan struct {
+	// Bytes is the room left for large payloads.
+	Bytes int64 `json:"bytes"`
+	// Lanes has the configured destinations that can take more.
+	Lanes map[string]Want `json:"lanes"`
+	// Endpoints applies to each endpoint that Busy does not list.
+	Endpoints Want            `json:"endpoints"`
+	Busy      map[string]Want `json:"busy"`
+}
+
+// Want is a process's room for one destination.
+type Want struct {
+	Room  int     `json:"room"`
+	Held  int     `json:"held"`
+	Bytes int64   `json:"bytes"`
+	Rate  float64 `json:"rate"`
+	// Lease is in seconds.
+	Lease float64 `json:"lease,omitempty"`
+	// Free is the number of slots left for all endpoints together.
+	Free int `json:"free"`
+}
+
+// leaseColumns are those of the SQL type outbox.lease, which Claim and
+// LeaseOverdue both yield.
+const leaseColumns = `message_id, destination, size, attempts, waits, lost_leases, probe, tried_for,
+	was_due_at, claimed_at, next_slot_in, doubt_until, permit_until, caution, heard_id`
+
+// Claim commits leases on due rows. The messages still need Load. More reports
+// that claiming again at once may find others.
+func (s *Store) Claim(ctx context.Context, plan Plan) (claimed []*Message, more bool, err error) {
+	token := rand.Int64()
+	claimed, err = Query(ctx, s, scanLease(token), `SELECT `+leaseColumns+` FROM outbox.claim($1, $2)`, token, plan)
+	if len(claimed) == 1 && claimed[0] == nil {
+		return nil, true, err
+	}
+	return claimed, len(claimed) > 0, err
+}
+
+// scanLease must be called just before the query, since it notes the time.
+func scanLease(token int64) pgx.RowToFunc[*Message] {
+	asked := time.Now()
+	var (
+		triedFor                            float64
+		slotIn                              pgtype.Float8
+		wasDue, claimed, doubtUntil, permit pgtype.Timestamptz
+		caution, heard                      pgtype.Text
+	)
+	return func(row pgx.CollectableRow) (*Message, error) {
+		if row.RawValues()[0] == nil {
+			return nil, nil //nolint:nilnil // The claim's marker for "look again".
+		}
+		m := &Message{token: token, Asked: asked}
+		err := row.Scan(&m.ID, &m.Destination, &m.Size, &m.Attempts, &m.Waits, &m.LostLeases, &m.Probe, &triedFor,
+			&wasDue, &claimed, &slotIn, &doubtUntil, &permit, &caution, &heard)
+		m.TriedFor, m.NextSlotIn = seconds(triedFor), seconds(slotIn.Float64)
+		m.wasDue, m.Claimed, m.DoubtUntil, m.PermitUntil = moment(wasDue), moment(claimed), moment(doubtUntil), moment(permit)
+		m.setHeard(caution.String, heard.String)
+		return m, err
+	}
+}
+
+// Extend renews a lease, and reports whether it was still held.
+func (s *Store) Extend(ctx context.Context, m *Message, lease time.Duration) (bool, error) {
+	changed, err := s.Exec(ctx, `
+		UPDATE outbox.queue SET due_at = greatest(due_at, clock_timestamp() + $3)
+		WHERE message_id = $1 AND lease_id = $2`, m.ID, m.token, lease)
+	return changed == 1, err
+}
+
+// Reserve takes the destination's next free slot under its rate, and returns
+// how long to wait for it.
+func (s *Store) Reserve(ctx context.Context, destination string, rate float64) (time.Duration, error) {
+	wait, err := Value[float64](ctx, s, `
+		UPDATE outbox.lanes SET rate_at = greatest(rate_at, clock_timestamp()) + make_interval(secs => $2)
+		WHERE destination = $1
+		RETURNING date_part('epoch', rate_at - clock_timestamp()) - $2`, destination, 1/rate)
+	return seconds(wait), err
+}
+
+func seconds(s float64) time.Duration { return time.Duration(s * float64(time.Second)) }
+
+// moment maps null to the zero time, and the infinities to times far away.
+func moment(t pgtype.Timestamptz) time.Time {
+	switch t.InfinityModifier {
+	case pgtype.Infinity:
+		return farFuture
+	case pgtype.NegativeInfinity:
+		return time.Unix(0, 0)
+	case pgtype.Finite:
+	}
+	if t.Time.After(farFuture) {
+		return farFuture
+	}
+	return t.Time
+}
+
+var farFuture = time.Date(9000, 1, 1, 0, 0, 0, 0, time.UTC)

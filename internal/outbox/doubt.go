@@ -1,0 +1,87 @@
+package outbox
+
+import (
+	"context"
+	"math/rand/v2"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/outbox-dispatcher/dispatcher/internal/dedupe"
+)
+
+// LeaseOverdue leases a destination's next messages after an id that may need a
+// look, whatever their schedule: the processing, the unknown, and the pending
+// that are past their key window. The messages still need Load.
+func (s *Store) LeaseOverdue(
+	ctx context.Context, destination string, policy dedupe.Policy, lease time.Duration, after int64, limit int,
+) ([]*Message, error) {
+	token := rand.Int64()
+	return Query(ctx, s, scanLease(token), `
+		WITH picked AS (
+			SELECT q.message_id, q.due_at, q.started_at, q.attempts
+			FROM outbox.queue q JOIN outbox.messages m ON m.id = q.message_id
+			WHERE q.destination = $1 AND q.message_id > $2 AND (q.lease_id IS NULL OR q.due_at <= now())
+			  AND (q.watched OR q.caution IS NOT NULL
+			       OR least(m.doubt_since, CASE WHEN $3 THEN greatest(m.created_at, m.send_after) END) <= now() - $4::interval)
+			ORDER BY q.message_id LIMIT $5
+			FOR UPDATE OF q SKIP LOCKED
+		), expired AS (
+			INSERT INTO outbox.journal
+			SELECT lost.* FROM picked, outbox.lost_lease(message_id, started_at, attempts) lost WHERE started_at IS NOT NULL
+		), woken AS (
+			INSERT INTO outbox.wake (destination, rank, due_at) SELECT $1, 0, now() + $6 FROM picked LIMIT 1
+		), leased AS (
+			UPDATE outbox.queue q SET lease_id = $7, rank = 0, due_at = now() + $6, started_at = NULL
+			FROM picked p WHERE q.message_id = p.message_id
+			RETURNING q.*, 0 AS probe, 0::float8 AS tried_for, p.due_at AS was_due_at, now() AS claimed_at, NULL::float8 AS next_slot_in
+		)
+		SELECT `+leaseColumns+` FROM leased ORDER BY message_id`,
+		destination, after, policy.Kind == dedupe.Charge, policy.KeyWindow, limit, lease, token)
+}
+
+// EndStaleDoubt marks as unknown the messages that have been in doubt for longer
+// than the limit while their destination is paused or held, since no look can
+// settle them. They stay due, so one will when the destination is back.
+func (s *Store) EndStaleDoubt(ctx context.Context, destination string, limit, stoppedFor time.Duration) (int64, error) {
+	return s.Exec(ctx, `
+		WITH stale AS (
+			SELECT m.id FROM outbox.queue q JOIN outbox.messages m ON m.id = q.message_id
+			WHERE q.destination = $1 AND q.rank = 0 AND (q.lease_id IS NULL OR q.due_at <= now())
+			  AND m.state = 'pending' AND m.doubt_since <= now() - $2::interval
+			  AND EXISTS (SELECT FROM outbox.lanes WHERE destination = $1 AND stopped_since <= now() - $3::interval)
+			LIMIT 5000
+			FOR NO KEY UPDATE SKIP LOCKED
+		), watched AS (
+			UPDATE outbox.queue SET watched = true, lease_id = NULL, permit_until = NULL, waits = 0
+			WHERE message_id = ANY (ARRAY(SELECT id FROM stale))
+		)
+		UPDATE outbox.messages
+		SET state = 'unknown', error_code = 'not_checked',
+		    last_error = 'a request may have reached the provider, and the destination has been paused or held for too long to check'
+		WHERE id = ANY (ARRAY(SELECT id FROM stale))`, destination, limit, stoppedFor)
+}
+
+// DoubtAll puts every pending, due message of a destination in doubt, as of
+// when it became due. It is for a restored database, which has forgotten
+// attempts. Leases and permits from before the restore end.
+func (s *Store) DoubtAll(ctx context.Context, destination string) (int64, error) {
+	return first(queryWithin(ctx, s, bulkTimeout, pgx.RowTo[int64], `
+		WITH due AS (
+			UPDATE outbox.queue q
+			SET lease_id = NULL, permit_until = NULL, doubt_until = greatest(doubt_until, now()),
+			    due_at = least(due_at, now()), rank = CASE WHEN rank = 4 THEN 4 ELSE 0 END
+			FROM outbox.messages m
+			WHERE q.destination = $1 AND m.id = q.message_id AND m.state = 'pending' AND coalesce(m.send_after <= now(), true)
+			RETURNING message_id
+		), doubted AS (
+			UPDATE outbox.messages SET doubt_since = least(doubt_since, greatest(created_at, send_after))
+			WHERE id IN (SELECT message_id FROM due)
+		), noted AS (
+			INSERT INTO outbox.journal (message_id, kind, outcome, detail, actor)
+			SELECT message_id, 'action', 'doubt_after_restore', 'put in doubt after a restore', session_user FROM due
+		), woken AS (
+			INSERT INTO outbox.wake (destination, rank, due_at) VALUES ($1, 0, '-infinity')
+		)
+		SELECT count(*) FROM due`, destination))
+}

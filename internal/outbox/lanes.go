@@ -1,0 +1,98 @@
+package outbox
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+)
+
+// Register tells the database a configured destination's type. It refuses to
+// change the type under messages in doubt, whose requests are frozen for the old one.
+func (s *Store) Register(ctx context.Context, destination, kind string) error {
+	changed, err := s.Exec(ctx, `
+		INSERT INTO outbox.lanes AS l (destination, type) VALUES ($1, $2)
+		ON CONFLICT (destination) DO UPDATE SET type = $2
+		WHERE coalesce(l.type, $2) = $2 OR NOT EXISTS (
+			SELECT FROM outbox.queue q JOIN outbox.messages m ON m.id = q.message_id
+			WHERE q.destination = $1 AND m.doubt_since IS NOT NULL)`, destination, kind)
+	if err == nil && changed == 0 {
+		return fmt.Errorf("the destination %q cannot become type %s while messages of its old type are in doubt; "+
+			"settle those first, or give the new destination another name", destination, kind)
+	}
+	return err
+}
+
+const (
+	// HeartbeatEvery is how often a process says which destinations it serves.
+	HeartbeatEvery = 20 * time.Second
+	// servedFor is how long after its last heartbeat a destination counts as served.
+	servedFor = 3 * HeartbeatEvery
+)
+
+// Heartbeat says that this process serves the destinations.
+func (s *Store) Heartbeat(ctx context.Context, destinations []string) error {
+	_, err := s.Exec(ctx, `
+		UPDATE outbox.lanes SET served_at = now() WHERE destination IN (
+			SELECT destination FROM outbox.lanes WHERE destination = ANY ($1) ORDER BY destination FOR UPDATE)`, destinations)
+	return err
+}
+
+// Unserved lists destinations that have messages and no process.
+func (s *Store) Unserved(ctx context.Context) ([]string, error) {
+	return Query(ctx, s, pgx.RowTo[string], `
+		SELECT destination FROM outbox.lanes l
+		WHERE type IS DISTINCT FROM 'endpoint' AND coalesce(served_at <= now() - $1::interval, true)
+		  AND NOT EXISTS (SELECT FROM outbox.endpoints WHERE id = l.destination)
+		  AND (SELECT true FROM outbox.queue WHERE destination = l.destination ORDER BY rank, due_at LIMIT 1)
+		ORDER BY destination LIMIT 100`, servedFor)
+}
+
+// Pause stops all processes from starting requests to a destination, and
+// reports whether the destination is known.
+func (s *Store) Pause(ctx context.Context, destination string) (bool, error) {
+	changed, err := s.Exec(ctx, `
+		INSERT INTO outbox.lanes AS l (destination, paused_at)
+		SELECT $1, now()
+		WHERE EXISTS (SELECT FROM outbox.lanes WHERE destination = $1)
+		   OR EXISTS (SELECT FROM outbox.wake WHERE destination = $1)
+		ON CONFLICT (destination) DO UPDATE SET paused_at = coalesce(l.paused_at, now())`, destination)
+	return changed == 1, err
+}
+
+// Resume ends a pause, brings the next probe of a hold forward to now, and
+// reports whether the destination is known.
+func (s *Store) Resume(ctx context.Context, destination string) (bool, error) {
+	changed, err := s.Exec(ctx, `
+		UPDATE outbox.lanes SET paused_at = NULL, held_until = CASE WHEN held_since IS NOT NULL THEN now() END
+		WHERE destination = $1`, destination)
+	return changed == 1, err
+}
+
+// Busy reports whether anything is due or in flight, in any process, for the
+// given destinations or for an endpoint. What is paused or disabled is not due.
+// Nor is what is held, unless the hold is new or only a short rate limit.
+func (s *Store) Busy(ctx context.Context, destinations []string) (bool, error) {
+	return Value[bool](ctx, s, `
+		SELECT EXISTS (SELECT FROM outbox.wake WHERE destination = ANY ($1) OR starts_with(destination, 'ep_'))
+		    OR EXISTS (
+			SELECT FROM outbox.lanes l
+			WHERE (destination = ANY ($1) OR starts_with(destination, 'ep_')) AND paused_at IS NULL
+			  AND least(next_at[0], next_at[1], next_at[2], next_at[3]) < 'infinity'
+			  AND (held_since IS NULL
+			       OR (held_until < now() + interval '1 minute' AND (hold_code = 'rate_limited' OR held_since > now() - interval '10 seconds')))
+			  AND (least(next_at[0], next_at[1], next_at[2], next_at[3]) <= now()
+			       OR (SELECT true FROM outbox.queue WHERE destination = l.destination AND rank = 0 AND lease_id IS NOT NULL
+			           ORDER BY due_at LIMIT 1)))`, destinations)
+}
+
+// Expire ends the waiting messages whose send_before has passed.
+func (s *Store) Expire(ctx context.Context) (total int, err error) {
+	for {
+		n, err := Value[int](ctx, s, `SELECT outbox.expire()`)
+		if total += n; err != nil || n == 0 {
+			return total, err
+		}
+	}
+}

@@ -1,0 +1,159 @@
+package outbox
+
+import (
+	"context"
+	"strings"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgtype"
+
+	"github.com/outbox-dispatcher/dispatcher/internal/dedupe"
+)
+
+// Message is a row that this process has leased.
+type Message struct {
+	ID          int64
+	Destination string
+	Size        int
+	// Attempts includes this lease for a webhook. For an email or a charge it
+	// does so once Intend has succeeded.
+	Attempts int
+	// Waits is how many steps of backoff the message has taken.
+	Waits int
+	// Probe is which probe of its held destination this is, or 0.
+	Probe int
+	// NextSlotIn is how long after the claim the destination's rate allows more.
+	NextSlotIn time.Duration
+	// Claimed is the database's time at the claim. Asked is this machine's, just before.
+	Claimed, Asked time.Time
+
+	// The rest is filled in by Load, which leaves Key empty if the row was deleted.
+	dedupe.Row
+	Key         string
+	Priority    int
+	Ordered     bool
+	Traceparent string
+	ProviderID  string
+	// Body is the frozen request if Frozen, and else the payload.
+	Body   []byte
+	Frozen bool
+	// Endpoint is set for a row of outbox.endpoints that is enabled.
+	Endpoint *Target
+
+	token  int64
+	wasDue time.Time
+}
+
+// Target is where and how an endpoint's webhooks are sent.
+type Target struct {
+	URL     string
+	Secrets []string
+}
+
+// IsEndpoint reports whether a destination names a row of outbox.endpoints.
+func IsEndpoint(destination string) bool { return strings.HasPrefix(destination, "ep_") }
+
+// Now is the database's clock, erring late. It takes whichever of the wall and
+// the monotonic clock has moved further since the claim.
+func (m *Message) Now() time.Time {
+	now := time.Now()
+	return m.Claimed.Add(max(now.Sub(m.Asked), now.Round(0).Sub(m.Asked.Round(0))))
+}
+
+// Local is a time by the database's clock as this machine's, erring early.
+func (m *Message) Local(t time.Time) time.Time {
+	const century = 100 * 365 * 24 * time.Hour
+	return m.Asked.Add(min(t.Sub(m.Claimed), century))
+}
+
+func (m *Message) setHeard(caution, providerID string) {
+	m.Caution, m.ProviderID = dedupe.Caution(caution), providerID
+}
+
+const loadSQL = `
+	SELECT m.id, m.dedupe_key, m.state, m.priority, m.ordering_key IS NOT NULL, m.created_at, m.send_after, m.send_before,
+	       m.doubt_since, m.traceparent, m.provider_id,
+	       m.send_before IS NOT NULL AND (
+	           SELECT count(*) > 0 FROM outbox.journal WHERE message_id = m.id AND outcome = 'doubt' AND http_status IS NULL),
+	       f.request, CASE WHEN f.request IS NULL THEN m.payload::text END
+	FROM outbox.messages m
+	LEFT JOIN LATERAL (SELECT request FROM outbox.frozen WHERE message_id = m.id OFFSET 0) f ON true
+	WHERE m.id = ANY ($1)`
+
+const targetsSQL = `
+	SELECT id, url, CASE WHEN previous_secret IS NOT NULL AND previous_secret_until > now()
+	                     THEN ARRAY[secret, previous_secret] ELSE ARRAY[secret] END
+	FROM outbox.endpoints WHERE id = ANY ($1) AND disabled_at IS NULL`
+
+// Load reads what a claim leaves out: the ledger's columns, the body and the endpoint.
+func (s *Store) Load(ctx context.Context, messages []*Message) error {
+	byID := make(map[int64]*Message, len(messages))
+	ids := make([]int64, len(messages))
+	var endpoints []string
+	var size int
+	for i, m := range messages {
+		byID[m.ID], ids[i] = m, m.ID
+		size += m.Size
+		if IsEndpoint(m.Destination) && (i == 0 || m.Destination != messages[i-1].Destination) {
+			endpoints = append(endpoints, m.Destination)
+		}
+	}
+
+	var batch pgx.Batch
+	batch.Queue(s.sql(loadSQL), ids).Query(func(rows pgx.Rows) error { return scanLedger(rows, byID) })
+	if len(endpoints) > 0 {
+		batch.Queue(s.sql(targetsSQL), endpoints).Query(func(rows pgx.Rows) error { return scanTargets(rows, messages) })
+	}
+	return s.call(ctx, timeoutFor(size), func(ctx context.Context) error { return s.pool.SendBatch(ctx, &batch).Close() })
+}
+
+// timeoutFor allows a slow link a second for each further MiB.
+func timeoutFor(bytes int) time.Duration { return callTimeout + time.Duration(bytes>>20)*time.Second }
+
+func scanLedger(rows pgx.Rows, byID map[int64]*Message) error {
+	var (
+		id                                 int64
+		key, state                         string
+		priority                           int
+		ordered, unanswered                bool
+		created, after, before, doubtSince pgtype.Timestamptz
+		trace, providerID                  pgtype.Text
+		frozen, payload                    []byte
+	)
+	columns := []any{
+		&id, &key, &state, &priority, &ordered, &created, &after, &before,
+		&doubtSince, &trace, &providerID, &unanswered, &frozen, &payload,
+	}
+	_, err := pgx.ForEachRow(rows, columns, func() error {
+		m := byID[id]
+		m.Key, m.State, m.Priority, m.Ordered = key, dedupe.State(state), priority, ordered
+		m.CreatedAt, m.SendAfter, m.SendBefore = moment(created), moment(after), moment(before)
+		m.DoubtSince, m.Traceparent, m.Unanswered = moment(doubtSince), trace.String, unanswered && !doubtSince.Valid
+		if providerID.Valid {
+			m.ProviderID = providerID.String
+		}
+		m.Body, m.Frozen = payload, frozen != nil
+		if m.Frozen {
+			m.Body = frozen
+		}
+		return nil
+	})
+	return err
+}
+
+func scanTargets(rows pgx.Rows, messages []*Message) error {
+	targets := map[string]*Target{}
+	for rows.Next() {
+		var id string
+		var target Target
+		if err := rows.Scan(&id, &target.URL, &target.Secrets); err != nil {
+			return err
+		}
+		targets[id] = &target
+	}
+	for _, m := range messages {
+		m.Endpoint = targets[m.Destination]
+	}
+	return rows.Err()
+}

@@ -1,0 +1,83 @@
+package outbox
+
+import (
+	"context"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+)
+
+// FailedCountLimit is where counting failed messages stops, so that a status
+// costs the same however many there are.
+const FailedCountLimit = 100_000
+
+// Lane is the state of one destination.
+type Lane struct {
+	Destination string `json:"destination"`
+	// Type is empty for a destination that has never been served.
+	Type   string `json:"type"`
+	Served bool   `json:"served"`
+	// Pending counts every pending message. Due, InFlight and Parked are parts of it.
+	Pending  int64 `json:"pending"`
+	Due      int64 `json:"due"`
+	InFlight int64 `json:"in_flight"`
+	// Parked messages wait behind an earlier one with their ordering key.
+	Parked int64 `json:"parked"`
+	// Retrying messages have been tried, and wait for their next try.
+	Retrying         int64   `json:"retrying"`
+	Processing       int64   `json:"processing"`
+	Unknown          int64   `json:"unknown"`
+	Failed           int64   `json:"failed"`
+	OldestDueSeconds float64 `json:"oldest_due_seconds"`
+
+	PausedAt   *time.Time `json:"paused_at"`
+	DisabledAt *time.Time `json:"disabled_at"`
+	HeldSince  *time.Time `json:"held_since"`
+	NextProbe  *time.Time `json:"next_probe"`
+	HoldCode   string     `json:"hold_code"`
+	HoldReason string     `json:"hold_reason"`
+}
+
+// Lanes describes every configured destination, and every other that has
+// messages unfinished or failed, or is paused. It reads the queue and an index
+// of the ledger, never the ledger itself.
+func (s *Store) Lanes(ctx context.Context) ([]Lane, error) {
+	return Query(ctx, s, pgx.RowToStructByPos[Lane], `
+		WITH parts AS (
+			SELECT destination, count(*) AS pending,
+			       count(*) FILTER (WHERE due_at <= now() AND rank < 4) AS due,
+			       count(*) FILTER (WHERE due_at > now() AND lease_id IS NOT NULL) AS in_flight,
+			       count(*) FILTER (WHERE rank = 4) AS parked,
+			       count(*) FILTER (WHERE due_at > now() AND lease_id IS NULL AND waits > 0) AS retrying,
+			       0 AS processing, 0 AS unknown, 0 AS failed,
+			       min(due_at) FILTER (WHERE due_at <= now() AND isfinite(due_at)) AS oldest
+			FROM outbox.queue WHERE NOT watched GROUP BY destination
+			UNION ALL
+			SELECT destination, 0, 0, 0, 0, 0,
+			       count(*) FILTER (WHERE state = 'processing'), count(*) FILTER (WHERE state = 'unknown'),
+			       count(*) FILTER (WHERE state = 'failed'), NULL
+			FROM (SELECT destination, state FROM outbox.messages WHERE state IN ('processing', 'unknown')
+			      UNION ALL
+			      (SELECT destination, state FROM outbox.messages WHERE state = 'failed' ORDER BY id DESC LIMIT $1)) m
+			GROUP BY destination
+			UNION ALL
+			SELECT destination, 0, 0, 0, 0, 0, 0, 0, 0, NULL FROM outbox.lanes WHERE type <> 'endpoint' OR paused_at IS NOT NULL
+		), l AS (
+			SELECT destination, sum(pending)::bigint AS pending, sum(due)::bigint AS due, sum(in_flight)::bigint AS in_flight,
+			       sum(parked)::bigint AS parked, sum(retrying)::bigint AS retrying, sum(processing)::bigint AS processing,
+			       sum(unknown)::bigint AS unknown, sum(failed)::bigint AS failed, min(oldest) AS oldest
+			FROM parts GROUP BY destination
+		)
+		SELECT l.destination, coalesce(s.type, CASE WHEN e.id IS NOT NULL THEN 'endpoint' END, ''),
+		       e.id IS NOT NULL OR coalesce(s.served_at > now() - $2::interval, false),
+		       pending, due, in_flight, parked, retrying, processing, unknown, failed,
+		       coalesce(date_part('epoch', now() - oldest), 0), s.paused_at, e.disabled_at,
+		       h.held_since, h.held_until, coalesce(h.hold_code, ''), coalesce(h.hold_reason, e.disabled_reason, '')
+		FROM l
+		LEFT JOIN outbox.lanes s USING (destination)
+		LEFT JOIN outbox.endpoints e ON e.id = l.destination
+		-- A hold ends with a probe, so one with nothing left to send lingers, and means nothing.
+		LEFT JOIN outbox.lanes h ON h.destination = l.destination AND h.held_since IS NOT NULL
+		                        AND e.disabled_at IS NULL AND pending + processing + unknown > 0
+		ORDER BY starts_with(l.destination, 'ep_'), l.destination`, FailedCountLimit, servedFor)
+}

@@ -1,0 +1,213 @@
+// Package outbox is the database: messages, their leases and results, and the
+// SQL that reads and changes them. It knows no provider.
+package outbox
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/outbox-dispatcher/dispatcher/migrations"
+)
+
+const (
+	// callTimeout bounds every call, since a broken link may swallow traffic
+	// and close nothing.
+	callTimeout = 10 * time.Second
+	// bulkTimeout bounds the calls whose work grows with the data.
+	bulkTimeout    = 5 * time.Minute
+	connectTimeout = 5 * time.Second
+)
+
+// Options say which outbox to open.
+type Options struct {
+	URL            string
+	Schema         string
+	MaxConnections int
+}
+
+// Store is one outbox schema. It keeps no session state, so it works through
+// a pooler in transaction mode.
+type Store struct {
+	pool   *pgxpool.Pool
+	schema string
+}
+
+// Open prepares a pool. It does not connect; Check does.
+func Open(ctx context.Context, o Options) (*Store, error) {
+	cfg, err := pgxpool.ParseConfig(o.URL)
+	if err != nil {
+		// The parser's message can quote the password.
+		return nil, errors.New("the database URL is malformed: write it as postgres://user:password@host:5432/name")
+	}
+	if o.MaxConnections > 0 {
+		cfg.MaxConns = int32(min(o.MaxConnections, 1000))
+	}
+	conn := cfg.ConnConfig
+	// Unnamed statements only: named ones are session state.
+	conn.DefaultQueryExecMode = pgx.QueryExecModeCacheDescribe
+	if conn.ConnectTimeout == 0 {
+		conn.ConnectTimeout = connectTimeout
+	}
+	if conn.RuntimeParams["application_name"] == "" {
+		conn.RuntimeParams["application_name"] = "dispatcher"
+	}
+	conn.RuntimeParams["client_encoding"] = "UTF8"
+	if conn.ValidateConnect == nil && severalServers(&conn.Config) {
+		conn.ValidateConnect = pgconn.ValidateConnectTargetSessionAttrsReadWrite
+	}
+	pool, err := pgxpool.NewWithConfig(context.WithoutCancel(ctx), cfg)
+	if err != nil {
+		return nil, err
+	}
+	return &Store{pool: pool, schema: o.Schema}, nil
+}
+
+func severalServers(cfg *pgconn.Config) bool {
+	for _, other := range cfg.Fallbacks {
+		if other.Host != cfg.Host || other.Port != cfg.Port {
+			return true
+		}
+	}
+	return false
+}
+
+// Close ends the pool's connections, without waiting long for a dead link.
+func (s *Store) Close() {
+	closed := make(chan struct{})
+	go func() {
+		s.pool.Close()
+		close(closed)
+	}()
+	select {
+	case <-closed:
+	case <-time.After(time.Second):
+	}
+}
+
+// Schema is the name of the schema.
+func (s *Store) Schema() string { return s.schema }
+
+// PoolStats describes the connection pool.
+func (s *Store) PoolStats() *pgxpool.Stat { return s.pool.Stat() }
+
+// sql points a statement written for the schema "outbox" at this store's.
+func (s *Store) sql(text string) string { return migrations.Rename(text, s.schema) }
+
+// call runs one exchange with the database under a deadline.
+func (s *Store) call(ctx context.Context, timeout time.Duration, do func(context.Context) error) error {
+	bounded, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	err := do(bounded)
+	if err == nil || ctx.Err() != nil {
+		return err
+	}
+	// After a failover, or on a link that went silent, the other pooled
+	// connections are no better than this one.
+	if code(err) == readOnlyCode || bounded.Err() != nil {
+		s.pool.Reset()
+	}
+	return s.explain(err)
+}
+
+// Exec runs a statement written for the schema "outbox", and returns how many
+// rows it changed.
+func (s *Store) Exec(ctx context.Context, sql string, args ...any) (changed int64, err error) {
+	err = s.call(ctx, callTimeout, func(ctx context.Context) error {
+		tag, err := s.pool.Exec(ctx, s.sql(sql), args...)
+		changed = tag.RowsAffected()
+		return err
+	})
+	return changed, err
+}
+
+// Query runs a statement written for the schema "outbox", and collects its rows.
+func Query[T any](ctx context.Context, s *Store, scan pgx.RowToFunc[T], sql string, args ...any) ([]T, error) {
+	return queryWithin(ctx, s, callTimeout, scan, sql, args...)
+}
+
+func queryWithin[T any](
+	ctx context.Context, s *Store, timeout time.Duration, scan pgx.RowToFunc[T], sql string, args ...any,
+) (all []T, err error) {
+	err = s.call(ctx, timeout, func(ctx context.Context) error {
+		rows, _ := s.pool.Query(ctx, s.sql(sql), args...) // CollectRows reports the error.
+		all, err = pgx.CollectRows(rows, scan)
+		return err
+	})
+	return all, err
+}
+
+// Value runs a statement that yields one value. No row gives pgx.ErrNoRows.
+func Value[T any](ctx context.Context, s *Store, sql string, args ...any) (T, error) {
+	return first(Query(ctx, s, pgx.RowTo[T], sql, args...))
+}
+
+func first[T any](all []T, err error) (one T, _ error) {
+	if err != nil {
+		return one, err
+	}
+	if len(all) == 0 {
+		return one, pgx.ErrNoRows
+	}
+	return all[0], nil
+}
+
+const (
+	readOnlyCode     = "25006"
+	noPrivilegeCode  = "42501"
+)
+
+func code(err error) string {
+	if pgErr, ok := errors.AsType[*pgconn.PgError](err); ok {
+		return pgErr.Code
+	}
+	return ""
+}
+
+// Unreachable reports whether an error is about the link or the server as a
+// whole, rather than about the statement.
+func Unreachable(err error) bool {
+	if _, ok := errors.AsType[*pgconn.ConnectError](err); ok {
+		return true
+	}
+	c := code(err)
+	return err != nil && (c == "" || c == readOnlyCode ||
+		strings.HasPrefix(c, "08") || strings.HasPrefix(c, "53") || strings.HasPrefix(c, "57P"))
+}
+
+// oneLine is an error with a message for people and its cause kept.
+type oneLine struct {
+	text  string
+	cause error
+}
+
+func (e *oneLine) Error() string { return e.text }
+func (e *oneLine) Unwrap() error { return e.cause }
+
+func (s *Store) explain(err error) error {
+	if _, ok := errors.AsType[*pgconn.ConnectError](err); ok || errors.Is(err, context.DeadlineExceeded) {
+		cfg := s.pool.Config().ConnConfig
+		// pgx reports each address and TLS mode on a line of its own.
+		lines := strings.Split(strings.TrimSpace(err.Error()), "\n")
+		why := strings.TrimSpace(lines[len(lines)-1])
+		if pgErr, ok := errors.AsType[*pgconn.PgError](err); ok {
+			why = pgErr.Message
+		} else if errors.Is(err, context.DeadlineExceeded) {
+			why = "it did not answer in time"
+		} else if at := strings.LastIndex(why, ": "); at >= 0 {
+			why = why[at+2:]
+		}
+		return &oneLine{fmt.Sprintf("cannot reach the database %q at %s:%d: %s; check that it runs, and database.url or DATABASE_URL",
+			cfg.Database, cfg.Host, cfg.Port, why), err}
+	}
+	if code(err) == noPrivilegeCode {
+		return fmt.Errorf("%w; as the schema's owner, run: dispatcher migrate --grant dispatcher=%s", err, s.pool.Config().ConnConfig.User)
+	}
+	return err
+}
