@@ -92,6 +92,9 @@ func (r *checkReport) run(ctx context.Context, cfg *config.Config, store *outbox
 	if err := r.add("schema", fmt.Sprintf("%s, at version %d", store.Schema(), version), err); err != nil {
 		return err
 	}
+	if err := r.add("grants", "this role can run the daemon", store.CheckGrants(ctx)); err != nil {
+		return err
+	}
 
 	warnings, err := app.Warnings(ctx, store, time.Now)
 	for _, warning := range warnings {

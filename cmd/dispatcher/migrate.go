@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"fmt"
 
 	"github.com/spf13/cobra"
 
@@ -12,32 +13,65 @@ import (
 
 func (c *cli) migrateCommand() *cobra.Command {
 	var printOnly bool
+	var wanted []string
 	cmd := &cobra.Command{
 		Use:   "migrate",
 		Short: "Create or upgrade the schema",
 		Long: `Migrate creates the outbox schema or brings it up to date. It needs no superuser
-and no extension, and is safe to run again, or from many processes at once.`,
+and no extension, and is safe to run again, or from many processes at once.
+
+Nothing is granted to PUBLIC. --grant gives a role what one kind of client needs:
+  producer    adds messages and events, manages endpoints, runs jobs, reads results
+  receiver    deduplicates incoming webhooks
+  dispatcher  runs the daemon and the other commands`,
 		Example: `  DATABASE_URL=postgres://... dispatcher migrate
+  dispatcher migrate --grant producer=app --grant dispatcher=sidecar
   dispatcher migrate --print > outbox.sql           # for another migration tool`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			if printOnly {
-				cfg, err := c.load(config.NeedNothing)
-				if err == nil {
-					say(c.out, "%s", migrations.Print(cfg.Database.Schema))
+			grants := make([]migrations.Grant, len(wanted))
+			for i, text := range wanted {
+				var err error
+				if grants[i], err = migrations.ParseGrant(text); err != nil {
+					return wrongCall("--grant %s: %w", text, err)
 				}
-				return err
+			}
+			if printOnly {
+				return c.printMigrations(grants)
 			}
 			return c.withDatabase(cmd.Context(), config.NeedDatabase, func(ctx context.Context, _ *config.Config, store *outbox.Store) error {
-				applied, err := store.Migrate(ctx)
-				if err != nil {
-					return err
-				}
-				say(c.out, "The schema %s is up to date (%d migrations applied).\n", store.Schema(), applied)
-				return nil
+				return c.migrate(ctx, store, grants)
 			})
 		},
 	}
 	cmd.Flags().BoolVar(&printOnly, "print", false, "print the SQL instead of running it")
+	cmd.Flags().StringSliceVar(&wanted, "grant", nil, "grant a kind of client's rights to a role, as `KIND=ROLE`; may be repeated")
 	return cmd
+}
+
+func (c *cli) printMigrations(grants []migrations.Grant) error {
+	cfg, err := c.load(config.NeedNothing)
+	if err != nil {
+		return err
+	}
+	say(c.out, "%s", migrations.Print(cfg.Database.Schema))
+	for _, g := range grants {
+		say(c.out, "\n%s", g.SQL(cfg.Database.Schema))
+	}
+	return nil
+}
+
+func (c *cli) migrate(ctx context.Context, store *outbox.Store, grants []migrations.Grant) error {
+	applied, err := store.Migrate(ctx)
+	if err != nil {
+		return err
+	}
+	say(c.out, "The schema %s is up to date (%d migrations applied).\n", store.Schema(), applied)
+	for _, g := range grants {
+		if err := store.Grant(ctx, g); err != nil {
+			return fmt.Errorf("cannot grant %s=%s: %w; the role must exist, and you must own the schema", g.Kind, g.Role, err)
+		}
+		say(c.out, "The role %s has the rights of a %s.\n", plain(g.Role), g.Kind)
+	}
+	return nil
 }

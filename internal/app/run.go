@@ -45,6 +45,9 @@ func Run(ctx context.Context, cfg *config.Config, o Options) error {
 	if err := store.Ready(ctx); err != nil {
 		return err
 	}
+	if err := store.CheckGrants(ctx); err != nil {
+		return err
+	}
 	destinations, err := Destinations(ctx, cfg, store)
 	if err != nil {
 		return err

@@ -20,6 +20,30 @@ func (s *Store) Migrate(ctx context.Context) (int, error) {
 	return migrations.Up(ctx, s.pool.Config().ConnConfig, s.schema)
 }
 
+// Grant gives a role its rights on the schema.
+func (s *Store) Grant(ctx context.Context, g migrations.Grant) error {
+	// Not through Exec: the role's name must not be taken for the schema's.
+	return s.call(ctx, callTimeout, func(ctx context.Context) error {
+		_, err := s.pool.Exec(ctx, g.SQL(s.schema))
+		return err
+	})
+}
+
+// CheckGrants reports whether this role can do all that the daemon does.
+func (s *Store) CheckGrants(ctx context.Context) error {
+	return s.call(ctx, callTimeout, func(ctx context.Context) error {
+		missing, err := migrations.Missing(ctx, s.pool, s.schema, migrations.Dispatcher)
+		if err == nil && len(missing) > 0 {
+			return fmt.Errorf("this database role lacks %d rights, such as %s; %s", len(missing), missing[0], s.grantHint())
+		}
+		return err
+	})
+}
+
+func (s *Store) grantHint() string {
+	return "as the schema's owner, run: dispatcher migrate --grant dispatcher=" + s.pool.Config().ConnConfig.User
+}
+
 // Check connects, and returns the schema's version if this binary can use it.
 // A newer schema is fine, because migrations only add.
 func (s *Store) Check(ctx context.Context) (version int64, err error) {

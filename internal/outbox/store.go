@@ -207,7 +207,7 @@ func (s *Store) explain(err error) error {
 			cfg.Database, cfg.Host, cfg.Port, why), err}
 	}
 	if code(err) == noPrivilegeCode {
-		return fmt.Errorf("%w; as the schema's owner, run: dispatcher migrate --grant dispatcher=%s", err, s.pool.Config().ConnConfig.User)
+		return fmt.Errorf("%w; %s", err, s.grantHint())
 	}
 	return err
 }

@@ -1,6 +1,7 @@
 package apptest
 
 import (
+	"context"
 	"io"
 	"net/http"
 	"time"
@@ -14,10 +15,10 @@ import (
 // Patience is how long a test waits for a condition. It is no measure of speed.
 const Patience = 60 * time.Second
 
-// Exec runs SQL written for the schema "outbox".
+// Exec runs SQL written for the schema "outbox". It works in a clean-up too.
 func (r *Rig) Exec(sql string, args ...any) {
 	r.T.Helper()
-	_, err := r.Store.Exec(r.T.Context(), sql, args...)
+	_, err := r.Store.Exec(context.WithoutCancel(r.T.Context()), sql, args...)
 	r.Must(err)
 }
 
