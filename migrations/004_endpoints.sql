@@ -1,4 +1,4 @@
--- Customers' webhook endpoints, and events that fan out to them.
+-- Customers' webhook endpoints.
 
 CREATE TABLE outbox.endpoints (
     id                    text COLLATE "C" PRIMARY KEY,
@@ -66,6 +66,9 @@ BEGIN
             WHEN NEW.id !~ '^ep_[A-Za-z0-9_-]{1,51}$'
                 THEN 'id must be ep_ followed by 1 to 51 letters, digits, _ or -; leave it out to have one made'
             WHEN NEW.id <> OLD.id THEN 'id cannot change: messages refer to it'
+            WHEN array_ndims(NEW.event_types) > 1 OR EXISTS (
+                SELECT FROM unnest(NEW.event_types) t WHERE outbox.key_fault(t, 255) IS NOT NULL)
+                THEN 'event_types must be a list of types, with no space at either end; null means all'
             WHEN length(NEW.tenant) > 255 THEN 'tenant must be at most 255 characters long'
         END);
     IF fault IS NOT NULL THEN

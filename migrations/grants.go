@@ -34,6 +34,8 @@ var producerTables = []right{
 	{"INSERT", "messages", "dedupe_key, destination, payload, send_after, send_before, priority, ordering_key, traceparent"},
 	{"SELECT", "attempts", ""},
 	{allRows, "endpoints", ""},
+	{"SELECT", "events", ""},
+	{"INSERT", "events", "dedupe_key, type, tenant, data, ordering_key, traceparent"},
 }
 
 // The dispatcher cannot delete a message, and so cannot free a key.
@@ -55,7 +57,7 @@ func rightsOf(kind string) rights {
 	case Dispatcher:
 		return rights{append(dispatcherTables, producerTables...), callable()}
 	}
-	return rights{}
+	return rights{functions: []string{"receive", "prune_inbox"}}
 }
 
 var functionHead = regexp.MustCompile(`(?m)^CREATE FUNCTION outbox\.(\w+)\((\) RETURNS trigger)?`)
