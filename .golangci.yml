@@ -24,13 +24,18 @@ linters:
 
     # Imports point down this list, never up:
     #
-    #   cmd, app, config, dashboard, metrics, dispatch, reconcile, jobs, outbox,
+    #   cmd, dev, app, config, dashboard, metrics, dispatch, reconcile, jobs, outbox,
     #   senders, dedupe, fakes, localpg; then the leaves secret, duration and migrations.
     #
     # Each rule closes one layer to those below it.
     # Tests may import anything.
     depguard:
       rules:
+        below-dev:
+          files: ["**/internal/{app,config,dashboard,metrics,dispatch,reconcile,jobs,outbox,senders,dedupe,fakes,localpg}/**", "!$test"]
+          deny:
+            - pkg: github.com/outbox-dispatcher/dispatcher/internal/dev
+              desc: imports point down, and dev is a higher layer
         below-app:
           files: ["**/internal/{config,dashboard,metrics,dispatch,reconcile,jobs,outbox,senders,dedupe,fakes,localpg}/**", "!$test"]
           deny:

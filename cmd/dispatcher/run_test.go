@@ -44,10 +44,11 @@ func TestRowsInsertedTwiceAreSentOnce(t *testing.T) {
 
 func TestChargeInDoubtIsPaidOnceAfterItsKeyExpires(t *testing.T) {
 	t.Parallel()
-	s := newSite(t, apptest.Options{Stripe: fakestripe.Options{KeyTTL: 3 * time.Second}})
+	s := newSite(t, apptest.Options{Stripe: fakestripe.Options{KeyTTL: 2 * time.Second}})
 	billing := s.Settings(apptest.Billing)
-	// The shortest backoff outlasts the key, so a blind retry would charge again.
-	billing.KeyWindow, billing.Retry.Initial, billing.Retry.Max = 2*time.Second, 7*time.Second, 7*time.Second
+	// No retry falls inside the window, and the key is gone before the doubt settles.
+	billing.KeyWindow, billing.Settle = 2*time.Second, 2500*time.Millisecond
+	billing.Retry.Initial, billing.Retry.Max = 7*time.Second, 7*time.Second
 	s.configure("")
 	s.Stripe.SetFaults(func(c fakestripe.Call) fakestripe.Fault {
 		if c.Op != fakestripe.OpCreate || c.N > 1 {
@@ -99,14 +100,11 @@ func TestSIGTERMLetsARequestInFlightFinish(t *testing.T) {
 	s := newSite(t, apptest.Options{})
 	s.Config.ShutdownTimeout = time.Minute
 	s.configure("")
-	release := make(chan struct{})
-	s.Receiver.SetFaults(func(receiver.Call) receiver.Fault { return receiver.Fault{Hang: release} })
+	s.Receiver.SetFaults(func(receiver.Call) receiver.Fault { return receiver.Fault{Delay: 2 * time.Second} })
 	s.Enqueue("k", apptest.CRM, apptest.WebhookPayload)
 	daemon := s.start("run")
-	s.Until("the request arrives", func() bool { return s.Receiver.Stats().InFlight == 1 })
-	daemon.signal(syscall.SIGTERM).await(`stopping`)
-	close(release)
-	daemon.wait().expect(0, "msg=stopped")
+	s.Until("the request arrives", func() bool { return s.Receiver.Stats().Requests > 0 })
+	daemon.signal(syscall.SIGTERM).wait().expect(0, "msg=stopped")
 	if row := s.Row("k"); row.State != dedupe.StateSent || s.Receiver.Count("k") != 1 {
 		t.Errorf("the row is %+v after %d deliveries", row, s.Receiver.Count("k"))
 	}

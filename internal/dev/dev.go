@@ -1,0 +1,110 @@
+// Package dev runs the whole product with no set-up: a private PostgreSQL, the
+// fake providers and the real daemon, with sample messages and a commentary.
+package dev
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"net"
+	"net/netip"
+	"os"
+	"strings"
+
+	"github.com/outbox-dispatcher/dispatcher/internal/app"
+	"github.com/outbox-dispatcher/dispatcher/internal/config"
+	"github.com/outbox-dispatcher/dispatcher/internal/localpg"
+)
+
+// Options are all that a run takes from its caller.
+type Options struct {
+	// Listen is the value of DISPATCHER_LISTEN. If it is empty, the default
+	// address is used, or a free port when that is taken.
+	Listen string
+	// Say prints one line, which may quote text from a row.
+	Say func(line string)
+	Log *slog.Logger
+	// Hurry, when closed, cuts the shutdown short.
+	Hurry <-chan struct{}
+}
+
+// Run serves until the context ends, and then deletes everything it made.
+// It removes the PG* variables from the process's environment.
+func Run(ctx context.Context, o Options) (err error) {
+	forgetPostgresVariables()
+	voice := &narrator{print: o.Say}
+	voice.say("Starting a private PostgreSQL, and fakes of Resend, Stripe and a webhook receiver.")
+	database, err := localpg.Start(ctx, localpg.Options{Durable: true, Progress: voice})
+	if err != nil {
+		return err
+	}
+	defer func() {
+		if stopErr := database.Stop(); stopErr != nil {
+			err = stopErr
+		} else if ctx.Err() != nil {
+			voice.say("Stopped. The database is deleted.")
+		}
+	}()
+
+	cfg, err := configure(ctx, database.URL(), o.Listen)
+	if err != nil {
+		return err
+	}
+	providers, err := startFakes(ctx, cfg, voice)
+	if err != nil {
+		return err
+	}
+	defer providers.close()
+
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	started, ended := make(chan net.Addr, 1), make(chan error, 1)
+	go func() {
+		defer stop()
+		ended <- app.Run(ctx, cfg, app.Options{Log: o.Log, Migrate: true, Hurry: o.Hurry, Started: func(a net.Addr) { started <- a }})
+	}()
+	select {
+	case err := <-ended:
+		return err
+	case address := <-started:
+		if err := sendSamples(ctx, cfg, providers, voice); err != nil && ctx.Err() == nil {
+			stop()
+			return errors.Join(err, <-ended)
+		}
+		if ctx.Err() == nil {
+			invite(voice, database, address)
+		}
+		return <-ended
+	}
+}
+
+// forgetPostgresVariables keeps the driver from applying settings that are
+// meant for the user's own database, such as PGOPTIONS or PGSERVICE.
+func forgetPostgresVariables() {
+	for _, pair := range os.Environ() {
+		if name, _, _ := strings.Cut(pair, "="); strings.HasPrefix(name, "PG") {
+			_ = os.Unsetenv(name)
+		}
+	}
+}
+
+// configure gives the loader an environment of its own, so that no real
+// credential, database or configuration file can be picked up.
+func configure(ctx context.Context, databaseURL, listen string) (*config.Config, error) {
+	env := map[string]string{"DATABASE_URL": databaseURL, "DISPATCHER_LISTEN": listen}
+	cfg, err := config.Load(config.Source{Getenv: func(name string) (string, bool) { return env[name], env[name] != "" }})
+	if err != nil {
+		return nil, err
+	}
+	if strings.TrimSpace(listen) == "" && !free(ctx, cfg.Listen) {
+		cfg.Listen = anyLoopbackPort
+	}
+	// The endpoints that a developer tries out are on this machine.
+	cfg.Endpoints.AllowNetworks = []netip.Prefix{netip.MustParsePrefix("127.0.0.0/8"), netip.MustParsePrefix("::1/128")}
+	return cfg, nil
+}
+
+func free(ctx context.Context, address string) bool {
+	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", address)
+	return err == nil && listener.Close() == nil
+}
