@@ -1,0 +1,70 @@
+//go:build unix
+
+package main
+
+import (
+	"context"
+	"errors"
+	"os"
+	"sync/atomic"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/outbox-dispatcher/dispatcher/internal/localpg"
+)
+
+// database is the primary of the moment. It suffers one fault at a time.
+type database struct{ primary atomic.Pointer[localpg.Server] }
+
+func startDatabase(ctx context.Context) (*database, error) {
+	server, err := localpg.Start(ctx, localpg.Options{Progress: os.Stderr})
+	if err != nil {
+		return nil, err
+	}
+	db := &database{}
+	db.primary.Store(server)
+	return db, nil
+}
+
+func (db *database) url() string { return db.primary.Load().URL() }
+
+func (db *database) stop() { _ = db.primary.Load().Stop() }
+
+func (db *database) crash(ctx context.Context, down time.Duration) error {
+	server := db.primary.Load()
+	if err := server.Crash(); err != nil {
+		return err
+	}
+	sleep(ctx, down)
+	return server.Restart(ctx)
+}
+
+// failOver works under a synchronous standby for a while, crashes the primary
+// and promotes the standby.
+func (db *database) failOver(ctx context.Context, together time.Duration) error {
+	old := db.primary.Load()
+	standby, err := old.StartStandby(ctx)
+	if err != nil {
+		return err
+	}
+	sleep(ctx, together)
+	if err := errors.Join(db.awaitStandby(ctx), old.Crash()); err != nil {
+		return errors.Join(err, standby.Stop())
+	}
+	// Clients meet a read-only server until the promotion ends.
+	db.primary.Store(standby)
+	return errors.Join(standby.Promote(ctx), old.Stop())
+}
+
+// awaitStandby makes one synchronous commit, after which the standby also has
+// the commits that were acknowledged before it became synchronous.
+func (db *database) awaitStandby(ctx context.Context) error {
+	conn, err := pgx.Connect(ctx, db.url())
+	if err != nil {
+		return err
+	}
+	defer conn.Close(ctx)
+	_, err = conn.Exec(ctx, "SELECT pg_logical_emit_message(true, 'chaos', 'caught up')")
+	return err
+}

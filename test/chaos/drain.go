@@ -1,0 +1,74 @@
+//go:build unix
+
+package main
+
+import (
+	"context"
+	"time"
+
+	"github.com/outbox-dispatcher/dispatcher/internal/dedupe"
+)
+
+// patience is how long the drain waits without progress. What is left then is
+// for the judge to report.
+const patience = 45 * time.Second
+
+type openRow struct {
+	Key, Code string
+	State     dedupe.State
+	Blocks    bool
+}
+
+const selectOpen = `
+	WITH unfinished AS MATERIALIZED (SELECT * FROM outbox.messages WHERE state IN ('pending', 'processing', 'unknown'))
+	SELECT dedupe_key, coalesce(error_code, ''), state,
+	       coalesce(id < max(id) FILTER (WHERE state = 'pending' AND ordering_key IS NOT NULL)
+	                     OVER (PARTITION BY ordering_key), false)
+	FROM unfinished`
+
+// drain waits until only unknown messages that had no effect are left. Such a
+// message blocks its ordering key until a person resolves it, so drain plays
+// that person. It returns the causes of those it resolved, by key.
+func (w *world) drain(ctx context.Context) (map[string]string, error) {
+	resolved := map[string]string{}
+	sleep(ctx, settle) // After this, the providers' records show every request made under faults.
+	for fewest, progress := -1, time.Now(); time.Since(progress) < patience; sleep(ctx, 500*time.Millisecond) {
+		rows, err := query[openRow](ctx, w.db.url(), selectOpen)
+		if err != nil {
+			return nil, err
+		}
+		waiting := 0
+		for _, r := range rows {
+			switch {
+			case r.State != dedupe.StateUnknown || w.providers.unadopted(r.Key):
+				waiting++
+			case r.Blocks:
+				waiting++
+				if changed, err := w.resolve(ctx, r.Key); err != nil {
+					return nil, err
+				} else if changed {
+					resolved[r.Key] = r.Code
+				}
+			}
+		}
+		if waiting == 0 {
+			break
+		}
+		if fewest < 0 || waiting < fewest {
+			fewest, progress = waiting, time.Now()
+		}
+	}
+	return resolved, nil
+}
+
+// unadopted reports whether a look should find an unknown message. One with
+// several effects stays unknown by design.
+func (p *providers) unadopted(key string) bool {
+	return p.resend.Effects(key)+len(p.stripe.Intents(key)) == 1
+}
+
+func (w *world) resolve(ctx context.Context, key string) (bool, error) {
+	rows, err := query[struct{ Changed bool }](ctx, w.db.url(),
+		"SELECT outbox.resolve($1, 'failed', 'the provider has no record of it', 'chaos', NULL)", key)
+	return err == nil && rows[0].Changed, err
+}

@@ -1,0 +1,159 @@
+//go:build unix
+
+package main
+
+import (
+	"context"
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"sync"
+	"syscall"
+	"time"
+)
+
+// kind is a kind of scheduled fault.
+type kind uint8
+
+const (
+	kill kind = iota
+	freeze
+	stall
+	crash
+	failover
+	loseRequests
+	loseReplies
+	storm429
+	storm5xx
+	blackOut
+	kinds
+)
+
+const processes = 3
+
+var kindTable = [kinds]struct {
+	name string
+	// part names what it strikes, of which there are so many. A part suffers
+	// one fault at a time.
+	part  string
+	parts int
+	// The fault's length is drawn from shortest to longest. The plan allows
+	// extra for its preparation and recovery.
+	shortest, longest, extra time.Duration
+}{
+	kill:         {"SIGKILL", "process", processes, 0, 0, time.Second},
+	freeze:       {"SIGSTOP past the lease", "process", processes, lease + 200*time.Millisecond, longestFreeze, time.Second},
+	stall:        {"stalled database link", "link", processes + 1, lease, 12 * time.Second, 0},
+	crash:        {"PostgreSQL crash", "database", 1, 0, 2 * time.Second, 2 * time.Second},
+	failover:     {"switch to a synchronous standby", "database", 1, time.Second, 2 * time.Second, 4 * time.Second},
+	loseRequests: {"requests lost before the effect", "provider", destinations, time.Second, 2 * time.Second, 0},
+	loseReplies:  {"replies lost after the effect", "provider", destinations, time.Second, 2 * time.Second, 0},
+	storm429:     {"429 storm", "provider", destinations, time.Second, 2 * time.Second, 0},
+	storm5xx:     {"5xx storm", "provider", destinations, time.Second, 2 * time.Second, 0},
+	blackOut:     {"outage past the key's life", "provider", destinations, outage, outage, 2 * time.Second},
+}
+
+// deck is dealt in a new order again and again. Each deal has an outage of each provider.
+var deck = []kind{
+	kill, kill, kill, freeze, freeze, stall, stall, crash, failover, loseRequests, loseRequests,
+	loseReplies, loseReplies, storm429, storm429, storm5xx, storm5xx, blackOut, blackOut, blackOut,
+}
+
+// fault is one scheduled event.
+type fault struct {
+	kind       kind
+	target     int
+	at, length time.Duration
+	// cut makes a stall end by breaking the link's connections.
+	cut bool
+}
+
+func (f fault) part() string { return fmt.Sprint(kindTable[f.kind].part, " ", f.target) }
+
+// plan returns the faults in order of time, and when the last will have ended.
+func plan(seed uint64, count int) (faults []fault, end time.Duration) {
+	const gap = 1300 * time.Millisecond
+	random := rand.New(rand.NewPCG(seed, 2))
+	freeAt := map[string]time.Duration{}
+	var hand []fault
+	for at := gap; len(faults) < count; {
+		if len(hand) == 0 {
+			hand = deal(random)
+		}
+		f := hand[0]
+		hand = hand[1:]
+		f.at = max(at, freeAt[f.part()])
+		freeAt[f.part()] = f.at + f.length + kindTable[f.kind].extra
+		faults, end, at = append(faults, f), max(end, freeAt[f.part()]), at+gap
+	}
+	slices.SortStableFunc(faults, func(a, b fault) int { return int(a.at - b.at) })
+	return faults, end
+}
+
+func deal(random *rand.Rand) []fault {
+	hand := make([]fault, len(deck))
+	for i, k := range deck {
+		spec := kindTable[k]
+		hand[i] = fault{
+			kind: k, target: random.IntN(spec.parts), cut: random.IntN(2) == 0,
+			length: spec.shortest + time.Duration(random.Int64N(int64(spec.longest-spec.shortest)+1)),
+		}
+		if k == blackOut {
+			hand[i].target = i % destinations
+		}
+	}
+	random.Shuffle(len(hand), func(i, j int) { hand[i], hand[j] = hand[j], hand[i] })
+	return hand
+}
+
+// injectAll plays the faults, and returns how many of each kind took place.
+func (w *world) injectAll(ctx context.Context, faults []fault, fail func(error)) (done [kinds]int) {
+	byPart := map[string][]fault{}
+	for _, f := range faults {
+		byPart[f.part()] = append(byPart[f.part()], f)
+	}
+	start := time.Now()
+	var all sync.WaitGroup
+	var mu sync.Mutex
+	for _, turns := range byPart {
+		all.Go(func() {
+			for _, f := range turns {
+				if sleep(ctx, time.Until(start.Add(f.at))); ctx.Err() != nil {
+					return
+				}
+				w.faultLog.Printf("%s: %s for %s", f.part(), kindTable[f.kind].name, f.length.Round(time.Millisecond))
+				if err := w.inject(ctx, f); err != nil {
+					fail(fmt.Errorf("%s: %w", kindTable[f.kind].name, err))
+					return
+				}
+				mu.Lock()
+				done[f.kind]++
+				mu.Unlock()
+			}
+		})
+	}
+	all.Wait()
+	return done
+}
+
+var storms = map[kind]mishap{loseRequests: lostBefore, loseReplies: lostAfter, storm429: throttled, storm5xx: serverError}
+
+func (w *world) inject(ctx context.Context, f fault) (err error) {
+	switch f.kind {
+	case kill:
+		_, err = w.daemons[f.target].signal(ctx, syscall.SIGKILL)
+	case freeze:
+		err = w.daemons[f.target].freeze(ctx, f.length)
+	case stall:
+		w.links[f.target].stall(ctx, f.length, f.cut)
+	case crash:
+		err = w.db.crash(ctx, f.length)
+	case failover:
+		err = w.db.failOver(ctx, f.length)
+	case blackOut:
+		w.providers.weather[f.target].blackOut(ctx, func() int { return w.providers.effectCount(f.target) })
+	default:
+		w.providers.weather[f.target].storm(ctx, spell{mishap: storms[f.kind], share: 0.7}, f.length)
+	}
+	return err
+}
