@@ -29,6 +29,10 @@ DECLARE
 BEGIN
     PERFORM outbox.commit_durably();
     FOR i IN 1 .. cardinality(ids) LOOP
+        -- Waiting for a row that an application has locked would stall every other.
+        PERFORM FROM outbox.messages WHERE id = ids[i] FOR NO KEY UPDATE SKIP LOCKED;
+        CONTINUE WHEN NOT FOUND;
+
         UPDATE outbox.queue
         SET attempts = attempts + 1, started_at = moment, doubt_until = due_at, permit_until = NULL
         WHERE message_id = ids[i] AND lease_id = tokens[i] AND due_at > moment AND started_at IS NULL
@@ -95,6 +99,10 @@ DECLARE
 BEGIN
     entry.message_id := c.message_id;
     entry.late := false;
+    -- Fails at once if an application has locked the row, so that the caller sets it aside.
+    PERFORM FROM outbox.messages
+    WHERE id = c.message_id AND EXISTS (SELECT FROM outbox.queue WHERE message_id = c.message_id AND lease_id = c.lease_id)
+    FOR NO KEY UPDATE NOWAIT;
     SELECT * INTO q FROM outbox.queue WHERE message_id = c.message_id AND lease_id = c.lease_id FOR UPDATE;
     IF NOT FOUND THEN
         PERFORM outbox.record_late(entry, nullif(c.caution, 'gave_up'));
@@ -145,11 +153,12 @@ BEGIN
 END $$;
 
 -- The common case, set-based: webhooks that their receivers accepted.
--- Returns the ids whose leases were lost.
+-- Returns the ids whose leases were lost. The short timeout does the work of
+-- NOWAIT without the cost of locking each row twice.
 CREATE FUNCTION outbox.record_delivered(
     ids bigint[], tokens bigint[], tries integer[], starts timestamptz[], durations integer[], statuses smallint[]
 ) RETURNS bigint[]
-LANGUAGE plpgsql AS $$
+LANGUAGE plpgsql SET lock_timeout = '5ms' AS $$
 DECLARE
     moment timestamptz := clock_timestamp();
     done   bigint[];

@@ -100,21 +100,23 @@ func (e *Engine) record(ctx context.Context, batch []*job) error {
 }
 
 // isolate halves a refused batch until the results at fault stand alone, and
-// tries those until their leases are over.
+// tries those less and less often until their leases are over. A late result is
+// evidence, so it too gets a second in which a brief lock can pass.
 func (e *Engine) isolate(ctx context.Context, turn *sync.Mutex, batch []*job, err error) {
+	began := time.Now()
 	for refused := [][]*job{batch}; len(refused) > 0 && ctx.Err() == nil; {
 		part := refused[0]
 		refused = refused[1:]
 		halves := [][]*job{part[:len(part)/2], part[len(part)/2:]}
 		if len(part) == 1 {
-			if senders.Passed(part[0].leaseEnd) {
+			if senders.Passed(part[0].leaseEnd) && time.Since(began) > time.Second {
 				e.Log.Error("cannot record a result; the message will be taken up again",
 					"destination", part[0].Destination, "key", part[0].Key, "error", err)
 				e.forget(part)
 				continue
 			}
 			halves = halves[1:]
-			pause(ctx, recordRetry/time.Duration(1+len(refused)))
+			pause(ctx, min(max(time.Since(began)/2, recordRetry), time.Second)/time.Duration(1+len(refused)))
 		}
 		for _, half := range halves {
 			turn.Lock()
