@@ -1,0 +1,168 @@
+package app_test
+
+import (
+	"context"
+	"fmt"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/outbox-dispatcher/dispatcher/internal/app/apptest"
+	"github.com/outbox-dispatcher/dispatcher/internal/dedupe"
+	"github.com/outbox-dispatcher/dispatcher/internal/fakes/fakeresend"
+	"github.com/outbox-dispatcher/dispatcher/internal/fakes/fakestripe"
+	"github.com/outbox-dispatcher/dispatcher/internal/fakes/receiver"
+)
+
+// applicationTx opens a transaction on a connection of its own, with the outbox on its search path.
+func applicationTx(r *apptest.Rig) pgx.Tx {
+	ctx := r.T.Context()
+	conn, err := pgx.Connect(ctx, r.Config.Database.URL.Reveal())
+	r.Must(err)
+	r.T.Cleanup(func() { _ = conn.Close(context.Background()) })
+	tx, err := conn.Begin(ctx)
+	r.Must(err)
+	_, err = tx.Exec(ctx, `SELECT set_config('search_path', quote_ident($1), true)`, r.Config.Database.Schema)
+	r.Must(err)
+	return tx
+}
+
+func TestRowThatCommitsAfterALaterOneIsDelivered(t *testing.T) {
+	forEachOf(t, everyType, func(t *testing.T, r *apptest.Rig, destination string) {
+		r.Start()
+		tx := applicationTx(r)
+		_, err := tx.Exec(t.Context(), `SELECT enqueue('k1', $1, $2::text)`, destination, validPayload[destination])
+		r.Must(err)
+		r.Enqueue("k2", destination, validPayload[destination])
+		r.Await("k2", dedupe.StateSent)
+		r.Must(tx.Commit(t.Context()))
+		r.Await("k1", dedupe.StateSent)
+		wantOneEffectEach(r, "k", 2)
+	})
+}
+
+func TestRowsLockedByAnApplicationKeepBackNoOthers(t *testing.T) {
+	forEachOf(t, everyType, func(t *testing.T, r *apptest.Rig, destination string) {
+		const locked, free = 100, 100
+		// No lease may end while the locks are held, or a webhook would be sent again.
+		r.Settings(destination).Timeout = 2 * apptest.Patience
+		for i := 1; i <= locked; i++ {
+			r.Enqueue(fmt.Sprint("locked/", i), destination, validPayload[destination])
+			r.Enqueue(fmt.Sprint("free/", i), destination, validPayload[destination])
+		}
+		tx := applicationTx(r)
+		_, err := tx.Exec(t.Context(), `SELECT FROM messages WHERE dedupe_key LIKE 'locked/%' FOR UPDATE`)
+		r.Must(err)
+		r.Start()
+		r.AwaitCount(dedupe.StateSent, free)
+
+		r.Must(tx.Rollback(t.Context()))
+		r.AwaitCount(dedupe.StateSent, locked+free)
+		wantOneEffectEach(r, "locked/", locked)
+		wantOneEffectEach(r, "free/", free)
+	})
+}
+
+func TestShutdownsNeverFailAMessageOnItsLastTry(t *testing.T) {
+	forEachOf(t, everyType, func(t *testing.T, r *apptest.Rig, destination string) {
+		const deploys = 7
+		r.Config.ShutdownTimeout = time.Millisecond
+		r.Settings(destination).Retry.GiveUpAfter = time.Millisecond
+		var stalled atomic.Int32
+		stalls := func(n int) bool {
+			if n <= deploys {
+				stalled.Add(1)
+				<-t.Context().Done()
+			}
+			return n <= deploys
+		}
+		onSend(r, func(_ string, n int) mishap {
+			if stalls(n) {
+				return requestLost
+			}
+			return mishap{}
+		})
+		r.Receiver.SetFaults(func(c receiver.Call) receiver.Fault { return receiver.Fault{Drop: stalls(c.Attempt)} })
+
+		r.Enqueue("k", destination, validPayload[destination])
+		for i := range int32(deploys) {
+			d := r.Start()
+			r.Until("the request is in flight", func() bool { return stalled.Load() > i })
+			if d.Stop(); r.Row("k").State != dedupe.StatePending {
+				t.Fatalf("shutdown %d left the row %+v", i+1, r.Row("k"))
+			}
+		}
+		r.Start()
+		if r.Await("k", dedupe.StateSent); effectsOf(r, "k") != 1 {
+			t.Errorf("%d effects", effectsOf(r, "k"))
+		}
+	})
+}
+
+func TestSendsStayBoundedWhenResultsCannotBeWritten(t *testing.T) {
+	forEachOf(t, everyType, func(t *testing.T, r *apptest.Rig, destination string) {
+		r.Config.LeaseMargin = 100 * time.Millisecond
+		r.Settings(destination).Timeout = 500 * time.Millisecond
+		r.Settings(destination).Retry.GiveUpAfter = time.Millisecond
+		r.Exec(`ALTER TABLE outbox.journal ADD CHECK (kind <> 'attempt' OR duration_ms IS NULL)`)
+		r.Enqueue("k", destination, validPayload[destination])
+		r.Start()
+
+		// An email or a charge that had its effect is found, and never called failed.
+		want := dedupe.StateSent
+		if destination == apptest.CRM {
+			want = dedupe.StateFailed
+		}
+		row := r.Await("k", want)
+		if row.Attempts != 5 || sendsSeen(r) > row.Attempts || (want == dedupe.StateSent && effectsOf(r, "k") != 1) {
+			t.Errorf("the row is %+v, with %d effects of %d requests", row, effectsOf(r, "k"), sendsSeen(r))
+		}
+	})
+}
+
+func TestUnprintableAndEndlessRepliesAreCutAndRecorded(t *testing.T) {
+	r := newRig(t)
+	const garbage = "odd\x00\xff\xfe\xc3 reply"
+	onSend(r, func(key string, n int) mishap {
+		if n > 1 || !strings.HasPrefix(key, "odd/") {
+			return mishap{}
+		}
+		return mishap{
+			fakestripe.Fault{Kind: fakestripe.Custom, Status: 502, Body: garbage},
+			fakeresend.Fault{Kind: fakeresend.Refuse, Status: 502, Name: "odd", Message: garbage},
+		}
+	})
+	r.Receiver.SetFaults(func(c receiver.Call) receiver.Fault {
+		switch {
+		case c.ID == "endless-ok":
+			return receiver.Fault{Body: garbage, Endless: true}
+		case c.Attempt > 1 || !strings.HasPrefix(c.ID, "odd/"):
+			return receiver.Fault{}
+		}
+		return receiver.Fault{Status: 502, Body: garbage, Endless: c.ID == "odd/endless"}
+	})
+	r.Enqueue("endless-ok", apptest.CRM, "1")
+	r.Enqueue("odd/endless", apptest.CRM, "1")
+	for _, destination := range everyType {
+		r.Enqueue("odd/"+destination, destination, validPayload[destination])
+		r.EnqueueMany(destination, destination, validPayload[destination], 20)
+	}
+	r.Start()
+	r.AwaitCount(dedupe.StateSent, 65)
+
+	for _, destination := range everyType {
+		wantOneEffectEach(r, destination, 20)
+	}
+	if n := apptest.Value[int](r, `SELECT count(*) FROM outbox.attempts WHERE http_status = 502 AND NOT late`); n != 4 || sendsSeen(r) != 69 {
+		t.Errorf("%d odd replies were recorded, of %d requests", n, sendsSeen(r))
+	}
+	for _, key := range []string{"odd/crm", "odd/endless"} {
+		reply := apptest.Value[string](r, `SELECT reply FROM outbox.attempts WHERE dedupe_key = $1 AND attempt = 1`, key)
+		if !strings.HasPrefix(reply, "odd") || !strings.Contains(reply, "reply") || len(reply) > 8<<10 {
+			t.Errorf("%s kept %d bytes: %.40q", key, len(reply), reply)
+		}
+	}
+}
