@@ -1,9 +1,9 @@
 package reconcile
 
 import (
+	"cmp"
 	"context"
-	"errors"
-	"sync"
+	"time"
 
 	"github.com/outbox-dispatcher/dispatcher/internal/dedupe"
 	"github.com/outbox-dispatcher/dispatcher/internal/outbox"
@@ -29,59 +29,88 @@ type Summary struct {
 }
 
 // Pass looks at every overdue, processing and unknown message now, whatever its
-// schedule, and calls progress after each batch. It stops early if the
-// destination refuses its API key.
+// schedule, and calls progress as looks end. It stops early if the destination
+// refuses its API key.
+//
+// Messages are leased only for looks that start at once, and more as those end,
+// so that a slow look neither holds up the others nor leaves the rate unused.
 func (r *Reconciler) Pass(ctx context.Context, progress func(Summary)) (Summary, error) {
-	sum := Summary{Destination: r.Destination}
-	for after, held := int64(0), false; !held; {
-		batch, err := r.Store.LeaseOverdue(ctx, r.Destination, r.Policy, r.Lease, after, r.Concurrency)
-		if err != nil || len(batch) == 0 {
-			return sum, err
+	var (
+		sum     = Summary{Destination: r.Destination}
+		ended   = make(chan lookEnd)
+		refill  = max(r.Concurrency/4, 1)
+		running int
+		after   int64
+		failure error
+	)
+	for more := true; more || running > 0; {
+		if free := r.Concurrency - running; more && free >= refill {
+			var batch []*outbox.Message
+			batch, failure = r.leaseAfter(ctx, after, free)
+			more = len(batch) > 0
+			for _, m := range batch {
+				running, after = running+1, m.ID
+				go func() { ended <- r.settle(ctx, m) }()
+			}
+			continue
 		}
-		after = batch[len(batch)-1].ID
-		if err := r.Store.Load(ctx, batch); err != nil {
-			return sum, err
+		end := <-ended
+		running--
+		if end.counts {
+			sum.add(end.change, end.finding)
+			progress(sum)
 		}
-
-		var (
-			mu    sync.Mutex
-			group sync.WaitGroup
-			errs  []error
-		)
-		for _, m := range batch {
-			group.Go(func() {
-				change, finding, looked := r.lookNow(ctx, m)
-				_, err := r.Store.Record(context.WithoutCancel(ctx), outbox.Results{Changes: []outbox.Change{change}})
-				mu.Lock()
-				defer mu.Unlock()
-				errs = append(errs, err)
-				if looked {
-					sum.add(change, finding)
-					held = held || finding.Result.Outcome == dedupe.Held
-				}
-			})
-		}
-		group.Wait()
-		if err := errors.Join(append(errs, ctx.Err())...); err != nil {
-			return sum, err
-		}
-		progress(sum)
+		failure = cmp.Or(failure, end.err, ctx.Err())
+		more = more && failure == nil && end.finding.Result.Outcome != dedupe.Held
 	}
-	return sum, nil
+	return sum, failure
+}
+
+func (r *Reconciler) leaseAfter(ctx context.Context, after int64, limit int) ([]*outbox.Message, error) {
+	batch, err := r.Store.LeaseOverdue(ctx, r.Destination, r.Policy, r.Lease, after, limit)
+	if err != nil || len(batch) == 0 {
+		return nil, err
+	}
+	// The leases are given back even if the pass is being interrupted.
+	if err := r.Store.Load(context.WithoutCancel(ctx), batch); err != nil {
+		return nil, err
+	}
+	return batch, nil
+}
+
+// lookEnd is how one leased message came out.
+type lookEnd struct {
+	change  outbox.Change
+	finding senders.Finding
+	// counts means that there was a look, and that its result was recorded.
+	counts bool
+	err    error
+}
+
+func (r *Reconciler) settle(ctx context.Context, m *outbox.Message) lookEnd {
+	end := lookEnd{change: m.Release()}
+	if m.Key != "" && r.Policy.Decide(m.Row, m.Now()).Step == dedupe.Look {
+		end.change, end.finding = r.lookNow(ctx, m)
+	}
+	lost, err := r.Store.Record(context.WithoutCancel(ctx), outbox.Results{Changes: []outbox.Change{end.change}})
+	end.counts, end.err = end.change.State != "" && err == nil && len(lost) == 0, err
+	return end
 }
 
 // throttledTries is how often a pass asks again after a 429.
 const throttledTries = 3
 
-func (r *Reconciler) lookNow(ctx context.Context, m *outbox.Message) (_ outbox.Change, _ senders.Finding, looked bool) {
-	if m.Key == "" || r.Policy.Decide(m.Row, m.Now()).Step != dedupe.Look {
-		return m.Release(), senders.Finding{}, false
-	}
+func (r *Reconciler) lookNow(ctx context.Context, m *outbox.Message) (outbox.Change, senders.Finding) {
+	// A look renews its own lease, but not across the waits between looks.
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	go r.keepLease(ctx, m, stop)
+
 	for try := 0; ; try++ {
 		change, finding := r.Look(ctx, m, false)
 		wait := max(finding.Result.RetryAfter, r.Backoff(try))
-		if finding.Result.Outcome != dedupe.Throttled || try == throttledTries || wait > r.Lease/3 || sleep(ctx, wait) != nil {
-			return change, finding, true
+		if finding.Result.Outcome != dedupe.Throttled || try == throttledTries || wait > time.Minute || sleep(ctx, wait) != nil {
+			return change, finding
 		}
 	}
 }

@@ -1,0 +1,118 @@
+package outbox
+
+import (
+	"context"
+	"math"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/outbox-dispatcher/dispatcher/internal/dedupe"
+)
+
+// AuditBatch is the most ledger rows that one statement of an audit reads.
+const AuditBatch = 2000
+
+// Billed is what the ledger says of one charge.
+type Billed struct {
+	Key, Destination string
+	State            dedupe.State
+	ProviderID       string
+	// Charge is zero if no request was ever built, as for an imported row.
+	// Payload is then set instead, unless it is erased or too long for a charge.
+	Charge  Charge
+	Payload []byte
+}
+
+const billedSQL = `
+	SELECT m.dedupe_key, m.destination, m.state, coalesce(m.provider_id, ''),
+	       coalesce(c.amount, 0), coalesce(c.currency, ''), coalesce(c.customer, ''), coalesce(c.account, ''),
+	       CASE WHEN c.amount IS NULL AND octet_length(m.payload::text) <= 65536 THEN m.payload::text END
+	FROM outbox.messages m
+	LEFT JOIN LATERAL (SELECT * FROM outbox.charges WHERE message_id = m.id OFFSET 0) c ON true
+	WHERE `
+
+// inStretch selects the rows of one call from stretches.
+const inStretch = `m.destination = $1 AND m.id > $2 AND m.id <= $3`
+
+func scanBilled(row pgx.CollectableRow) (b Billed, err error) {
+	c := &b.Charge
+	err = row.Scan(&b.Key, &b.Destination, &b.State, &b.ProviderID, &c.Amount, &c.Currency, &c.Customer, &c.Account, &b.Payload)
+	return b, err
+}
+
+// stretches walks a destination's ledger once, in ranges of ids that each hold
+// one batch. No index orders the ledger by time, so a statement that filtered
+// before its LIMIT could read all of it.
+func (s *Store) stretches(ctx context.Context, destination string, visit func(after, last int64) error) error {
+	for after := int64(math.MinInt64); ; {
+		last, err := Value[*int64](ctx, s, `
+			SELECT max(id) FROM (SELECT id FROM outbox.messages WHERE destination = $1 AND id > $2 ORDER BY id LIMIT $3) batch`,
+			destination, after, AuditBatch)
+		if err != nil || last == nil {
+			return err
+		}
+		if err := visit(after, *last); err != nil {
+			return err
+		}
+		after = *last
+	}
+}
+
+// BilledSince visits, a batch at a time, a destination's rows that are unfinished
+// or were created or finished since a time. With them come the accounts that
+// its rows of any age were charged on.
+func (s *Store) BilledSince(ctx context.Context, destination string, since time.Time, visit func(rows []Billed, accounts []string)) error {
+	return s.stretches(ctx, destination, func(after, last int64) error {
+		rows, err := Query(ctx, s, scanBilled, billedSQL+inStretch+`
+			AND (m.finished_at IS NULL OR greatest(m.created_at, m.finished_at) >= $4)`, destination, after, last, since)
+		if err != nil {
+			return err
+		}
+		accounts, err := Query(ctx, s, pgx.RowTo[string], `
+			SELECT DISTINCT c.account FROM outbox.charges c JOIN outbox.messages m ON m.id = c.message_id
+			WHERE c.message_id > $2 AND c.message_id <= $3 AND `+inStretch, destination, after, last)
+		if err == nil {
+			visit(rows, accounts)
+		}
+		return err
+	})
+}
+
+// BilledByKey reads the rows with these keys, of any age and of any destination
+// that is not known to send something other than charges.
+func (s *Store) BilledByKey(ctx context.Context, keys []string) ([]Billed, error) {
+	return Query(ctx, s, scanBilled, billedSQL+`m.dedupe_key = ANY ($1)
+		AND NOT EXISTS (SELECT FROM outbox.lanes l WHERE l.destination = m.destination AND l.type <> 'stripe')`, keys)
+}
+
+// KeysByHash finds the keys of charges that went on the wire as these hashes.
+// It walks the whole ledger of every Stripe destination, so ask for all at once.
+func (s *Store) KeysByHash(ctx context.Context, hashes []string) (keys []string, _ error) {
+	destinations, err := Query(ctx, s, pgx.RowTo[string], `SELECT destination FROM outbox.lanes WHERE type = 'stripe'`)
+	if err != nil {
+		return nil, err
+	}
+	wanted := make(map[string]bool, len(hashes))
+	for _, hash := range hashes {
+		wanted[hash] = true
+	}
+	for _, destination := range destinations {
+		err := s.stretches(ctx, destination, func(after, last int64) error {
+			// Escaping at most triples a key, so a shorter one is never hashed.
+			long, err := Query(ctx, s, pgx.RowTo[string], `
+				SELECT dedupe_key FROM outbox.messages m WHERE octet_length(convert_to(dedupe_key, 'UTF8')) > 85 AND `+inStretch,
+				destination, after, last)
+			for _, key := range long {
+				if wanted[dedupe.Hash(key)] {
+					keys = append(keys, key)
+				}
+			}
+			return err
+		})
+		if err != nil {
+			return nil, err
+		}
+	}
+	return keys, nil
+}

@@ -1,0 +1,250 @@
+package reconcile
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"maps"
+	"net/url"
+	"regexp"
+	"slices"
+	"time"
+	"unicode/utf8"
+
+	"github.com/outbox-dispatcher/dispatcher/internal/dedupe"
+	"github.com/outbox-dispatcher/dispatcher/internal/outbox"
+	"github.com/outbox-dispatcher/dispatcher/internal/senders/stripe"
+)
+
+// Report is the result of an audit.
+type Report struct {
+	Since time.Time `json:"since"`
+	// Rows counts the ledger's charges in the period, and Intents the
+	// PaymentIntents that were compared.
+	Rows     int           `json:"rows"`
+	Intents  int           `json:"intents"`
+	Findings []Discrepancy `json:"findings"`
+	Unread   []Unread      `json:"unread_accounts"`
+}
+
+// Unread is a connected account that refused its list.
+type Unread struct {
+	Destination string `json:"destination"`
+	Account     string `json:"account"`
+	// Rows counts its charges in the period, which went unchecked.
+	Rows  int    `json:"rows"`
+	Error string `json:"error"`
+}
+
+// Progress is how far an audit has come.
+type Progress struct{ Rows, Listed, Rechecked int }
+
+// place is an account as one destination sees it. Its own account is "".
+type place struct{ destination, account string }
+
+// payment is an intent, and where it can be fetched again.
+type payment struct {
+	stripe.Intent
+	place *place
+}
+
+// dossier is both sides' word on one key. Its row is nil if none is known.
+type dossier struct {
+	row      *outbox.Billed
+	payments []payment
+}
+
+type audit struct {
+	store   *outbox.Store
+	sources map[string]*source
+	// dossiers are by wire key.
+	dossiers map[string]*dossier
+	// places count their rows in the period.
+	places map[place]int
+	unread map[place]bool
+
+	report   Report
+	done     Progress
+	progress func(Progress)
+}
+
+// Audit compares the charges of a period, which ends now, with Stripe in both
+// directions. It changes no message. Keys are global and destinations may share
+// an account, so it takes the reconcilers of all Stripe destinations together.
+//
+// The ledger is read before Stripe, so a row that is sent has its payment in
+// the lists. What then looks wrong is read again, since it may have been in flight.
+func Audit(ctx context.Context, store *outbox.Store, all []*Reconciler, period time.Duration, progress func(Progress)) (Report, error) {
+	since, err := outbox.Value[time.Time](ctx, store, `SELECT now() - $1::interval`, period)
+	if err != nil {
+		return Report{}, err
+	}
+	a := &audit{
+		store: store, progress: progress, report: Report{Since: since.UTC(), Findings: []Discrepancy{}, Unread: []Unread{}},
+		sources: map[string]*source{}, dossiers: map[string]*dossier{}, places: map[place]int{}, unread: map[place]bool{},
+	}
+	for _, r := range all {
+		sender, isStripe := r.Provider.(*stripe.Sender)
+		if !isStripe {
+			return Report{}, errors.New(r.Destination + " is not a stripe destination, so it cannot be audited")
+		}
+		a.sources[r.Destination] = &source{Reconciler: r, sender: sender, paced: r.pacer(false)}
+		if err := a.readLedger(ctx, r.Destination); err != nil {
+			return Report{}, err
+		}
+	}
+	if err := a.readStripe(ctx); err != nil {
+		return Report{}, err
+	}
+	suspects, err := a.recheck(ctx)
+	if err != nil {
+		return Report{}, err
+	}
+	for _, wire := range suspects {
+		a.report.Findings = append(a.report.Findings, a.judge(wire)...)
+	}
+	slices.SortStableFunc(a.report.Findings, func(x, y Discrepancy) int { return cmp.Compare(x.Kind, y.Kind) })
+	for _, d := range a.dossiers {
+		a.report.Intents += len(d.payments)
+	}
+	a.report.Rows = a.done.Rows
+	return a.report, nil
+}
+
+func (a *audit) readLedger(ctx context.Context, destination string) error {
+	a.places[place{destination, ""}] = 0
+	return a.store.BilledSince(ctx, destination, a.report.Since, func(rows []outbox.Billed, accounts []string) {
+		for _, account := range accounts {
+			a.places[place{destination, account}] += 0
+		}
+		for _, row := range rows {
+			a.places[placeOf(a.file(row))]++
+		}
+		a.done.Rows += len(rows)
+		a.progress(a.done)
+	})
+}
+
+// file puts a row in its dossier, with the charge that its payload describes if none is stored.
+func (a *audit) file(row outbox.Billed) *outbox.Billed {
+	if s := a.sources[row.Destination]; s != nil && row.Payload != nil {
+		if prepared, err := s.sender.Prepare(row.Key, row.Payload); err == nil {
+			row.Charge = outbox.Charge(*prepared.Charge)
+		}
+	}
+	row.Payload = nil
+	a.open(dedupe.WireKey(row.Key)).row = &row
+	return &row
+}
+
+func (a *audit) open(wire string) *dossier {
+	if a.dossiers[wire] == nil {
+		a.dossiers[wire] = &dossier{}
+	}
+	return a.dossiers[wire]
+}
+
+func placeOf(row *outbox.Billed) place { return place{row.Destination, row.Charge.Account} }
+
+func (d *dossier) index(id string) int {
+	return slices.IndexFunc(d.payments, func(p payment) bool { return p.ID == id })
+}
+
+// add keeps the latest sight of each intent.
+func (d *dossier) add(p payment) {
+	if i := d.index(p.ID); i >= 0 {
+		d.payments[i] = p
+	} else {
+		d.payments = append(d.payments, p)
+	}
+}
+
+// lacksOwn reports whether the row names an intent that was not found under its key.
+func (d *dossier) lacksOwn() bool {
+	return d.row != nil && d.row.ProviderID != "" && d.index(d.row.ProviderID) < 0
+}
+
+// recheck reads again each key that looks wrong, the row first and then its
+// intents, and returns those keys in order.
+func (a *audit) recheck(ctx context.Context) ([]string, error) {
+	var suspects []string
+	for wire, d := range a.dossiers {
+		if d.row == nil || d.lacksOwn() || len(a.judge(wire)) > 0 {
+			suspects = append(suspects, wire)
+		}
+	}
+	slices.Sort(suspects)
+	if err := a.rereadRows(ctx, suspects); err != nil {
+		return nil, err
+	}
+	for _, wire := range suspects {
+		if err := a.rereadPayments(ctx, wire); err != nil {
+			return nil, err
+		}
+		a.done.Rechecked++
+		a.progress(a.done)
+	}
+	return suspects, nil
+}
+
+func (a *audit) rereadRows(ctx context.Context, wires []string) error {
+	var keys, hashes []string
+	for _, wire := range wires {
+		d := a.dossiers[wire]
+		switch {
+		case d.row != nil:
+			keys = append(keys, d.row.Key)
+		case hashedKey.MatchString(wire):
+			hashes = append(hashes, wire[len("%h"):])
+		default:
+			if key := keyOf(wire); storable(key) {
+				keys = append(keys, key)
+			}
+		}
+	}
+	if len(hashes) > 0 {
+		long, err := a.store.KeysByHash(ctx, hashes)
+		if err != nil {
+			return err
+		}
+		keys = append(keys, long...)
+	}
+	for batch := range slices.Chunk(keys, outbox.AuditBatch) {
+		rows, err := a.store.BilledByKey(ctx, batch)
+		if err != nil {
+			return err
+		}
+		for _, row := range rows {
+			a.file(row)
+		}
+	}
+	return nil
+}
+
+func (a *audit) sortedPlaces() []place {
+	return slices.SortedFunc(maps.Keys(a.places), func(x, y place) int {
+		return cmp.Or(cmp.Compare(x.account, y.account), cmp.Compare(x.destination, y.destination))
+	})
+}
+
+var hashedKey = regexp.MustCompile(`^%h[0-9a-f]{64}$`)
+
+// keyOf undoes dedupe.WireKey. A hash, or a key that another program wrote
+// without escaping it, comes back as it is.
+func keyOf(billingKey string) string {
+	if key, err := url.PathUnescape(billingKey); err == nil && dedupe.WireKey(key) == billingKey {
+		return key
+	}
+	return billingKey
+}
+
+// wireOf names the dossier that a billing_key belongs in.
+func wireOf(billingKey string) string {
+	if hashedKey.MatchString(billingKey) {
+		return billingKey
+	}
+	return dedupe.WireKey(keyOf(billingKey))
+}
+
+// storable reports whether PostgreSQL takes a text at all.
+func storable(text string) bool { return utf8.ValidString(text) && !slices.Contains([]byte(text), 0) }

@@ -1,0 +1,171 @@
+package reconcile
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"slices"
+	"time"
+
+	"github.com/outbox-dispatcher/dispatcher/internal/dedupe"
+	"github.com/outbox-dispatcher/dispatcher/internal/senders/stripe"
+)
+
+const (
+	// auditTries is how many 429s in a row end an audit.
+	auditTries = 8
+	// The gap that 429s add between an audit's requests doubles within these bounds.
+	leastGap, mostGap = 10 * time.Millisecond, 2 * time.Second
+)
+
+// source reads Stripe through one destination, inside its rate.
+type source struct {
+	*Reconciler
+	sender *stripe.Sender
+	paced  func(context.Context) error
+	gap    time.Duration
+}
+
+func (s *source) pace(ctx context.Context) error {
+	if err := sleep(ctx, s.gap); err != nil {
+		return err
+	}
+	return s.paced(ctx)
+}
+
+// patiently repeats a read that Stripe throttled. A list starts over, so each
+// repeat also goes more slowly, to get further than the last.
+func (s *source) patiently(ctx context.Context, read func() error) error {
+	defer func() { s.gap /= 2 }()
+	for try := 0; ; try++ {
+		err := read()
+		if ctx.Err() != nil {
+			return ctx.Err()
+		}
+		failed, ok := errors.AsType[*stripe.ReadError](err)
+		if !ok || try == auditTries || (failed.Result.Outcome != dedupe.Throttled && failed.Result.Status != http.StatusTooManyRequests) {
+			return err
+		}
+		s.gap = min(max(2*s.gap, leastGap), mostGap)
+		if err := sleep(ctx, min(max(failed.Result.RetryAfter, s.Backoff(try)), time.Minute)); err != nil {
+			return err
+		}
+	}
+}
+
+// readStripe files the intents of every account. Lists go back to the start,
+// because a key's other payment can be of any age. That takes a request per
+// hundred intents, where asking by customer would take one per charge.
+func (a *audit) readStripe(ctx context.Context) error {
+	places := a.sortedPlaces()
+	// An old intent is kept only if its key is known, so the keys that the
+	// later accounts add must be known before the first is read.
+	for i := 1; i < len(places); i++ {
+		if err := a.list(ctx, &places[i], a.report.Since, nil); err != nil {
+			return err
+		}
+	}
+	newest := map[stripe.Intent]*place{}
+	for i := range places {
+		if err := a.list(ctx, &places[i], time.Time{}, newest); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// list reads one account. Newest, if given, has the first intent of each list
+// so far: meeting one again means that two destinations share the account.
+func (a *audit) list(ctx context.Context, at *place, since time.Time, newest map[stripe.Intent]*place) error {
+	if a.unread[*at] {
+		return nil
+	}
+	s := a.sources[at.destination]
+	err := s.patiently(ctx, func() error {
+		first := true
+		for intent, err := range s.sender.Intents(ctx, at.account, since, s.Timeout, s.pace) {
+			if err != nil {
+				return err
+			}
+			if first && newest != nil {
+				if other := newest[intent]; other != nil && other != at && !a.unread[*other] {
+					return nil
+				}
+				newest[intent], first = at, false
+			}
+			wire := wireOf(intent.BillingKey)
+			if wire != "" && (a.dossiers[wire] != nil || !intent.Created.Before(a.report.Since)) {
+				a.open(wire).add(payment{intent, at})
+			}
+			a.done.Listed++
+			a.progress(a.done)
+		}
+		return nil
+	})
+	// A platform loses accounts all the time, and must still learn of the others.
+	if failed, ok := errors.AsType[*stripe.ReadError](err); ok && at.account != "" &&
+		(failed.Result.Code == "account_invalid" || failed.Result.Code == "read_forbidden") {
+		a.unread[*at] = true
+		a.report.Unread = append(a.report.Unread, Unread{at.destination, at.account, a.places[*at], err.Error()})
+		return nil
+	}
+	return at.explain("list the payments", err)
+}
+
+// rereadPayments fetches those of a key's intents whose status can still
+// change, and the one that its row names, whatever key that has now.
+func (a *audit) rereadPayments(ctx context.Context, wire string) error {
+	d := a.dossiers[wire]
+	if d.row == nil {
+		return nil
+	}
+	for _, p := range d.payments {
+		if p.Status != statusSucceeded && p.Status != statusCanceled && len(a.judge(wire)) > 0 {
+			if err := a.fetch(ctx, d, p.place, p.ID); err != nil {
+				return err
+			}
+		}
+	}
+	if !d.lacksOwn() {
+		return nil
+	}
+	id := d.row.ProviderID
+	if err := a.fetch(ctx, d, new(placeOf(d.row)), id); err != nil || d.lacksOwn() {
+		return err
+	}
+	// An edited billing_key is this row's finding, and not also the other key's.
+	other := a.dossiers[wireOf(d.payments[d.index(id)].BillingKey)]
+	if other != nil && other != d && (other.row == nil || other.row.ProviderID != id) {
+		other.payments = slices.DeleteFunc(other.payments, func(p payment) bool { return p.ID == id })
+	}
+	return nil
+}
+
+func (a *audit) fetch(ctx context.Context, d *dossier, at *place, id string) error {
+	s := a.sources[at.destination]
+	if s == nil || a.unread[*at] {
+		return nil
+	}
+	err := s.patiently(ctx, func() error {
+		intent, err := s.sender.Retrieve(ctx, at.account, id, s.Timeout, s.pace)
+		if err == nil {
+			d.add(payment{intent, at})
+		}
+		return err
+	})
+	if errors.Is(err, stripe.ErrNoSuchIntent) {
+		return nil
+	}
+	return at.explain("fetch "+id, err)
+}
+
+func (at *place) explain(what string, err error) error {
+	if err == nil {
+		return nil
+	}
+	if at.account != "" {
+		what += " of " + at.account
+	}
+	return fmt.Errorf("the audit is incomplete and proves nothing: %s could not %s: %w", at.destination, what, err)
+}
