@@ -2,80 +2,141 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 
 	"github.com/spf13/cobra"
 
 	"github.com/outbox-dispatcher/dispatcher/internal/app"
 	"github.com/outbox-dispatcher/dispatcher/internal/config"
-	"github.com/outbox-dispatcher/dispatcher/internal/dispatch"
+	"github.com/outbox-dispatcher/dispatcher/internal/duration"
 	"github.com/outbox-dispatcher/dispatcher/internal/outbox"
 	"github.com/outbox-dispatcher/dispatcher/internal/reconcile"
 )
 
 type passReport struct {
 	Destinations []reconcile.Summary `json:"destinations"`
+	// PutInDoubt counts by destination, after a restore.
+	PutInDoubt map[string]int64 `json:"put_in_doubt,omitempty"`
 }
 
 func (c *cli) reconcileCommand() *cobra.Command {
+	var (
+		since        string
+		afterRestore bool
+	)
 	cmd := &cobra.Command{
 		Use:   "reconcile",
-		Short: "Ask the providers what became of unsettled emails and charges",
+		Short: "Ask the providers what became of emails and charges",
 		Long: `Reconcile looks now at every overdue, processing and unknown charge and email,
 whatever its next scheduled look, and adopts what the provider shows. It never
 sends: a charge that it finds to be missing is sent by a running dispatcher.
-It exits 1 if a look proved nothing.`,
-		Example: `  dispatcher reconcile`,
-		Args:    cobra.NoArgs,
+It exits 1 if a look proved nothing.
+
+With --after-restore it first puts every pending, due email and charge in doubt,
+since a restored database has forgotten attempts. Run it before any dispatcher.
+
+With --since it changes no message. It audits that period's charges against
+Stripe in both directions, and exits 1 if they disagree or a list failed.`,
+		Example: `  dispatcher reconcile
+  dispatcher reconcile --after-restore
+  dispatcher reconcile --since 30d --json`,
+		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
+			auditing := cmd.Flags().Changed("since")
+			period, err := duration.Parse(since)
+			if auditing && err != nil {
+				return wrongCall("--since: %w", err)
+			}
 			return c.withStore(cmd.Context(), config.NeedDestinations, func(ctx context.Context, cfg *config.Config, store *outbox.Store) error {
-				destinations, err := app.Destinations(ctx, cfg, store)
+				all, err := reconcilers(ctx, cfg, store)
 				if err != nil {
 					return err
 				}
-				return c.pass(ctx, destinations)
+				if auditing {
+					return c.audit(ctx, store, all, period)
+				}
+				return c.pass(ctx, all, afterRestore)
 			})
 		},
 	}
+	cmd.Flags().StringVar(&since, "since", "", "audit the charges of the last `PERIOD`, such as 30d, against Stripe")
+	cmd.Flags().BoolVar(&afterRestore, "after-restore", false, "first put every pending, due email and charge in doubt")
+	cmd.MarkFlagsMutuallyExclusive("since", "after-restore")
 	c.jsonFlag(cmd)
 	return cmd
 }
 
-func (c *cli) pass(ctx context.Context, destinations []*dispatch.Destination) error {
-	report := passReport{[]reconcile.Summary{}}
+func reconcilers(ctx context.Context, cfg *config.Config, store *outbox.Store) (all []*reconcile.Reconciler, _ error) {
+	destinations, err := app.Destinations(ctx, cfg, store)
+	for _, d := range destinations {
+		if d.Reconciler != nil {
+			all = append(all, d.Reconciler)
+		}
+	}
+	return all, err
+}
+
+func (c *cli) pass(ctx context.Context, all []*reconcile.Reconciler, afterRestore bool) error {
+	if len(all) == 0 {
+		return wrongCall("there is nothing to reconcile: the configuration has no resend or stripe destination")
+	}
+	report := passReport{PutInDoubt: map[string]int64{}}
+	// Every destination is made safe before the first look, which may be slow or fail.
+	if afterRestore {
+		for _, r := range all {
+			n, err := r.Store.DoubtAll(ctx, r.Destination)
+			if err != nil {
+				return fmt.Errorf("%s was not put in doubt, so start no dispatcher and run this again: %w", r.Destination, err)
+			}
+			report.PutInDoubt[r.Destination] = n
+		}
+	}
+
 	var failure error
 	progress := c.progress()
-	for _, d := range destinations {
-		if d.Reconciler == nil {
-			continue
-		}
-		sum, err := d.Reconciler.Pass(ctx, func(s reconcile.Summary) { progress.show("%s: looked at %d", s.Destination, s.Looked) })
+	for _, r := range all {
+		sum, err := r.Pass(ctx, func(s reconcile.Summary) { progress.show("%s: looked at %d", s.Destination, s.Looked) })
 		progress.clear()
 		if err != nil {
 			return err
 		}
 		report.Destinations = append(report.Destinations, sum)
 		if sum.Errors > 0 {
-			failure = fmt.Errorf("%s: %d looks proved nothing: %s", d.Name, sum.Errors, sum.LastError)
+			failure = errors.Join(failure, fmt.Errorf("%s: %d looks proved nothing: %s", r.Destination, sum.Errors, sum.LastError))
 		}
 	}
-	if len(report.Destinations) == 0 {
-		return wrongCall("there is nothing to reconcile: the configuration has no resend or stripe destination")
+	if c.json {
+		return errors.Join(failure, printJSON(c.out, report))
 	}
-	if err := c.printPass(report); err != nil {
-		return err
-	}
-	return failure
+	return errors.Join(failure, c.printPass(report, afterRestore))
 }
 
-func (c *cli) printPass(report passReport) error {
-	if c.json {
-		return printJSON(c.out, report)
+const nextAfterRestore = `
+Next:
+  1. Start the dispatchers. A message in doubt is retried under its key inside
+     key_window, and looked up first outside it.
+  2. Once settle has passed, see to what is left: dispatcher list --state unknown
+  3. Find the charges whose rows were lost: dispatcher reconcile --since 30d
+     Set look_first before producers insert those again. A lost email that is
+     inserted again after key_window is sent again.
+`
+
+func (c *cli) printPass(report passReport, afterRestore bool) error {
+	if afterRestore {
+		for _, s := range report.Destinations {
+			say(c.out, "%s: %d put in doubt\n", plain(s.Destination), report.PutInDoubt[s.Destination])
+		}
+		say(c.out, "\n")
 	}
 	t := newTable(c.out, "DESTINATION", "LOOKED AT", "SENT", "DECLINED", "PROCESSING", "UNKNOWN", "FAILED", "TO SEND", "TOO SOON", "ERRORS")
 	for _, s := range report.Destinations {
 		t.row(s.Destination, count(s.Looked), count(s.Sent), count(s.Declined), count(s.Processing), count(s.Unknown),
 			count(s.Failed), count(s.Permitted), count(s.Waiting), count(s.Errors))
 	}
-	return t.flush()
+	err := t.flush()
+	if afterRestore {
+		say(c.out, nextAfterRestore)
+	}
+	return err
 }
