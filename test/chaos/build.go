@@ -17,14 +17,19 @@ import (
 type edit struct{ file, old, replacement string }
 
 const (
-	windowEnd = "func (p Policy) WindowEnd(r Row) time.Time {"
-	stableKey = "dedupe.WireKey(req.Key)"
-	freshKey  = "dedupe.FreshKey()"
+	windowEnd  = "func (p Policy) WindowEnd(r Row) time.Time {"
+	doubtLimit = "func (p Policy) DoubtLimit() time.Duration {"
+	stableKey  = "dedupe.WireKey(req.Key)"
+	freshKey   = "dedupe.FreshKey()"
 )
 
 var sabotages = map[string][]edit{
-	// A window that never ends means that every retry is sent without a look.
-	"look": {{"internal/dedupe/rule.go", windowEnd, windowEnd + " return time.Time{};"}},
+	// With no end to the window, every retry is sent without a look. The limit on
+	// doubt goes too: it would make an email unknown before its key expired.
+	"look": {
+		{"internal/dedupe/rule.go", windowEnd, windowEnd + " return time.Time{};"},
+		{"internal/dedupe/rule.go", doubtLimit, doubtLimit + " return time.Hour;"},
+	},
 	"key": {
 		{"internal/dedupe/wire.go", "\nimport (", "\nimport (\n\"crypto/rand\""},
 		{"internal/dedupe/wire.go", "\n// WireKey ", "\nfunc FreshKey() string { return rand.Text() }\n// WireKey "},

@@ -15,7 +15,9 @@ import (
 )
 
 // database is the primary of the moment. It suffers one fault at a time.
-type database struct{ primary atomic.Pointer[localpg.Server] }
+type database struct {
+	primary atomic.Pointer[localpg.Server]
+}
 
 func startDatabase(ctx context.Context) (*database, error) {
 	server, err := localpg.Start(ctx, localpg.Options{Progress: os.Stderr})
