@@ -1,0 +1,110 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log"
+	"maps"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime"
+	"slices"
+	"strings"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/outbox-dispatcher/dispatcher/bench/internal/report"
+	"github.com/outbox-dispatcher/dispatcher/bench/internal/usage"
+	"github.com/outbox-dispatcher/dispatcher/internal/localpg"
+)
+
+// serverSettings suit a small production server, and keep checkpoints out of a
+// run. Autovacuum stays on.
+var serverSettings = map[string]string{
+	"shared_buffers":     "1GB",
+	"max_wal_size":       "8GB",
+	"min_wal_size":       "2GB",
+	"checkpoint_timeout": "30min",
+	"random_page_cost":   "1.1",
+	"max_connections":    "200",
+}
+
+// lab is what the scenarios of one invocation share.
+type lab struct {
+	options
+	dir        string
+	server     *localpg.Server
+	admin      *pgx.Conn
+	postmaster int
+	binaries   map[string]string // by contender
+	databases  int
+	history    *database
+}
+
+func (l *lab) open(ctx context.Context) (err error) {
+	if l.dir, err = os.MkdirTemp("", "dispatcher-bench-"); err != nil {
+		return err
+	}
+	l.binaries = map[string]string{}
+	if l.dispatcherBinary != "" {
+		if l.binaries[dispatcher.name], err = filepath.Abs(l.dispatcherBinary); err != nil {
+			return err
+		}
+	}
+	l.server, err = localpg.Start(ctx, localpg.Options{Durable: true, Settings: serverSettings, Progress: os.Stderr})
+	if err != nil {
+		return err
+	}
+	if l.admin, err = pgx.Connect(ctx, l.server.URL()); err != nil {
+		return err
+	}
+	if l.postmaster, err = usage.Parent(int(l.admin.PgConn().PID())); err != nil {
+		return fmt.Errorf("the benchmark needs Linux's /proc: %w", err)
+	}
+	return nil
+}
+
+func (l *lab) close() error {
+	if l.history != nil {
+		l.history.pool.Close()
+	}
+	var err error
+	if l.server != nil {
+		err = l.server.Stop()
+	}
+	return errors.Join(err, os.RemoveAll(l.dir))
+}
+
+// describe starts a report, with the settings as the server itself gives them.
+func (l *lab) describe(ctx context.Context) (*report.Report, error) {
+	hardware, err := usage.Hardware()
+	if err != nil {
+		return nil, err
+	}
+	r := &report.Report{
+		Command:  strings.Join(append([]string{"go run -C bench ."}, os.Args[1:]...), " "),
+		Hardware: hardware, Go: runtime.Version(), Tuning: l.tuning(), Runs: l.runs, Scale: l.scale,
+	}
+	names := append([]string{"fsync", "synchronous_commit"}, slices.Sorted(maps.Keys(serverSettings))...)
+	return r, l.admin.QueryRow(ctx, `
+		SELECT split_part(current_setting('server_version'), ' ', 1), string_agg(name || '=' || current_setting(name), ', ')
+		FROM unnest($1::text[]) name`, names).Scan(&r.PostgreSQL, &r.Settings)
+}
+
+// binary builds a contender's program the first time.
+func (l *lab) binary(ctx context.Context, c contender) (string, error) {
+	if path, ok := l.binaries[c.name]; ok {
+		return path, nil
+	}
+	log.Printf("building %s", c.name)
+	path := filepath.Join(l.dir, c.name)
+	build := exec.CommandContext(ctx, "go", "build", "-C", c.source, "-o", path, ".")
+	build.Env = append(os.Environ(), "CGO_ENABLED=0")
+	if output, err := build.CombinedOutput(); err != nil {
+		return "", fmt.Errorf("build %s (run this as go run -C bench .): %w\n%s", c.source, err, output)
+	}
+	l.binaries[c.name] = path
+	return path, nil
+}

@@ -1,0 +1,81 @@
+package main
+
+import (
+	"context"
+	"encoding/binary"
+	"io"
+	"net"
+	"net/url"
+	"sync/atomic"
+)
+
+// queryCounter relays connections to PostgreSQL and counts the statements sent.
+// The server's own statistics count transactions, and lag by seconds when idle.
+type queryCounter struct {
+	listener net.Listener
+	server   atomic.Pointer[string]
+	queries  atomic.Int64
+}
+
+func newQueryCounter(ctx context.Context) (*queryCounter, error) {
+	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", "127.0.0.1:0")
+	if err != nil {
+		return nil, err
+	}
+	q := &queryCounter{listener: listener}
+	go func() {
+		for {
+			client, err := listener.Accept()
+			if err != nil {
+				return
+			}
+			go q.relay(ctx, client)
+		}
+	}()
+	return q, nil
+}
+
+func (q *queryCounter) close() { _ = q.listener.Close() }
+
+// route returns a URL that reaches the same database through the counter.
+func (q *queryCounter) route(databaseURL string) (string, error) {
+	address, err := url.Parse(databaseURL)
+	if err != nil {
+		return "", err
+	}
+	q.server.Store(new(address.Host))
+	address.Host = q.listener.Addr().String()
+	return address.String(), nil
+}
+
+func (q *queryCounter) relay(ctx context.Context, client net.Conn) {
+	defer func() { _ = client.Close() }()
+	address := q.server.Load()
+	if address == nil {
+		return
+	}
+	server, err := new(net.Dialer).DialContext(ctx, "tcp", *address)
+	if err != nil {
+		return
+	}
+	defer func() { _ = server.Close() }()
+	go func() {
+		_, _ = io.Copy(client, server)
+		_ = client.Close()
+	}()
+
+	// A message is a type byte, then a length that includes itself. The first has no type.
+	in := io.TeeReader(client, server)
+	var head [5]byte
+	for from := 1; ; from = 0 {
+		if _, err := io.ReadFull(in, head[from:]); err != nil {
+			return
+		}
+		if head[0] == 'Q' || head[0] == 'E' { // a simple query, or the execution of a prepared one
+			q.queries.Add(1)
+		}
+		if _, err := io.CopyN(io.Discard, in, int64(binary.BigEndian.Uint32(head[1:]))-4); err != nil {
+			return
+		}
+	}
+}

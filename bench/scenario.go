@@ -1,0 +1,83 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"log"
+	"slices"
+
+	"github.com/outbox-dispatcher/dispatcher/bench/internal/report"
+)
+
+// scenarios are run in this order. Each has a file, scenario_NAME.go.
+var scenarios = []scenario{
+	{"drain", drainPlan},
+	{"slow", slowPlan},
+	{"steady", steadyPlan},
+	{"first-message", firstMessagePlan},
+	{"producers", producersPlan},
+	{"idle", idlePlan},
+	{"history", historyPlan},
+	{"backlog", backlogPlan},
+	{"snapshot", snapshotPlan},
+	{"providers", providersPlan},
+	{"processes", processesPlan},
+}
+
+type scenario struct {
+	name string
+	// plan only describes the work: the help calls it with an unopened lab.
+	plan func(*lab) plan
+}
+
+type plan struct {
+	title            string
+	columns, charted []report.Metric
+	entrants         []entrant
+	targets          []report.Target
+}
+
+// entrant is a row of a scenario's table: a contender under some conditions.
+type entrant struct {
+	name      string
+	contender contender
+	measure   measure
+}
+
+// measure makes one run, from preparation to clean-up.
+type measure func(context.Context, contender) (report.Figures, error)
+
+// each enters several contenders under the same conditions.
+func each(m measure, contenders ...contender) (entrants []entrant) {
+	for _, c := range contenders {
+		entrants = append(entrants, entrant{c.name, c, m})
+	}
+	return entrants
+}
+
+func (l *lab) play(ctx context.Context, s scenario) (report.Result, error) {
+	p := s.plan(l)
+	entrants := slices.DeleteFunc(p.entrants, func(e entrant) bool {
+		return l.only != nil && !slices.Contains(l.only, e.contender.name)
+	})
+	result := report.Result{Name: s.name, Title: p.title, Columns: p.columns, Charted: p.charted}
+	for _, e := range entrants {
+		result.Rows = append(result.Rows, report.Row{Name: e.name, Ours: e.contender.name == dispatcher.name})
+	}
+	for round := range l.runs {
+		for turn := range entrants {
+			// Each round starts one further on, so that nobody always goes first.
+			i := (round + turn) % len(entrants)
+			e := entrants[i]
+			label := fmt.Sprintf("%s, %s, run %d of %d", s.name, e.name, round+1, l.runs)
+			figures, err := e.measure(ctx, e.contender)
+			if err != nil {
+				return result, fmt.Errorf("%s: %w", label, err)
+			}
+			log.Printf("%s: %s %s", label, report.Number(figures[p.columns[0]]), p.columns[0])
+			result.Rows[i].Runs = append(result.Rows[i].Runs, figures)
+		}
+	}
+	result.Judge(p.targets)
+	return result, nil
+}

@@ -1,0 +1,50 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/outbox-dispatcher/dispatcher/bench/internal/report"
+	"github.com/outbox-dispatcher/dispatcher/bench/internal/usage"
+)
+
+const (
+	queryRate report.Metric = "queries/s"
+	idleRSS   report.Metric = "RSS, MB"
+)
+
+func idlePlan(l *lab) plan {
+	// Polling slows down after the last message, and that is not yet idleness.
+	calm, span := l.span(15*time.Second), l.span(time.Minute)
+	run := func(ctx context.Context, c contender) (report.Figures, error) {
+		counter, err := newQueryCounter(ctx)
+		if err != nil {
+			return nil, err
+		}
+		defer counter.close()
+		return l.live(ctx, c, session{route: counter.route, body: func(ctx context.Context, v *live) (report.Figures, error) {
+			if err := sleep(ctx, calm); err != nil {
+				return nil, err
+			}
+			if counter.queries.Swap(0) == 0 {
+				return nil, errors.New("a message was sent, yet no query was counted")
+			}
+			if err := sleep(ctx, span); err != nil {
+				return nil, err
+			}
+			resident, _, err := usage.Memory(v.fleet[0].cmd.Process.Pid)
+			return report.Figures{queryRate: float64(counter.queries.Load()) / span.Seconds(), idleRSS: resident}, err
+		}})
+	}
+	return plan{
+		title:    report.Sprintf("Idle for %s", span),
+		columns:  []report.Metric{queryRate, idleRSS},
+		charted:  []report.Metric{queryRate, idleRSS},
+		entrants: each(run, dispatcher, riverQueue),
+		targets: []report.Target{
+			{Metric: queryRate, Of: dispatcher.name, AtMost: true, Must: 5},
+			{Metric: idleRSS, Of: dispatcher.name, AtMost: true, Must: 30, Aim: 20},
+		},
+	}
+}
