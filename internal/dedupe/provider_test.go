@@ -1,0 +1,107 @@
+package dedupe_test
+
+import (
+	"slices"
+	"time"
+
+	"github.com/outbox-dispatcher/dispatcher/internal/dedupe"
+)
+
+// keyLife is how long both providers remember an idempotency key.
+const keyLife = 24 * time.Hour
+
+// provider models Stripe or Resend as they treat one key. It knows nothing of the rule.
+type provider struct {
+	effects  []*effect
+	errors   []*storedError
+	underway []request
+
+	// The key replays one of these two until it expires.
+	keyUntil time.Time
+	keptWork *effect
+	keptErr  *storedError
+}
+
+// effect is one email or one PaymentIntent.
+type effect struct {
+	status   dedupe.Outcome
+	listedAt time.Time
+}
+
+// storedError is a 500 from Stripe, whose payment may yet be completed.
+type storedError struct {
+	settledAt time.Time
+	// A 500 that the database does not know of is completed only until
+	// settledAt. Later than that is a risk which the guarantees state.
+	recorded, forgotten bool
+	closed              bool
+}
+
+// request is a send that reaches the provider. Its status is what becomes of it
+// under a fresh key, where Doubt stands for a stored 500.
+type request struct {
+	status             dedupe.Outcome
+	arrivesAt, shownAt time.Time
+}
+
+// answer is what comes back.
+type answer struct {
+	outcome dedupe.Outcome
+	caution dedupe.Caution
+	stored  *storedError
+}
+
+func (p *provider) serve(r request) answer {
+	if r.arrivesAt.Before(p.keyUntil) {
+		if p.keptErr != nil {
+			return answer{dedupe.Doubt, dedupe.StoredError, p.keptErr}
+		}
+		return answer{outcome: p.keptWork.status}
+	}
+	p.keyUntil, p.keptWork, p.keptErr = r.arrivesAt.Add(keyLife), nil, nil
+	if r.status == dedupe.Doubt {
+		p.keptErr = &storedError{settledAt: r.shownAt}
+		p.errors = append(p.errors, p.keptErr)
+		return answer{dedupe.Doubt, dedupe.ProviderError, p.keptErr}
+	}
+	p.keptWork = &effect{r.status, r.shownAt}
+	p.effects = append(p.effects, p.keptWork)
+	return answer{outcome: r.status}
+}
+
+// catchUp serves the delayed requests that have arrived by now.
+func (p *provider) catchUp(now time.Time) {
+	slices.SortStableFunc(p.underway, func(a, b request) int { return a.arrivesAt.Compare(b.arrivesAt) })
+	for len(p.underway) > 0 && !p.underway[0].arrivesAt.After(now) {
+		p.serve(p.underway[0])
+		p.underway = p.underway[1:]
+	}
+}
+
+// completeErrors pays what was answered with a 500.
+func (p *provider) completeErrors(now time.Time) {
+	for _, e := range p.errors {
+		if !e.closed && ((e.recorded && !e.forgotten) || !now.After(e.settledAt)) {
+			e.closed = true
+			p.effects = append(p.effects, &effect{dedupe.Sent, now})
+		}
+	}
+}
+
+func (p *provider) finishProcessing(status dedupe.Outcome) {
+	for _, e := range p.effects {
+		if e.status == dedupe.Processing {
+			e.status = status
+		}
+	}
+}
+
+func (p *provider) list(now time.Time) dedupe.Sight {
+	sight := dedupe.Sight{Verdict: dedupe.NoMatch, Listed: now}
+	for _, e := range p.effects {
+		if !e.listedAt.After(now) {
+			sight.Verdict, sight.Outcome = dedupe.Match, e.status
+		}
+	}
+	return sight
+}

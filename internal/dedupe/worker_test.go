@@ -1,0 +1,173 @@
+package dedupe_test
+
+import (
+	"cmp"
+	"time"
+
+	"github.com/outbox-dispatcher/dispatcher/internal/dedupe"
+)
+
+const lease = time.Minute
+
+// database is what the SQL keeps of one message. A copy of it is a backup.
+type database struct {
+	dedupe.Row
+	due, firstClaim time.Time
+	// holder is the lease, which fences every write.
+	holder  *worker
+	started bool
+}
+
+// worker follows the engine through one lease. It can stall or die between steps.
+type worker struct {
+	// step is what it does next, or nil at the end.
+	step               func()
+	row                dedupe.Row
+	leaseEnd, notAfter time.Time
+	mayWrite           bool
+}
+
+// claim waits until the row is due, and leases it. It returns nil if it never will be.
+func (w *world) claim() *worker {
+	db := &w.db
+	if db.State.Finished() || db.due.IsZero() {
+		return nil
+	}
+	w.pass(db.due.Sub(w.now))
+	if db.started {
+		db.LostLeases++
+	}
+	db.firstClaim = cmp.Or(db.firstClaim, w.now)
+	db.TriedFor = w.now.Sub(db.firstClaim)
+	k := &worker{row: db.Row, leaseEnd: w.now.Add(lease)}
+	db.holder, db.started, db.due = k, false, k.leaseEnd
+	w.workers = append(w.workers, k)
+
+	switch d := w.policy.Decide(k.row, w.now); d.Step {
+	case dedupe.Skip:
+		k.step = func() { w.record(k, d.Next, false) }
+	case dedupe.Look:
+		k.step = func() { w.look(k) }
+	case dedupe.Send:
+		k.notAfter = d.NotAfter
+		k.step = func() { w.intend(k) }
+	}
+	return k
+}
+
+func (k *worker) run(steps int) {
+	for ; steps > 0 && k != nil && k.step != nil; steps-- {
+		step := k.step
+		k.step = nil
+		step()
+	}
+}
+
+func (w *world) withdraw(k *worker) { w.record(k, dedupe.Next{Row: k.row, When: dedupe.Again}, false) }
+
+func (w *world) intend(k *worker) {
+	db, started := &w.db, w.now
+	if db.holder != k || !w.now.Before(db.due) || db.State != dedupe.StatePending {
+		w.withdraw(k)
+		return
+	}
+	db.started, db.DoubtSince, db.DoubtUntil, db.PermitUntil = true, cmp.Or(db.DoubtSince, w.now), db.due, time.Time{}
+	k.mayWrite = true
+	k.step = func() { w.send(k, started) }
+}
+
+func (w *world) send(k *worker, started time.Time) {
+	k.mayWrite = false
+	if !w.now.Before(k.leaseEnd) || (!k.notAfter.IsZero() && !w.now.Before(k.notAfter)) {
+		k.step = func() { w.withdraw(k) }
+		return
+	}
+	if w.now.Before(k.row.SendAfter) || (!k.row.SendBefore.IsZero() && !w.now.Before(k.row.SendBefore)) {
+		w.t.Fatalf("a request at %v is outside send_after and send_before: %+v", w.now, k.row)
+	}
+	got := w.transmit()
+	next := w.policy.AfterSend(k.row, dedupe.Reply{
+		Outcome: got.outcome, Caution: got.caution, Started: started, Ended: w.now,
+		Excused: !w.healthy && oneOf(w, "excused", false, true),
+	})
+	k.step = func() {
+		switch db := &w.db; {
+		case w.record(k, next, true):
+			if got.stored != nil {
+				got.stored.recorded = true
+			}
+		case got.caution != "" || got.outcome == dedupe.Sent || got.outcome == dedupe.Processing || got.outcome == dedupe.Declined:
+			db.Caution, db.PermitUntil = cmp.Or(db.Caution, got.caution, dedupe.LateReply), time.Time{}
+		}
+	}
+}
+
+// transmit is the network and the provider's moods.
+func (w *world) transmit() answer {
+	r := request{dedupe.Sent, w.now, w.now}
+	if w.healthy {
+		return w.provider.serve(r)
+	}
+	if w.policy.Kind == dedupe.Charge {
+		r.status = oneOf(w, "status", dedupe.Sent, dedupe.Doubt, dedupe.Processing, dedupe.Declined)
+	}
+	r.shownAt = w.now.Add(oneOf(w, "list lag", w.policy.Settle, 0))
+	switch oneOf(w, "request", "reply lost", "answered", "lost", "late", "refused") {
+	case "answered":
+		return w.provider.serve(r)
+	case "reply lost":
+		w.provider.serve(r)
+	case "late":
+		r.arrivesAt = r.shownAt
+		w.provider.underway = append(w.provider.underway, r)
+	case "refused":
+		return answer{outcome: oneOf(w, "refusal", dedupe.Rejected, dedupe.Retry, dedupe.Throttled, dedupe.Held, dedupe.Blocked)}
+	}
+	return answer{outcome: dedupe.Doubt}
+}
+
+func (w *world) look(k *worker) {
+	sight := w.provider.list(w.now)
+	if !w.healthy {
+		switch oneOf(w, "list", "whole", "whole", "whole", "failed", "throttled", "unavailable") {
+		case "failed":
+			sight.Verdict, sight.Outcome = dedupe.Inconclusive, dedupe.Doubt
+		case "throttled":
+			sight.Verdict, sight.Outcome = dedupe.Inconclusive, dedupe.Throttled
+		case "unavailable":
+			sight.Verdict, sight.Outcome = dedupe.Unavailable, dedupe.Doubt
+		}
+	}
+	k.step = func() {
+		sight.Ended = w.now
+		next := w.policy.AfterLook(k.row, sight)
+		k.step = func() { w.record(k, next, true) }
+	}
+}
+
+// record writes a result, unless the lease has passed to another.
+func (w *world) record(k *worker, next dedupe.Next, heard bool) bool {
+	db := &w.db
+	if db.holder != k {
+		return false
+	}
+	db.holder, db.started = nil, false
+	db.State, db.DoubtSince, db.DoubtUntil, db.PermitUntil = next.State, next.DoubtSince, next.DoubtUntil, next.PermitUntil
+	if next.Caution != k.row.Caution {
+		db.Caution = cmp.Or(next.Caution, db.Caution)
+	}
+	if heard {
+		db.LostLeases = 0
+	}
+	switch next.When {
+	case dedupe.Backoff, dedupe.Watch:
+		db.due = w.now.Add(time.Second)
+	case dedupe.Again:
+		db.due = w.now
+	case dedupe.At:
+		db.due = next.Time
+	case dedupe.Never:
+		db.due = time.Time{}
+	}
+	return true
+}
