@@ -10,6 +10,9 @@ CREATE TABLE outbox.messages (
     -- Set before the first request for an email or a charge, and cleared only
     -- by an answer that rules its effect in or out.
     doubt_since  timestamptz,
+    -- When it first became due, if an edit has since moved that later. A charge's
+    -- key window must not open again.
+    due_since    timestamptz,
     priority     integer NOT NULL DEFAULT 2,
     attempts     integer NOT NULL DEFAULT 0,
     state        text NOT NULL DEFAULT 'pending',
@@ -28,6 +31,10 @@ CREATE TABLE outbox.messages (
     CONSTRAINT sent_at_only_when_sent CHECK ((state = 'sent') = (sent_at IS NOT NULL)),
     CONSTRAINT doubt_is_never_no_effect CHECK (doubt_since IS NULL OR state <> ALL ('{failed,cancelled}'))
 );
+
+CREATE FUNCTION outbox.first_due(created_at timestamptz, send_after timestamptz, due_since timestamptz) RETURNS timestamptz
+LANGUAGE sql IMMUTABLE
+RETURN least(greatest(created_at, send_after), due_since);
 
 CREATE INDEX messages_by_destination ON outbox.messages (destination, id);
 CREATE INDEX messages_not_sent ON outbox.messages (state, id) INCLUDE (destination) WHERE state <> ALL ('{pending,sent}');
@@ -102,6 +109,10 @@ BEGIN
         RAISE check_violation USING MESSAGE = fault;
     END IF;
 
+    IF TG_OP = 'UPDATE' AND greatest(OLD.created_at, OLD.send_after) < greatest(NEW.created_at, NEW.send_after)
+       AND greatest(OLD.created_at, OLD.send_after) <= clock_timestamp() THEN
+        NEW.due_since := least(OLD.due_since, greatest(OLD.created_at, OLD.send_after));
+    END IF;
     IF length(NEW.traceparent) > 512 THEN
         NEW.traceparent := NULL;
     END IF;
@@ -115,7 +126,7 @@ BEGIN
 END $$;
 
 CREATE TRIGGER check_message
-BEFORE INSERT OR UPDATE OF destination, payload, priority, ordering_key, traceparent ON outbox.messages
+BEFORE INSERT OR UPDATE OF destination, payload, created_at, send_after, priority, ordering_key, traceparent ON outbox.messages
 FOR EACH ROW EXECUTE FUNCTION outbox.check_message();
 
 -- Adds a message unless its key exists, and returns whether it did. The payload

@@ -49,6 +49,7 @@ CREATE TABLE outbox.lanes (
     destination   text COLLATE "C" PRIMARY KEY,
     type          text, -- resend, stripe, webhook or endpoint; null if never served
     served_at     timestamptz,
+    key_window    interval, -- for charges
     -- Per rank, no row is due before this unless a wake says so. Probes of the
     -- queue start here, past the dead index entries of finished rows.
     next_at       timestamptz[] NOT NULL DEFAULT '[0:3]={infinity,infinity,infinity,infinity}',
@@ -61,6 +62,7 @@ CREATE TABLE outbox.lanes (
     hold_reason   text,
     probes        integer NOT NULL DEFAULT 0,
     failing_since timestamptz,
+    failed_at     timestamptz,
     failing       bigint[] NOT NULL DEFAULT '{}', -- messages that failed since the last success
     -- The lane's clock stands still while it is paused, held or disabled.
     stopped_since timestamptz,

@@ -81,14 +81,15 @@ CREATE TRIGGER check_endpoint BEFORE INSERT OR UPDATE ON outbox.endpoints
 FOR EACH ROW EXECUTE FUNCTION outbox.check_endpoint();
 
 -- Cancels what waits for a removed endpoint. The claimer does the same for
--- rows that were in flight or uncommitted at the time.
-CREATE FUNCTION outbox.cancel_backlog(endpoint text) RETURNS void
+-- rows that were in flight, locked or uncommitted at the time.
+CREATE FUNCTION outbox.cancel_backlog(endpoint text, most integer) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
     ids bigint[] := ARRAY(
-        SELECT message_id FROM outbox.queue
-        WHERE destination = endpoint AND (lease_id IS NULL OR due_at <= clock_timestamp())
-        FOR UPDATE SKIP LOCKED);
+        SELECT m.id FROM outbox.queue q JOIN outbox.messages m ON m.id = q.message_id
+        WHERE q.destination = endpoint AND (q.lease_id IS NULL OR q.due_at <= clock_timestamp())
+        LIMIT most
+        FOR NO KEY UPDATE SKIP LOCKED);
 BEGIN
     PERFORM outbox.finish_unsent(ids, 'cancelled', 'endpoint_removed', 'the endpoint was removed');
 END $$;
@@ -97,7 +98,7 @@ CREATE FUNCTION outbox.endpoint_changed() RETURNS trigger
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     IF TG_OP = 'DELETE' THEN
-        PERFORM outbox.cancel_backlog(OLD.id);
+        PERFORM outbox.cancel_backlog(OLD.id, NULL);
     END IF;
     IF (NEW.url, NEW.disabled_at) IS DISTINCT FROM (OLD.url, OLD.disabled_at) THEN
         INSERT INTO outbox.wake (destination) VALUES (coalesce(NEW.id, OLD.id));

@@ -82,7 +82,8 @@ BEGIN
     END IF;
 
     WITH gone AS (
-        DELETE FROM outbox.wake WHERE ctid = ANY (notes) RETURNING destination, rank, coalesce(due_at, '-infinity') AS due_at
+        DELETE FROM outbox.wake WHERE ctid = ANY (notes) AND ordering_key IS NULL
+        RETURNING destination, rank, coalesce(due_at, '-infinity') AS due_at
     ), news AS (
         SELECT destination, bool_or(rank IS NULL) AS afresh,
                min(due_at) FILTER (WHERE coalesce(rank, 0) = 0) AS at0, min(due_at) FILTER (WHERE coalesce(rank, 1) = 1) AS at1,
@@ -144,6 +145,7 @@ DECLARE
     ranks     integer[] := '{0,1,2,3}';
     this_rank integer;
     probe     integer := 0;
+    untried   boolean := false;
     slot_in   float8;
     taken     integer := 0;
     batch     outbox.lease[];
@@ -154,9 +156,13 @@ BEGIN
     IF lane.held_since IS NOT NULL THEN
         probe := lane.probes + 1;
         room := 1;
-        -- Every third probe takes the longest waiting row, so that no few rows
-        -- of a higher rank can keep the lane held.
-        IF probe % 3 = 0 THEN
+        -- Some probes take a row that has never failed, or the one that has
+        -- waited longest, so that no few rows can keep the lane held.
+        IF probe % 4 = 2 THEN
+            untried := EXISTS (
+                SELECT FROM outbox.queue
+                WHERE destination = lane.destination AND rank IN (1, 2, 3) AND due_at <= moment AND waits = 0);
+        ELSIF probe % 8 = 0 THEN
             ranks := ARRAY(SELECT r FROM generate_series(0, 3) r ORDER BY lane.next_at[r]);
         END IF;
     END IF;
@@ -174,6 +180,7 @@ BEGIN
         WITH due AS (
             SELECT message_id, due_at, size, started_at, attempts, ordering_key FROM outbox.queue
             WHERE destination = lane.destination AND rank = this_rank AND due_at BETWEEN lane.next_at[this_rank] AND moment
+              AND (waits = 0 OR NOT untried)
             ORDER BY due_at LIMIT room - taken
             FOR UPDATE SKIP LOCKED
         ), picked AS (
@@ -254,7 +261,7 @@ BEGIN
         RETURN;
     END IF;
     IF enabled IS NULL AND lane.type = 'endpoint' THEN
-        PERFORM outbox.cancel_backlog(lane.destination);
+        PERFORM outbox.cancel_backlog(lane.destination, 1000);
     END IF;
     UPDATE outbox.lanes
     SET type = CASE WHEN enabled IS NULL THEN type ELSE 'endpoint' END,

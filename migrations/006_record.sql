@@ -60,6 +60,7 @@ CREATE TYPE outbox.change AS (
     doubt_until  timestamptz,
     permit_until timestamptz,
     caution      text,
+    warning      text,        -- the reply's own caution, kept even if the lease was lost
     provider_id  text,
     error_code   text,        -- null keeps the last one; empty clears it
     last_error   text,
@@ -105,7 +106,7 @@ BEGIN
     FOR NO KEY UPDATE NOWAIT;
     SELECT * INTO q FROM outbox.queue WHERE message_id = c.message_id AND lease_id = c.lease_id FOR UPDATE;
     IF NOT FOUND THEN
-        PERFORM outbox.record_late(entry, nullif(c.caution, 'gave_up'));
+        PERFORM outbox.record_late(entry, c.warning);
         RETURN false;
     END IF;
 
@@ -238,7 +239,11 @@ BEGIN
 
     IF r.code IS NOT NULL THEN
         lane.failing := ARRAY(SELECT DISTINCT id FROM unnest(lane.failing || r.failed) id LIMIT 100);
-        lane.failing_since := coalesce(lane.failing_since, moment);
+        -- Failures far apart, with nothing sent in between, are not one long failure.
+        IF lane.failing_since IS NULL OR moment - lane.failed_at > make_interval(secs => r.disable_after / 2) THEN
+            lane.failing_since := moment;
+        END IF;
+        lane.failed_at := moment;
         IF lane.held_since IS NULL AND cardinality(lane.failing) >= r.trips_at THEN
             lane.held_since := moment;
             lane.probes := 0;
@@ -260,7 +265,7 @@ BEGIN
     END IF;
 
     UPDATE outbox.lanes
-    SET failing = lane.failing, failing_since = lane.failing_since, probes = lane.probes,
+    SET failing = lane.failing, failing_since = lane.failing_since, failed_at = lane.failed_at, probes = lane.probes,
         held_since = lane.held_since, held_until = lane.held_until, hold_code = lane.hold_code, hold_reason = lane.hold_reason,
         rate_at = greatest(rate_at - make_interval(secs => coalesce(r.unused_for, 0)), moment + make_interval(secs => r.pause_for))
     WHERE destination = r.destination;

@@ -158,7 +158,8 @@ BEGIN
 END $$;
 
 -- Ends up to 1000 waiting messages whose send_before has passed, wherever they
--- wait, and returns how many. Those in doubt are left to the reconciler.
+-- wait, and returns how many. Those in doubt, and charges past their key window,
+-- are left to the reconciler.
 CREATE FUNCTION outbox.expire() RETURNS integer
 LANGUAGE plpgsql SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off SET lock_timeout = '500ms' AS $$
 DECLARE
@@ -172,6 +173,9 @@ BEGIN
         SELECT m.id, outbox.is_webhook(m.destination) AND outbox.unanswered(m.id) AS maybe
         FROM outbox.queue q JOIN outbox.messages m ON m.id = q.message_id
         WHERE q.send_before <= moment AND (q.lease_id IS NULL OR q.due_at <= moment) AND m.doubt_since IS NULL
+          AND NOT EXISTS (
+              SELECT FROM outbox.lanes l, outbox.first_due(m.created_at, m.send_after, m.due_since) became_due
+              WHERE l.destination = q.destination AND became_due < m.send_before AND became_due <= moment - l.key_window)
         LIMIT 1000
         FOR NO KEY UPDATE SKIP LOCKED
     ) due;

@@ -73,9 +73,9 @@ func TestEmptyListOfAnAbsentCustomerPermitsNothing(t *testing.T) {
 			r.Stripe.SetCustomer("cus_1", state)
 			r.Settings(apptest.Billing).Retry.GiveUpAfter = 300 * time.Millisecond
 			r.Start()
-			unknown, failed := r.Await("paid", dedupe.StateUnknown), r.Await("untried", dedupe.StateFailed)
-			if unknown.ErrorCode != code || !strings.Contains(failed.LastError, "cus_1") || sendsSeen(r) != 1 {
-				t.Errorf("after %d requests the rows are %+v and %+v", sendsSeen(r), unknown, failed)
+			tried, untried := r.Await("paid", dedupe.StateUnknown), r.Await("untried", dedupe.StateUnknown)
+			if tried.ErrorCode != code || !strings.Contains(untried.LastError, "cus_1") || sendsSeen(r) != 1 {
+				t.Errorf("after %d requests the rows are %+v and %+v", sendsSeen(r), tried, untried)
 			}
 		})
 	}

@@ -37,6 +37,7 @@ func attemptOnce(r *apptest.Rig, destination string) {
 // dayPasses ages every message past the key window, and makes the providers' keys expire.
 func dayPasses(r *apptest.Rig) {
 	r.Exec(`UPDATE outbox.messages SET created_at = created_at - interval '25 h', doubt_since = doubt_since - interval '25 h'`)
+	r.Exec(`UPDATE outbox.queue SET doubt_until = doubt_until - interval '25 h'`)
 	r.Exec(`SELECT outbox.retry(dedupe_key) FROM outbox.messages WHERE state = 'pending'`)
 	r.Stripe.ExpireKeys()
 }

@@ -114,6 +114,11 @@ type Sight struct {
 // permitLife is short so that a permit in a restored backup has lapsed.
 const permitLife = 5 * time.Minute
 
+// listLife is how old a list may be and still permit a send. A send that a
+// restore forgot may be too new to be listed, and then only its key prevents a
+// repeat. A worker that was suspended during its look could outlast that key.
+const listLife = 12 * time.Hour
+
 // AfterLook applies a look to a row. Only a complete list, begun after the last
 // request in doubt has settled, can permit a send.
 func (p Policy) AfterLook(r Row, s Sight) Next {
@@ -130,10 +135,8 @@ func (p Policy) AfterLook(r Row, s Sight) Next {
 		return Next{Row: r, When: Never}
 	case r.State != StatePending:
 		return Next{Row: r, When: Watch}
-	case s.Verdict == Unavailable && r.InDoubt():
-		return r.unknown(Cause(r.Caution), s.Ended)
 	case s.Verdict == Unavailable:
-		return r.end(StateFailed, "")
+		return r.unknown(Cause(r.Caution), s.Ended)
 	case s.Verdict == Inconclusive:
 		return p.afterFailedLook(r, s)
 	case !settled && r.Caution != KeyReused:
@@ -148,17 +151,23 @@ func (p Policy) AfterLook(r Row, s Sight) Next {
 	case r.LostLeases >= lostLeaseLimit && r.TriedFor >= p.GiveUpAfter:
 		return r.unknown(CauseGaveUp, s.Ended)
 	}
+	if s.Ended.Sub(s.Listed) >= listLife {
+		return Next{Row: r, When: Again}
+	}
 	// The key outlives the permit, so it covers a send that a restore forgets.
 	r.PermitUntil = s.Ended.Add(min(permitLife, p.KeyWindow))
 	return Next{Row: r, When: Again}
 }
 
+// afterFailedLook never fails a row: it was looked at because it may have had
+// its effect, on record or not.
 func (p Policy) afterFailedLook(r Row, s Sight) Next {
-	switch {
-	case r.InDoubt() && !s.Ended.Before(r.DoubtSince.Add(p.DoubtLimit())):
+	outOfTime := r.TriedFor >= p.GiveUpAfter && s.Outcome != Throttled && s.Outcome != Held
+	if r.InDoubt() {
+		outOfTime = !s.Ended.Before(r.DoubtSince.Add(p.DoubtLimit())) && !s.Ended.Before(r.DoubtUntil.Add(p.DoubtGrace()))
+	}
+	if outOfTime {
 		return r.unknown(Cause(r.Caution), s.Ended)
-	case !r.InDoubt() && r.TriedFor >= p.GiveUpAfter && s.Outcome != Throttled && s.Outcome != Held:
-		return r.end(StateFailed, CauseGaveUp)
 	}
 	return Next{Row: r}
 }

@@ -45,6 +45,8 @@ type Policy struct {
 type Row struct {
 	State                            State
 	CreatedAt, SendAfter, SendBefore time.Time
+	// DueSince is when it first became due, if an edit has moved that later.
+	DueSince time.Time
 	// DoubtSince and DoubtUntil bracket the requests that may have had their effect.
 	DoubtSince, DoubtUntil time.Time
 	// PermitUntil is set by a look that found nothing, and allows one send.
@@ -64,9 +66,9 @@ func (r Row) InDoubt() bool { return !r.DoubtSince.IsZero() }
 // FirstDue is the first moment at which a request could have been made.
 func (r Row) FirstDue() time.Time {
 	if r.SendAfter.After(r.CreatedAt) {
-		return r.SendAfter
+		return earliest(r.SendAfter, r.DueSince)
 	}
-	return r.CreatedAt
+	return earliest(r.CreatedAt, r.DueSince)
 }
 
 // Step is what a worker does with a row that it has leased.
@@ -98,12 +100,19 @@ func (p Policy) Decide(r Row, now time.Time) Decision {
 	expired := !r.SendBefore.IsZero() && !now.Before(r.SendBefore)
 	spent := r.LostLeases >= lostLeaseLimit && r.TriedFor >= p.GiveUpAfter
 
+	end := p.WindowEnd(r)
+	overdue := !end.IsZero() && !now.Before(end)
+	permitted := now.Before(r.PermitUntil) && r.Caution == ""
+
 	switch {
 	case r.State.Finished():
 		return Decision{Step: Skip, Next: Next{Row: r}}
 	case r.State != StatePending:
 		return Decision{Step: Look}
 	case r.InDoubt() && (expired || spent || r.Caution.forbidsSend()):
+		return Decision{Step: Look}
+	case expired && overdue && !permitted && r.FirstDue().Before(r.SendBefore):
+		// Cancelled means no effect, and an attempt may have been forgotten.
 		return Decision{Step: Look}
 	case expired && r.Unanswered:
 		return Decision{Step: Skip, Next: r.end(StateFailed, CauseExpired)}
@@ -113,12 +122,9 @@ func (p Policy) Decide(r Row, now time.Time) Decision {
 		return Decision{Step: Skip, Next: r.end(StateFailed, CauseGaveUp)}
 	case now.Before(r.SendAfter):
 		return Decision{Step: Skip, Next: Next{Row: r, When: At, Time: r.SendAfter}}
-	case now.Before(r.PermitUntil) && r.Caution == "":
+	case permitted:
 		return Decision{Step: Send, NotAfter: earliest(r.PermitUntil, r.SendBefore)}
-	}
-
-	end := p.WindowEnd(r)
-	if (!end.IsZero() && !now.Before(end)) || (p.Kind == Charge && p.LookFirst && !r.InDoubt()) {
+	case overdue || (p.Kind == Charge && p.LookFirst && !r.InDoubt()):
 		return Decision{Step: Look}
 	}
 	return Decision{Step: Send, NotAfter: earliest(end, r.SendBefore)}
@@ -145,6 +151,15 @@ func (p Policy) DoubtLimit() time.Duration {
 		return max(p.KeyWindow+p.Settle, p.GiveUpAfter)
 	}
 	return p.KeyWindow + p.Settle
+}
+
+// DoubtGrace is the least time after the last request in doubt, or a restore,
+// that looks are given to succeed.
+func (p Policy) DoubtGrace() time.Duration {
+	if p.Kind == Charge {
+		return p.KeyWindow
+	}
+	return p.Settle
 }
 
 // earliest ignores a zero time.

@@ -112,29 +112,36 @@ func (e *Engine) Run(ctx context.Context, hurry <-chan struct{}) error {
 	working, stopWorking := context.WithCancel(ctx)
 	sending, stopSending := context.WithCancel(context.WithoutCancel(ctx))
 	recording, stopRecording := context.WithCancel(context.WithoutCancel(ctx))
+	defer stopSending()
 	defer stopRecording()
 
 	var writers sync.WaitGroup
 	writers.Go(func() { e.commitIntents(sending) })
 	writers.Go(func() { e.recordResults(recording) })
 
+	// The shutdown's clock runs on its own, since a database that takes no
+	// results can block everything below.
+	idle := make(chan struct{})
+	go func() {
+		<-working.Done()
+		if ctx.Err() != nil {
+			e.Log.Info("stopping: finishing the requests in flight", "timeout", e.ShutdownTimeout)
+		}
+		select {
+		case <-idle:
+		case <-hurry:
+		case <-time.After(e.ShutdownTimeout):
+		}
+		stopSending()
+		pause(recording, recordGrace)
+		stopRecording()
+	}()
+
 	err := e.claimLoop(phases{working, sending})
 	stopWorking()
 	e.releaseWaiting()
-
-	idle := make(chan struct{})
-	go func() {
-		e.sending.Wait()
-		close(idle)
-	}()
-	select {
-	case <-idle:
-	case <-hurry:
-	case <-time.After(e.ShutdownTimeout):
-	}
-	stopSending()
-	defer time.AfterFunc(recordGrace, stopRecording).Stop()
-	<-idle
+	e.sending.Wait()
+	close(idle)
 	close(e.intents)
 	close(e.results)
 	writers.Wait()

@@ -13,12 +13,13 @@ import (
 type health uint8
 
 const (
-	unused   health = iota // no request was made
-	unsure                 // the reply was about this message alone
-	healthy                // it works
-	refusing               // a webhook receiver's 3xx or 4xx
-	failing                // a 5xx, or no reply
-	faulty                 // it said that no request will succeed for now
+	unused    health = iota // no request was made
+	undecided               // a look permitted a send, which will tell
+	unsure                  // the reply was about this message alone
+	healthy                 // it works
+	refusing                // a webhook receiver's 3xx or 4xx
+	failing                 // a 5xx, or no reply
+	faulty                  // it said that no request will succeed for now
 )
 
 const (
@@ -51,8 +52,10 @@ func sendHealth(r senders.Result) health {
 	return failing
 }
 
-func lookHealth(f senders.Finding) health {
+func lookHealth(f senders.Finding, permitted bool) health {
 	switch {
+	case permitted:
+		return undecided
 	case f.Verdict == dedupe.Unavailable:
 		return unused
 	case f.Verdict != dedupe.Inconclusive:
@@ -91,6 +94,8 @@ func (e *Engine) report(r *outbox.Report, j *job) {
 		if d.Settings.Rate > 0 {
 			r.UnusedFor += 1 / d.Settings.Rate
 		}
+	case undecided:
+		probe = outbox.ProbeUnused
 	case unsure:
 	case healthy:
 		r.Succeeded = true

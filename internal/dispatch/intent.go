@@ -11,13 +11,15 @@ import (
 type intent struct {
 	outbox.Intent
 	committed chan bool
+	err       error
 }
 
 // intend reports whether the intent is known to be committed under the lease.
-func (e *Engine) intend(in outbox.Intent) bool {
+func (e *Engine) intend(in outbox.Intent) (bool, error) {
 	wait := &intent{Intent: in, committed: make(chan bool, 1)}
 	e.intents <- wait
-	return <-wait.committed
+	committed := <-wait.committed
+	return committed, wait.err
 }
 
 // commitIntents lets the workers that are waiting share one commit.
@@ -39,7 +41,7 @@ func (e *Engine) commitIntentBatch(ctx context.Context, batch []*intent) {
 	}
 	ids, err := e.Store.Intend(ctx, intents)
 	if err != nil && len(batch) > 1 && !outbox.Unreachable(err) {
-		// One row, perhaps locked by an application, must not keep back the rest.
+		// One row must not keep back the rest.
 		e.commitIntentBatch(ctx, batch[:len(batch)/2])
 		e.commitIntentBatch(ctx, batch[len(batch)/2:])
 		return
@@ -48,6 +50,7 @@ func (e *Engine) commitIntentBatch(ctx context.Context, batch []*intent) {
 		e.Log.Warn("cannot commit the intent to send, so nothing was sent", "messages", len(batch), "error", err)
 	}
 	for _, in := range batch {
+		in.err = err
 		in.committed <- err == nil && slices.Contains(ids, in.Message.ID)
 	}
 }

@@ -206,7 +206,7 @@ func (l *lane) learn(j *job) {
 	case failing, refusing:
 		l.failures++
 		l.recent, l.earlier = 0, 0
-	case unused, unsure, faulty:
+	case unused, undecided, unsure, faulty:
 	}
 	if j.health == faulty || j.result.Pause > 0 || (j.health == failing && l.failures >= failingRun) {
 		j.alarm = true

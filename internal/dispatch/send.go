@@ -43,7 +43,7 @@ func (j *job) giveBack() { j.skip(j.Release()) }
 func (e *Engine) handle(p phases, j *job) {
 	d := j.lane.dest
 	gone := j.Key == "" || j.State.Finished() || (d == e.Endpoints && j.Endpoint == nil)
-	if gone || p.working.Err() != nil || senders.Passed(j.startBy) {
+	if gone || p.working.Err() != nil || (senders.Passed(j.startBy) && !e.renew(p.working, j)) {
 		j.giveBack()
 		return
 	}
@@ -66,10 +66,25 @@ func (e *Engine) handle(p phases, j *job) {
 		change, finding := d.Reconciler.Look(p.working, j.Message, true)
 		j.change = &change
 		if change.Entry != nil {
-			j.result, j.health = finding.Result, lookHealth(finding)
+			j.result, j.health = finding.Result, lookHealth(finding, !change.PermitUntil.IsZero())
 			e.Observer.Looked(d.Name, finding.Verdict)
 		}
 	}
+}
+
+// renew gives a large message, which a slow link took long to load, its whole
+// lease again. Given back, it would only be loaded as slowly once more.
+func (e *Engine) renew(ctx context.Context, j *job) bool {
+	if j.Size <= outbox.LargePayload {
+		return false
+	}
+	lease := e.lease(j.lane.dest)
+	end := time.Now().Add(lease)
+	held, err := e.Store.Extend(ctx, j.Message, lease)
+	if held {
+		j.leaseEnd = end
+	}
+	return held && err == nil
 }
 
 // sendGuarded sends an email or a charge, after committing the intent to.
@@ -85,12 +100,18 @@ func (e *Engine) sendGuarded(p phases, j *job, notAfter time.Time) {
 		in.Request = prepared.Frozen
 	}
 	started := j.Now()
-	if !e.intend(in) {
+	switch committed, err := e.intend(in); {
+	case committed:
+		j.Attempts++
+		e.send(p, j, started, prepared.Frozen, notAfter)
+	case outbox.Unreachable(err):
 		j.withdraw()
-		return
+	default:
+		// Nothing was written. The row may be locked by an application, so it
+		// waits a little, and the ledger is left alone.
+		j.giveBack()
+		j.change.DueAt = j.Now().Add(min(j.lane.dest.Settings.Retry.Initial, time.Second))
 	}
-	j.Attempts++
-	e.send(p, j, started, prepared.Frozen, notAfter)
 }
 
 // withdraw undoes an intent, committed or not, that led to no request.
@@ -158,7 +179,7 @@ func (j *job) conclude(interrupted bool) {
 		// A request that certainly had no effect need not be repeated as it was.
 		c.Thaw = !next.InDoubt()
 	}
-	c.ProviderID = result.ProviderID
+	c.ProviderID, c.Warning = result.ProviderID, result.Caution
 	c.Explain(next.Cause, result.Code, result.Detail)
 	c.Entry = &outbox.Entry{
 		At: j.started, Kind: outbox.KindAttempt, Outcome: result.Outcome.String(), Attempt: j.Attempts,

@@ -18,7 +18,9 @@ type Change struct {
 	DoubtUntil  time.Time      `json:"doubt_until,omitzero"`
 	PermitUntil time.Time      `json:"permit_until,omitzero"`
 	Caution     dedupe.Caution `json:"caution,omitempty"`
-	ProviderID  string         `json:"provider_id,omitempty"`
+	// Warning is the reply's own caution, which is kept even if the lease was lost.
+	Warning    dedupe.Caution `json:"warning,omitempty"`
+	ProviderID string         `json:"provider_id,omitempty"`
 	// ErrorCode is nil to keep the last error. See Explain.
 	ErrorCode *string `json:"error_code,omitempty"`
 	LastError string  `json:"last_error,omitempty"`

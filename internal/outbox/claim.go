@@ -95,17 +95,16 @@ func (s *Store) Reserve(ctx context.Context, destination string, rate float64) (
 
 func seconds(s float64) time.Duration { return time.Duration(s * float64(time.Second)) }
 
-// moment maps null to the zero time, and the infinities to times far away.
+// moment maps null to the zero time, and keeps other times, the infinities too,
+// within a range that is safe to compute with.
 func moment(t pgtype.Timestamptz) time.Time {
-	switch t.InfinityModifier {
-	case pgtype.Infinity:
+	switch {
+	case !t.Valid:
+		return time.Time{}
+	case t.InfinityModifier == pgtype.Infinity || t.Time.After(farFuture):
 		return farFuture
-	case pgtype.NegativeInfinity:
+	case t.InfinityModifier == pgtype.NegativeInfinity || t.Time.Unix() < 0:
 		return time.Unix(0, 0)
-	case pgtype.Finite:
-	}
-	if t.Time.After(farFuture) {
-		return farFuture
 	}
 	return t.Time
 }

@@ -23,7 +23,7 @@ func (s *Store) LeaseOverdue(
 			FROM outbox.queue q JOIN outbox.messages m ON m.id = q.message_id
 			WHERE q.destination = $1 AND q.message_id > $2 AND (q.lease_id IS NULL OR q.due_at <= now())
 			  AND (q.watched OR q.caution IS NOT NULL
-			       OR least(m.doubt_since, CASE WHEN $3 THEN greatest(m.created_at, m.send_after) END) <= now() - $4::interval)
+			       OR least(m.doubt_since, CASE WHEN $3 THEN outbox.first_due(m.created_at, m.send_after, m.due_since) END) <= now() - $4::interval)
 			ORDER BY q.message_id LIMIT $5
 			FOR UPDATE OF q SKIP LOCKED
 		), expired AS (
@@ -41,14 +41,15 @@ func (s *Store) LeaseOverdue(
 }
 
 // EndStaleDoubt marks as unknown the messages that have been in doubt for longer
-// than the limit while their destination is paused or held, since no look can
+// than the policy allows while their destination is paused or held, since no look can
 // settle them. They stay due, so one will when the destination is back.
-func (s *Store) EndStaleDoubt(ctx context.Context, destination string, limit, stoppedFor time.Duration) (int64, error) {
+func (s *Store) EndStaleDoubt(ctx context.Context, destination string, policy dedupe.Policy, stoppedFor time.Duration) (int64, error) {
 	return s.Exec(ctx, `
 		WITH stale AS (
 			SELECT m.id FROM outbox.queue q JOIN outbox.messages m ON m.id = q.message_id
 			WHERE q.destination = $1 AND q.rank = 0 AND (q.lease_id IS NULL OR q.due_at <= now())
 			  AND m.state = 'pending' AND m.doubt_since <= now() - $2::interval
+			  AND coalesce(q.doubt_until <= now() - $4::interval, true)
 			  AND EXISTS (SELECT FROM outbox.lanes WHERE destination = $1 AND stopped_since <= now() - $3::interval)
 			LIMIT 5000
 			FOR NO KEY UPDATE SKIP LOCKED
@@ -59,7 +60,7 @@ func (s *Store) EndStaleDoubt(ctx context.Context, destination string, limit, st
 		UPDATE outbox.messages
 		SET state = 'unknown', error_code = 'not_checked',
 		    last_error = 'a request may have reached the provider, and the destination has been paused or held for too long to check'
-		WHERE id = ANY (ARRAY(SELECT id FROM stale))`, destination, limit, stoppedFor)
+		WHERE id = ANY (ARRAY(SELECT id FROM stale))`, destination, policy.DoubtLimit(), stoppedFor, policy.DoubtGrace())
 }
 
 // DoubtAll puts every pending, due message of a destination in doubt, as of
@@ -72,10 +73,10 @@ func (s *Store) DoubtAll(ctx context.Context, destination string) (int64, error)
 			SET lease_id = NULL, permit_until = NULL, doubt_until = greatest(doubt_until, now()),
 			    due_at = least(due_at, now()), rank = CASE WHEN rank = 4 THEN 4 ELSE 0 END
 			FROM outbox.messages m
-			WHERE q.destination = $1 AND m.id = q.message_id AND m.state = 'pending' AND coalesce(m.send_after <= now(), true)
+			WHERE q.destination = $1 AND m.id = q.message_id AND m.state = 'pending' AND coalesce(least(m.send_after, m.due_since) <= now(), true)
 			RETURNING message_id
 		), doubted AS (
-			UPDATE outbox.messages SET doubt_since = least(doubt_since, greatest(created_at, send_after))
+			UPDATE outbox.messages SET doubt_since = least(doubt_since, outbox.first_due(created_at, send_after, due_since))
 			WHERE id IN (SELECT message_id FROM due)
 		), noted AS (
 			INSERT INTO outbox.journal (message_id, kind, outcome, detail, actor)

@@ -10,13 +10,13 @@ import (
 
 // Register tells the database a configured destination's type. It refuses to
 // change the type under messages in doubt, whose requests are frozen for the old one.
-func (s *Store) Register(ctx context.Context, destination, kind string) error {
+func (s *Store) Register(ctx context.Context, destination, kind string, keyWindow time.Duration) error {
 	changed, err := s.Exec(ctx, `
-		INSERT INTO outbox.lanes AS l (destination, type) VALUES ($1, $2)
-		ON CONFLICT (destination) DO UPDATE SET type = $2
+		INSERT INTO outbox.lanes AS l (destination, type, key_window) VALUES ($1, $2, CASE WHEN $2 = 'stripe' THEN $3::interval END)
+		ON CONFLICT (destination) DO UPDATE SET type = $2, key_window = excluded.key_window
 		WHERE coalesce(l.type, $2) = $2 OR NOT EXISTS (
 			SELECT FROM outbox.queue q JOIN outbox.messages m ON m.id = q.message_id
-			WHERE q.destination = $1 AND m.doubt_since IS NOT NULL)`, destination, kind)
+			WHERE q.destination = $1 AND m.doubt_since IS NOT NULL)`, destination, kind, keyWindow)
 	if err == nil && changed == 0 {
 		return fmt.Errorf("the destination %q cannot become type %s while messages of its old type are in doubt; "+
 			"settle those first, or give the new destination another name", destination, kind)
@@ -72,7 +72,7 @@ func (s *Store) Resume(ctx context.Context, destination string) (bool, error) {
 
 // Busy reports whether anything is due or in flight, in any process, for the
 // given destinations or for an endpoint. What is paused or disabled is not due.
-// Nor is what is held, unless the hold is new or only a short rate limit.
+// Nor is what is held, unless the hold is new.
 func (s *Store) Busy(ctx context.Context, destinations []string) (bool, error) {
 	return Value[bool](ctx, s, `
 		SELECT EXISTS (SELECT FROM outbox.wake WHERE destination = ANY ($1) OR starts_with(destination, 'ep_'))
@@ -81,7 +81,8 @@ func (s *Store) Busy(ctx context.Context, destinations []string) (bool, error) {
 			WHERE (destination = ANY ($1) OR starts_with(destination, 'ep_')) AND paused_at IS NULL
 			  AND least(next_at[0], next_at[1], next_at[2], next_at[3]) < 'infinity'
 			  AND (held_since IS NULL
-			       OR (held_until < now() + interval '1 minute' AND (hold_code = 'rate_limited' OR held_since > now() - interval '10 seconds')))
+			       OR (held_until < now() + interval '1 minute'
+			           AND held_since > now() - CASE hold_code WHEN 'rate_limited' THEN interval '2 minutes' ELSE '10 seconds' END))
 			  AND (least(next_at[0], next_at[1], next_at[2], next_at[3]) <= now()
 			       OR (SELECT true FROM outbox.queue WHERE destination = l.destination AND rank = 0 AND lease_id IS NOT NULL
 			           ORDER BY due_at LIMIT 1)))`, destinations)

@@ -73,10 +73,13 @@ func (m *Message) setHeard(caution, providerID string) {
 
 const loadSQL = `
 	SELECT m.id, m.dedupe_key, m.state, m.priority, m.ordering_key IS NOT NULL, m.created_at, m.send_after, m.send_before,
-	       m.doubt_since, m.traceparent, m.provider_id,
+	       m.due_since, m.doubt_since, m.traceparent, m.provider_id,
 	       m.send_before IS NOT NULL AND (
 	           SELECT count(*) > 0 FROM outbox.journal WHERE message_id = m.id AND outcome = 'doubt' AND http_status IS NULL),
-	       f.request, CASE WHEN f.request IS NULL THEN m.payload::text END
+	       f.request, CASE WHEN f.request IS NOT NULL THEN NULL
+	                       -- Such a database may hold bytes that are no UTF-8, and would fail the whole batch.
+	                       WHEN getdatabaseencoding() = 'SQL_ASCII' THEN convert_to(m.payload::text, 'SQL_ASCII')
+	                       ELSE convert_to(m.payload::text, 'UTF8') END
 	FROM outbox.messages m
 	LEFT JOIN LATERAL (SELECT request FROM outbox.frozen WHERE message_id = m.id OFFSET 0) f ON true
 	WHERE m.id = ANY ($1)`
@@ -113,22 +116,23 @@ func timeoutFor(bytes int) time.Duration { return callTimeout + time.Duration(by
 
 func scanLedger(rows pgx.Rows, byID map[int64]*Message) error {
 	var (
-		id                                 int64
-		key, state                         string
-		priority                           int
-		ordered, unanswered                bool
-		created, after, before, doubtSince pgtype.Timestamptz
-		trace, providerID                  pgtype.Text
-		frozen, payload                    []byte
+		id                     int64
+		key, state             string
+		priority               int
+		ordered, unanswered    bool
+		created, after, before pgtype.Timestamptz
+		dueSince, doubtSince   pgtype.Timestamptz
+		trace, providerID      pgtype.Text
+		frozen, payload        []byte
 	)
 	columns := []any{
 		&id, &key, &state, &priority, &ordered, &created, &after, &before,
-		&doubtSince, &trace, &providerID, &unanswered, &frozen, &payload,
+		&dueSince, &doubtSince, &trace, &providerID, &unanswered, &frozen, &payload,
 	}
 	_, err := pgx.ForEachRow(rows, columns, func() error {
 		m := byID[id]
 		m.Key, m.State, m.Priority, m.Ordered = key, dedupe.State(state), priority, ordered
-		m.CreatedAt, m.SendAfter, m.SendBefore = moment(created), moment(after), moment(before)
+		m.CreatedAt, m.SendAfter, m.SendBefore, m.DueSince = moment(created), moment(after), moment(before), moment(dueSince)
 		m.DoubtSince, m.Traceparent, m.Unanswered = moment(doubtSince), trace.String, unanswered && !doubtSince.Valid
 		if providerID.Valid {
 			m.ProviderID = providerID.String

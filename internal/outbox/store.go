@@ -159,8 +159,8 @@ func first[T any](all []T, err error) (one T, _ error) {
 }
 
 const (
-	readOnlyCode     = "25006"
-	noPrivilegeCode  = "42501"
+	readOnlyCode    = "25006"
+	noPrivilegeCode = "42501"
 )
 
 func code(err error) string {

@@ -7,6 +7,7 @@ package pgtest
 import (
 	"context"
 	"crypto/rand"
+	"flag"
 	"fmt"
 	"net/url"
 	"os"
@@ -32,6 +33,9 @@ var serverURL func() (string, error)
 // Main runs the tests and returns their exit code. They use TEST_DATABASE_URL
 // if it is set, and otherwise a private server, started when first needed.
 func Main(m *testing.M) int {
+	// These tests mostly wait, so more run at once than there are cores.
+	// A -parallel flag is parsed later, and wins.
+	_ = flag.Set("test.parallel", "6")
 	if external := strings.TrimSpace(os.Getenv(urlVariable)); external != "" {
 		serverURL = func() (string, error) { return external, nil }
 		return m.Run()
