@@ -146,7 +146,7 @@ func TestRunOfServerErrorsPutsFewEmailsInDoubt(t *testing.T) {
 		t.Errorf("the status is %+v", l)
 	}
 
-	r.Exec(`SELECT outbox.cancel('k' || i) FROM generate_series(201, 2000) i`)
+	r.Exec(`DELETE FROM outbox.messages WHERE substr(dedupe_key, 2)::integer > 200`)
 	sendsMeet(r, mishap{})
 	r.AwaitCount(dedupe.StateSent, 200)
 	wantOneEffectEach(r, "k", 200)
