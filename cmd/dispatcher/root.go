@@ -58,6 +58,7 @@ Exit codes: 0 is success, 1 a failure, 2 a wrong call or configuration.`,
 	root.PersistentFlags().StringVarP(&c.configPath, "config", "c", "", "configuration `FILE` (default $DISPATCHER_CONFIG, or else the environment alone)")
 	root.AddCommand(c.devCommand(), c.migrateCommand(), c.runCommand(), c.checkCommand(), c.statusCommand(), c.reconcileCommand())
 	root.AddCommand(c.retryCommand(), c.cancelCommand(), c.resolveCommand())
+	root.AddCommand(c.jobCommand())
 	return root
 }
 
