@@ -84,6 +84,10 @@ func (s *Sender) Close() { s.transport.CloseIdleConnections() }
 
 // Send makes one signed POST.
 func (s *Sender) Send(ctx context.Context, req senders.Request) senders.Result {
+	return s.send(ctx, req, false)
+}
+
+func (s *Sender) send(ctx context.Context, req senders.Request, keepReply bool) senders.Result {
 	// A configured destination that cannot sign is broken for every message. An
 	// endpoint is only one of many, and must not hold up the others.
 	endpoint, unusable := req.Endpoint, dedupe.Retry
@@ -126,6 +130,9 @@ func (s *Sender) Send(ctx context.Context, req senders.Request) senders.Result {
 	defer func() { _ = resp.Body.Close() }()
 
 	if resp.StatusCode/100 == 2 {
+		if keepReply {
+			return senders.Result{Outcome: dedupe.Sent, Status: resp.StatusCode, Reply: excerpt(resp.Body, to, endpoint.Secrets)}
+		}
 		// Reading to the end lets the connection be used again.
 		readReply(io.Discard, resp.Body)
 		return senders.Result{Outcome: dedupe.Sent, Status: resp.StatusCode}
