@@ -88,17 +88,17 @@ func Audit(ctx context.Context, store *outbox.Store, all []*Reconciler, period t
 		if !isStripe {
 			return Report{}, errors.New(r.Destination + " is not a stripe destination, so it cannot be audited")
 		}
-		a.sources[r.Destination] = &source{Reconciler: r, sender: sender, paced: r.pacer(false)}
+		a.sources[r.Destination] = &source{Reconciler: r, sender: sender, pace: r.pacer(false)}
 		if err := a.readLedger(ctx, r.Destination); err != nil {
 			return Report{}, err
 		}
 	}
 	if err := a.readStripe(ctx); err != nil {
-		return Report{}, err
+		return Report{}, cmp.Or(ctx.Err(), err)
 	}
 	suspects, err := a.recheck(ctx)
 	if err != nil {
-		return Report{}, err
+		return Report{}, cmp.Or(ctx.Err(), err)
 	}
 	for _, wire := range suspects {
 		a.report.Findings = append(a.report.Findings, a.judge(wire)...)

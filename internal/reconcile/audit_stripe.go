@@ -13,45 +13,24 @@ import (
 )
 
 const (
-	// auditTries is how many 429s in a row end an audit.
-	auditTries = 8
-	// The gap that 429s add between an audit's requests doubles within these bounds.
-	leastGap, mostGap = 10 * time.Millisecond, 2 * time.Second
+	// auditRepeats is how often one request is repeated before the audit ends.
+	auditRepeats = 8
+	// longestWait bounds the wait before a repeat, whatever Retry-After says.
+	longestWait = time.Minute
 )
 
 // source reads Stripe through one destination, inside its rate.
 type source struct {
 	*Reconciler
 	sender *stripe.Sender
-	paced  func(context.Context) error
-	gap    time.Duration
+	pace   func(context.Context) error
 }
 
-func (s *source) pace(ctx context.Context) error {
-	if err := sleep(ctx, s.gap); err != nil {
-		return err
-	}
-	return s.paced(ctx)
-}
-
-// patiently repeats a read that Stripe throttled. A list starts over, so each
-// repeat also goes more slowly, to get further than the last.
-func (s *source) patiently(ctx context.Context, read func() error) error {
-	defer func() { s.gap /= 2 }()
-	for try := 0; ; try++ {
-		err := read()
-		if ctx.Err() != nil {
-			return ctx.Err()
-		}
-		failed, ok := errors.AsType[*stripe.ReadError](err)
-		if !ok || try == auditTries || (failed.Result.Outcome != dedupe.Throttled && failed.Result.Status != http.StatusTooManyRequests) {
-			return err
-		}
-		s.gap = min(max(2*s.gap, leastGap), mostGap)
-		if err := sleep(ctx, min(max(failed.Result.RetryAfter, s.Backoff(try)), time.Minute)); err != nil {
-			return err
-		}
-	}
+// retry waits out throttling and server errors, which usually pass.
+func (s *source) retry(ctx context.Context, failed *stripe.ReadError, repeats int) bool {
+	result := failed.Result
+	passing := result.Outcome == dedupe.Throttled || result.Status == http.StatusTooManyRequests || result.Status/100 == 5
+	return passing && repeats < auditRepeats && sleep(ctx, min(max(result.RetryAfter, s.Backoff(repeats)), longestWait)) == nil
 }
 
 // readStripe files the intents of every account. Lists go back to the start,
@@ -81,28 +60,7 @@ func (a *audit) list(ctx context.Context, at *place, since time.Time, newest map
 	if a.unread[*at] {
 		return nil
 	}
-	s := a.sources[at.destination]
-	err := s.patiently(ctx, func() error {
-		first := true
-		for intent, err := range s.sender.Intents(ctx, at.account, since, s.Timeout, s.pace) {
-			if err != nil {
-				return err
-			}
-			if first && newest != nil {
-				if other := newest[intent]; other != nil && other != at && !a.unread[*other] {
-					return nil
-				}
-				newest[intent], first = at, false
-			}
-			wire := wireOf(intent.BillingKey)
-			if wire != "" && (a.dossiers[wire] != nil || !intent.Created.Before(a.report.Since)) {
-				a.open(wire).add(payment{intent, at})
-			}
-			a.done.Listed++
-			a.progress(a.done)
-		}
-		return nil
-	})
+	err := a.fileIntents(ctx, at, since, newest)
 	// A platform loses accounts all the time, and must still learn of the others.
 	if failed, ok := errors.AsType[*stripe.ReadError](err); ok && at.account != "" &&
 		(failed.Result.Code == "account_invalid" || failed.Result.Code == "read_forbidden") {
@@ -111,6 +69,29 @@ func (a *audit) list(ctx context.Context, at *place, since time.Time, newest map
 		return nil
 	}
 	return at.explain("list the payments", err)
+}
+
+func (a *audit) fileIntents(ctx context.Context, at *place, since time.Time, newest map[stripe.Intent]*place) error {
+	s := a.sources[at.destination]
+	first := true
+	for intent, err := range s.sender.Intents(ctx, at.account, since, s.Timeout, s.pace, s.retry) {
+		if err != nil {
+			return err
+		}
+		if first && newest != nil {
+			if other := newest[intent]; other != nil && other != at && !a.unread[*other] {
+				return nil
+			}
+			newest[intent], first = at, false
+		}
+		wire := wireOf(intent.BillingKey)
+		if wire != "" && (a.dossiers[wire] != nil || !intent.Created.Before(a.report.Since)) {
+			a.open(wire).add(payment{intent, at})
+		}
+		a.done.Listed++
+		a.progress(a.done)
+	}
+	return nil
 }
 
 // rereadPayments fetches those of a key's intents whose status can still
@@ -147,13 +128,10 @@ func (a *audit) fetch(ctx context.Context, d *dossier, at *place, id string) err
 	if s == nil || a.unread[*at] {
 		return nil
 	}
-	err := s.patiently(ctx, func() error {
-		intent, err := s.sender.Retrieve(ctx, at.account, id, s.Timeout, s.pace)
-		if err == nil {
-			d.add(payment{intent, at})
-		}
-		return err
-	})
+	intent, err := s.sender.Retrieve(ctx, at.account, id, s.Timeout, s.pace, s.retry)
+	if err == nil {
+		d.add(payment{intent, at})
+	}
 	if errors.Is(err, stripe.ErrNoSuchIntent) {
 		return nil
 	}

@@ -2,6 +2,7 @@ package reconcile_test
 
 import (
 	"fmt"
+	"net/http"
 	"slices"
 	"strings"
 	"sync"
@@ -190,6 +191,42 @@ func TestAuditRetriesThrottlingAndFailsOnAPartialList(t *testing.T) {
 		if _, err := audit(r); err == nil || !strings.Contains(err.Error(), "incomplete") {
 			t.Errorf("fault %d gave %v", kind, err)
 		}
+	}
+}
+
+func TestAuditRepeatsOnlyThePageThatFailed(t *testing.T) {
+	r := newRig(t, fakestripe.Options{PageSize: 1})
+	const pages = 12 // more failures in all than one request is allowed
+	for i := range pages {
+		key := fmt.Sprint("k", i)
+		imported(r, key, dedupe.StateSent, day, seed(r, key, day))
+	}
+	kinds := []fakestripe.Kind{fakestripe.RateLimit, fakestripe.LockTimeout, fakestripe.Error500, fakestripe.BadGateway}
+	r.Stripe.SetFaults(func(c fakestripe.Call) fakestripe.Fault {
+		if c.N%2 == 0 {
+			return fakestripe.Fault{}
+		}
+		return fakestripe.Fault{Kind: kinds[c.N/2%len(kinds)]}
+	})
+	if report, lists := wantFindings(r), r.Stripe.Count(fakestripe.OpList); report.Intents != pages || lists != 2*pages {
+		t.Errorf("compared %d intents in %d requests", report.Intents, lists)
+	}
+}
+
+func TestAuditObeysRetryAfterAndGivesUpOnALastingFault(t *testing.T) {
+	r := newRig(t, fakestripe.Options{})
+	asked := make(chan time.Time, 100)
+	r.Stripe.SetFaults(func(c fakestripe.Call) fakestripe.Fault {
+		if asked <- time.Now(); c.N == 1 {
+			return fakestripe.Fault{Kind: fakestripe.Custom, Status: http.StatusTooManyRequests, Header: http.Header{"Retry-After": {"1"}}}
+		}
+		return fakestripe.Fault{Kind: fakestripe.RateLimit}
+	})
+	if _, err := audit(r); err == nil || !strings.Contains(err.Error(), "incomplete") || len(asked) != 9 {
+		t.Fatalf("%d requests gave %v", len(asked), err)
+	}
+	if first, second := <-asked, <-asked; second.Sub(first) < time.Second {
+		t.Errorf("asked again after %s", second.Sub(first))
 	}
 }
 

@@ -90,14 +90,14 @@ func TestStripeMockAcceptsEveryRequestWeMake(t *testing.T) {
 			t.Fatalf("create: %+v", got)
 		}
 	}
-	if got, err := sender.Retrieve(t.Context(), "acct_1", id, time.Minute, nil); err != nil || got.ID != id {
+	if got, err := sender.Retrieve(t.Context(), "acct_1", id, time.Minute, nil, nil); err != nil || got.ID != id {
 		t.Errorf("retrieve: %+v, %v", got, err)
 	}
 	frozen := freeze(t, sender, everyField)
 	if got := sender.Look(t.Context(), senders.Query{Key: key, Frozen: frozen, Since: time.Now()}); got.Verdict != dedupe.NoMatch {
 		t.Errorf("look: %+v", got)
 	}
-	for _, err := range sender.Intents(t.Context(), "acct_1", time.Now(), time.Minute, nil) {
+	for _, err := range sender.Intents(t.Context(), "acct_1", time.Now(), time.Minute, nil, nil) {
 		if err != nil {
 			t.Errorf("list: %v", err)
 		}

@@ -22,7 +22,7 @@ func (s *Sender) Look(ctx context.Context, query senders.Query) senders.Finding 
 	if err != nil {
 		return senders.Finding{Result: senders.Result{Code: codeUnreadableRequest, Detail: err.Error()}}
 	}
-	r := reader{s, charge.Account, query.Timeout, query.Pace}
+	r := reader{s, charge.Account, query.Timeout, query.Pace, nil}
 	if query.ProviderID != "" {
 		intent, answer, err := r.intent(ctx, query.ProviderID)
 		if err != nil {

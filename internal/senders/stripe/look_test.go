@@ -169,7 +169,7 @@ func TestAuditSeesEveryIntentOnceOrAnError(t *testing.T) {
 	r.Seed(fakestripe.Intent{Account: "acct_1", BillingKey: "old", Created: time.Now().Add(-2 * time.Hour)})
 	scan := func() (n int, keys map[string]bool, last error) {
 		keys = map[string]bool{}
-		for intent, err := range r.sender.Intents(t.Context(), "acct_1", time.Now().Add(-time.Hour), time.Minute, nil) {
+		for intent, err := range r.sender.Intents(t.Context(), "acct_1", time.Now().Add(-time.Hour), time.Minute, nil, nil) {
 			if last = err; err == nil {
 				n, keys[intent.BillingKey] = n+1, true
 			}
@@ -192,19 +192,19 @@ func TestRetrieveTellsAbsenceFromFailure(t *testing.T) {
 	created := time.Date(2026, 3, 1, 0, 0, 0, 0, time.UTC)
 	id := r.Seed(fakestripe.Intent{BillingKey: "k", Customer: "cus_1", Amount: 70, Created: created})
 	want := stripe.Intent{ID: id, BillingKey: "k", Customer: "cus_1", Amount: 70, Currency: "usd", Status: "succeeded", Created: created}
-	if got, err := r.sender.Retrieve(t.Context(), "", id, time.Minute, nil); got != want || err != nil {
+	if got, err := r.sender.Retrieve(t.Context(), "", id, time.Minute, nil, nil); got != want || err != nil {
 		t.Errorf("got %+v, %v", got, err)
 	}
-	if _, err := r.sender.Retrieve(t.Context(), "acct_1", id, time.Minute, nil); !errors.Is(err, stripe.ErrNoSuchIntent) {
+	if _, err := r.sender.Retrieve(t.Context(), "acct_1", id, time.Minute, nil, nil); !errors.Is(err, stripe.ErrNoSuchIntent) {
 		t.Errorf("in another account: %v", err)
 	}
 	r.fail(fakestripe.OpRetrieve, 3, canned(404, "no such page"))
 	for _, id := range []string{id, r.Seed(fakestripe.Intent{Live: true})} {
-		if _, err := r.sender.Retrieve(t.Context(), "", id, time.Minute, nil); err == nil || errors.Is(err, stripe.ErrNoSuchIntent) {
+		if _, err := r.sender.Retrieve(t.Context(), "", id, time.Minute, nil, nil); err == nil || errors.Is(err, stripe.ErrNoSuchIntent) {
 			t.Errorf("%s: %v", id, err)
 		}
 	}
-	_, err := r.sender.Retrieve(t.Context(), "", id, time.Minute, func(context.Context) error { return context.Canceled })
+	_, err := r.sender.Retrieve(t.Context(), "", id, time.Minute, func(context.Context) error { return context.Canceled }, nil)
 	if !errors.Is(err, context.Canceled) || r.Count(fakestripe.OpRetrieve) != 4 {
 		t.Errorf("a refused pace gave %v", err)
 	}

@@ -35,14 +35,18 @@ func (e *ReadError) Error() string { return e.Result.Code + ": " + e.Result.Deta
 // Unwrap returns ErrNoSuchIntent, the error of the pace function, or nil.
 func (e *ReadError) Unwrap() error { return e.cause }
 
+// Retry is told of a failed request, and how many of its repeats have failed
+// too. It waits and returns true to have the request made again. Nil never does.
+type Retry func(ctx context.Context, failed *ReadError, repeats int) bool
+
 // Intents yields an account's intents created at or after since, newest first.
 // The account is empty for the API key's own. No margin is added to since. An
 // error is a *ReadError; it comes last and means that the list is incomplete.
 func (s *Sender) Intents(
-	ctx context.Context, account string, since time.Time, timeout time.Duration, pace func(context.Context) error,
+	ctx context.Context, account string, since time.Time, timeout time.Duration, pace func(context.Context) error, retry Retry,
 ) iter.Seq2[Intent, error] {
 	return func(yield func(Intent, error) bool) {
-		err := reader{s, account, timeout, pace}.list(ctx, "", since, func(intent intentJSON, _ reply) bool {
+		err := reader{s, account, timeout, pace, retry}.list(ctx, "", since, func(intent intentJSON, _ reply) bool {
 			return yield(intent.export(), nil)
 		})
 		if err != nil {
@@ -54,9 +58,9 @@ func (s *Sender) Intents(
 // Retrieve fetches one intent. An error is a *ReadError, which matches
 // ErrNoSuchIntent only if Stripe said so and the API key is of the right mode.
 func (s *Sender) Retrieve(
-	ctx context.Context, account, id string, timeout time.Duration, pace func(context.Context) error,
+	ctx context.Context, account, id string, timeout time.Duration, pace func(context.Context) error, retry Retry,
 ) (Intent, error) {
-	intent, _, err := reader{s, account, timeout, pace}.intent(ctx, id)
+	intent, _, err := reader{s, account, timeout, pace, retry}.intent(ctx, id)
 	if err != nil {
 		return Intent{}, err
 	}
@@ -69,9 +73,20 @@ type reader struct {
 	account string
 	timeout time.Duration
 	pace    func(context.Context) error
+	retry   Retry
 }
 
+// get repeats the one request, so a list keeps its place.
 func (r reader) get(ctx context.Context, path string) (reply, *ReadError) {
+	for repeats := 0; ; repeats++ {
+		answer, err := r.getOnce(ctx, path)
+		if err == nil || r.retry == nil || !r.retry(ctx, err, repeats) {
+			return answer, err
+		}
+	}
+}
+
+func (r reader) getOnce(ctx context.Context, path string) (reply, *ReadError) {
 	if r.pace != nil {
 		if err := r.pace(ctx); err != nil {
 			detail := senders.Clean("stopped while waiting for the rate limit: "+err.Error(), maxDetailBytes)
