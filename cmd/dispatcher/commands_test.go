@@ -71,7 +71,7 @@ func TestPrintedMigrationMakesAWorkingSchema(t *testing.T) {
 	t.Parallel()
 	url, s := pgtest.Database(t), newShell(t)
 	script := s.write("outbox.sql", s.ok("migrate", "--print").Stdout)
-	s.spawn("psql", "-Xq", "-v", "ON_ERROR_STOP=1", "-f", script, url).wait().expect(0)
+	s.spawn(pgtest.Psql(t), "-Xq", "-v", "ON_ERROR_STOP=1", "-f", script, url).wait().expect(0)
 	s.Env = append(s.Env, "DATABASE_URL="+url)
 	s.ok("check")
 	s.ok("migrate").expect(0, "(0 migrations applied)")

@@ -54,7 +54,7 @@ func TestDevWorksAloneAndLeavesNothingBehind(t *testing.T) {
 		t.Errorf("the metrics gave %d:\n%s", status, page)
 	}
 
-	suggestion := dev.await(`(?ms)^psql .*^SQL$`)
+	suggestion := dev.await(`(?ms)^(?:psql|'[^'\n]*/psql') .*^SQL$`)
 	user.spawn("sh", "-c", suggestion).wait().expect(0, "INSERT 0 1")
 	dev.await(`hello/1: accepted "It works"`)
 	user.spawn("sh", "-c", suggestion).wait().expect(0, "INSERT 0 0")

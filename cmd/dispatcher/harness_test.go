@@ -93,7 +93,7 @@ func (s *shell) ok(args ...string) result {
 // psql runs SQL that must succeed, and returns its rows with no decoration.
 func (s *shell) psql(url, sql string) string {
 	s.t.Helper()
-	return strings.TrimSpace(s.spawn("psql", "-XAt", "-v", "ON_ERROR_STOP=1", "-c", sql, url).wait().expect(0).Stdout)
+	return strings.TrimSpace(s.spawn(pgtest.Psql(s.t), "-XAt", "-v", "ON_ERROR_STOP=1", "-c", sql, url).wait().expect(0).Stdout)
 }
 
 // spawn starts any program, in a process group that the test's clean-up ends.

@@ -11,6 +11,8 @@ import (
 	"fmt"
 	"net/url"
 	"os"
+	"os/exec"
+	"path/filepath"
 	"strings"
 	"sync"
 	"testing"
@@ -27,8 +29,8 @@ const (
 	statementTimeout = time.Minute
 )
 
-// serverURL is set by Main.
-var serverURL func() (string, error)
+// Main sets these.
+var serverURL, psqlPath func() (string, error)
 
 // Main runs the tests and returns their exit code. They use TEST_DATABASE_URL
 // if it is set, and otherwise a private server, started when first needed.
@@ -36,31 +38,45 @@ func Main(m *testing.M) int {
 	// These tests mostly wait, so more run at once than there are cores.
 	// A -parallel flag is parsed later, and wins.
 	_ = flag.Set("test.parallel", "6")
-	if external := strings.TrimSpace(os.Getenv(urlVariable)); external != "" {
-		serverURL = func() (string, error) { return external, nil }
-		return m.Run()
-	}
-
-	// The developer's client settings are meant for some other server.
-	for _, entry := range os.Environ() {
-		if name, _, _ := strings.Cut(entry, "="); strings.HasPrefix(name, "PG") {
-			_ = os.Unsetenv(name)
-		}
-	}
 	var server *localpg.Server
-	serverURL = sync.OnceValues(func() (string, error) {
+	start := sync.OnceValue(func() (err error) {
 		ctx, cancel := context.WithTimeout(context.Background(), startTimeout)
 		defer cancel()
-		var err error
 		server, err = localpg.Start(ctx, localpg.Options{
 			Settings: map[string]string{"max_connections": "300"},
 			Progress: os.Stderr,
 		})
-		if err != nil {
+		return err
+	})
+	external := strings.TrimSpace(os.Getenv(urlVariable))
+	serverURL = func() (string, error) {
+		if external != "" {
+			return external, nil
+		}
+		if err := start(); err != nil {
 			return "", fmt.Errorf("%w (or set %s to a server for tests)", err, urlVariable)
 		}
 		return server.URL(), nil
-	})
+	}
+	psqlPath = func() (string, error) {
+		if path, err := exec.LookPath("psql"); err == nil && external != "" {
+			return path, nil
+		}
+		// A download is unpacked for one server, and lasts only as long as it does.
+		if err := start(); err != nil {
+			return "", err
+		}
+		return filepath.Join(server.BinDir(), "psql"), nil
+	}
+
+	if external == "" {
+		// The developer's client settings are meant for some other server.
+		for _, entry := range os.Environ() {
+			if name, _, _ := strings.Cut(entry, "="); strings.HasPrefix(name, "PG") {
+				_ = os.Unsetenv(name)
+			}
+		}
+	}
 
 	code := m.Run()
 	if server != nil {
@@ -83,6 +99,18 @@ func URL(t testing.TB) string {
 		t.Fatalf("pgtest: %v", err)
 	}
 	return address
+}
+
+// Psql is the path of the psql beside the private server's binaries. With
+// TEST_DATABASE_URL, one on PATH comes first.
+func Psql(t testing.TB) string {
+	t.Helper()
+	URL(t)
+	path, err := psqlPath()
+	if err != nil {
+		t.Fatalf("pgtest: finding psql: %v", err)
+	}
+	return path
 }
 
 // Schema returns an unused schema name for the database at URL. It does not
