@@ -113,3 +113,16 @@ CROSS JOIN LATERAL (
     FROM outbox.queue q
     WHERE q.message_id = m.id AND q.started_at IS NOT NULL
 ) a;
+
+-- Each message that waits behind another with its ordering key, and the one at
+-- the front. It spells out outbox.is_next, which producers may not call.
+CREATE VIEW outbox.blocked AS
+SELECT m.dedupe_key, m.destination, m.ordering_key, blocker.dedupe_key AS blocked_by, blocker.state AS blocker_state
+FROM outbox.queue q
+JOIN outbox.messages m ON m.id = q.message_id
+JOIN outbox.messages blocker ON blocker.id <> q.message_id AND blocker.id = coalesce(
+    (SELECT message_id FROM outbox.queue WHERE destination = q.destination AND ordering_key = q.ordering_key AND has_turn),
+    (SELECT message_id FROM outbox.queue
+     WHERE destination = q.destination AND ordering_key BETWEEN q.ordering_key AND q.ordering_key
+     ORDER BY ordering_key, message_id LIMIT 1))
+WHERE q.ordering_key IS NOT NULL;

@@ -25,9 +25,11 @@ BEGIN
         DELETE FROM outbox.wake WHERE ctid = ANY (notes) AND ordering_key IS NOT NULL
         RETURNING destination, ordering_key
     LOOP
+        -- A range, unlike an equality, leaves queue_in_order the only index in
+        -- this order. With one large key the planner would walk the primary key.
         SELECT message_id, rank INTO head FROM outbox.queue
-        WHERE destination = turn.destination AND ordering_key = turn.ordering_key
-        ORDER BY message_id LIMIT 1;
+        WHERE destination = turn.destination AND ordering_key BETWEEN turn.ordering_key AND turn.ordering_key
+        ORDER BY ordering_key, message_id LIMIT 1;
         CONTINUE WHEN NOT FOUND OR head.rank < 4;
 
         UPDATE outbox.queue q SET rank = coalesce((SELECT priority FROM outbox.messages WHERE id = q.message_id), 2)
@@ -107,7 +109,8 @@ LANGUAGE plpgsql STABLE AS $$
 BEGIN
     RETURN id = coalesce(
         (SELECT message_id FROM outbox.queue WHERE destination = lane AND ordering_key = key AND has_turn),
-        (SELECT message_id FROM outbox.queue WHERE destination = lane AND ordering_key = key ORDER BY message_id LIMIT 1));
+        (SELECT message_id FROM outbox.queue WHERE destination = lane AND ordering_key BETWEEN key AND key
+         ORDER BY ordering_key, message_id LIMIT 1));
 END $$;
 
 -- A leased row. Payloads are read afterwards: a client that stopped reading a
@@ -267,7 +270,8 @@ BEGIN
     SET type = CASE WHEN enabled IS NULL THEN type ELSE 'endpoint' END,
         disabled = enabled IS NOT TRUE,
         next_at = CASE
-            WHEN enabled THEN '[0:3]={-infinity,-infinity,-infinity,-infinity}'
+            WHEN enabled AND EXISTS (SELECT FROM outbox.queue WHERE destination = lane.destination)
+                THEN '[0:3]={-infinity,-infinity,-infinity,-infinity}'
             -- Rows of a removed endpoint that were in flight or locked are left: look again.
             WHEN enabled IS NULL AND type = 'endpoint' AND EXISTS (SELECT FROM outbox.queue WHERE destination = lane.destination)
                 THEN array_fill(clock_timestamp() + interval '1 second', '{4}', '{0}')
@@ -303,6 +307,7 @@ DECLARE
     want   jsonb;
     mine   jsonb;
     room   integer;
+    share  bigint;
     lease  outbox.lease;
 BEGIN
     moment := clock_timestamp();
@@ -322,7 +327,7 @@ BEGIN
         visits := visits + 1;
         IF starts_with(lane.destination, 'ep_') THEN
             lane := outbox.open_endpoint(lane);
-            CONTINUE WHEN lane.disabled OR free <= 0;
+            CONTINUE WHEN lane.disabled OR lane.ready_at = 'infinity' OR free <= 0;
             want := plan -> 'endpoints';
             mine := coalesce(busy -> lane.destination, want);
             -- The fuller the pool, the less of it one endpoint may hold, so
@@ -334,9 +339,14 @@ BEGIN
             room := mine -> 'room';
         END IF;
 
+        -- A destination may hold as many bytes as it leaves free. One that holds
+        -- none may take the largest payload, if that fits at all.
+        share := greatest((bytes - (mine -> 'bytes')::bigint) / 2,
+                          CASE WHEN mine -> 'bytes' = '0' THEN least(bytes, 10 << 20) END, 0);
+
         FOR lease IN
             SELECT * FROM outbox.claim_lane(lane, token, make_interval(secs => (want -> 'lease')::float8),
-                                            (want -> 'rate')::float8, room, greatest(bytes - (mine -> 'bytes')::bigint, 0))
+                                            (want -> 'rate')::float8, room, share)
         LOOP
             taken := taken + 1;
             free := free - starts_with(lane.destination, 'ep_')::integer;

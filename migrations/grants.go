@@ -33,6 +33,7 @@ var producerTables = []right{
 	{"SELECT", "messages", ""},
 	{"INSERT", "messages", "dedupe_key, destination, payload, send_after, send_before, priority, ordering_key, traceparent"},
 	{"SELECT", "attempts", ""},
+	{"SELECT", "blocked", ""},
 	{allRows, "endpoints", ""},
 	{"SELECT", "events", ""},
 	{"INSERT", "events", "dedupe_key, type, tenant, data, ordering_key, traceparent"},
