@@ -37,6 +37,9 @@ var producerTables = []right{
 	{allRows, "endpoints", ""},
 	{"SELECT", "events", ""},
 	{"INSERT", "events", "dedupe_key, type, tenant, data, ordering_key, traceparent"},
+	{"SELECT", "job_runs", ""},
+	{"SELECT", "job_history", ""},
+	{"SELECT", "job_watermarks", ""},
 }
 
 // The dispatcher cannot delete a message, and so cannot free a key.
@@ -49,12 +52,18 @@ var dispatcherTables = []right{
 	{"SELECT, INSERT", "journal", ""},
 	{"SELECT, INSERT, DELETE", "frozen", ""},
 	{"SELECT, INSERT, UPDATE", "charges", ""},
+	{"SELECT, INSERT, UPDATE", "jobs", ""},
+	{"SELECT, INSERT", "job_alerts", ""},
+	{"SELECT, DELETE", "job_duplicates", ""},
 }
 
 func rightsOf(kind string) rights {
 	switch kind {
 	case Producer:
-		return rights{producerTables, []string{"enqueue", "retry", "cancel", "rotate_secret"}}
+		return rights{producerTables, []string{
+			"enqueue", "retry", "cancel", "rotate_secret",
+			"claim_run", "extend_run", "finish_run", "fail_run", "lock_watermark", "advance_watermark",
+		}}
 	case Dispatcher:
 		return rights{append(dispatcherTables, producerTables...), callable()}
 	}

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/outbox-dispatcher/dispatcher/internal/dispatch"
+	"github.com/outbox-dispatcher/dispatcher/internal/jobs"
 	"github.com/outbox-dispatcher/dispatcher/internal/secret"
 	"github.com/outbox-dispatcher/dispatcher/internal/senders/email"
 	"github.com/outbox-dispatcher/dispatcher/internal/senders/stripe"
@@ -35,6 +36,8 @@ type Config struct {
 	// Destinations is sorted by name.
 	Destinations []Destination
 	Endpoints    Endpoints
+	// Jobs is sorted by name.
+	Jobs []jobs.Job
 }
 
 // Database says where the outbox is.

@@ -16,6 +16,7 @@ var parts = []func(top *section, c *Config){
 	readGeneral,
 	readDestinations,
 	readEndpoints,
+	readJobs,
 }
 
 // Load reads and checks the configuration. Every error is an *Error.

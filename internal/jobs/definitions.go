@@ -1,0 +1,90 @@
+package jobs
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/outbox-dispatcher/dispatcher/internal/outbox"
+)
+
+// watch is a job with what the database knows of it, at one moment.
+type watch struct {
+	Job
+	// firstSeen is zero for a job that no daemon has seen, and since is zero
+	// while no runs are expected.
+	firstSeen, since time.Time
+	retired          bool
+	now              time.Time
+}
+
+func (w watch) expects(due time.Time) bool { return !w.since.IsZero() && !due.Before(w.since) }
+
+// stored reads the definition that a daemon recorded. Without one, the job has only its name.
+func (l Ledger) stored(ctx context.Context, name string) (watch, error) {
+	found, err := outbox.Query(ctx, l.Store, scanWatch, `
+		SELECT name, schedule, timezone, period, period_offset, timeout, grace, min_records,
+		       first_seen_at, expected_since, retired, clock_timestamp()
+		FROM outbox.jobs WHERE name = $1`, name)
+	if err != nil {
+		return watch{}, err
+	}
+	if len(found) > 0 {
+		return found[0], nil
+	}
+	now, err := l.Now(ctx)
+	return watch{Job: Job{Name: name}, now: now}, err
+}
+
+func scanWatch(row pgx.CollectableRow) (w watch, err error) {
+	var schedule, zone string
+	err = row.Scan(&w.Name, &schedule, &zone, &w.Unit, &w.Offset, &w.Timeout, &w.Grace, &w.MinRecords,
+		&w.firstSeen, &w.since, &w.retired, &w.now)
+	if err != nil {
+		return w, err
+	}
+	if w.retired {
+		w.since = time.Time{}
+	}
+	if w.Schedule, err = ParseSchedule(schedule); err == nil {
+		w.Zone, err = ParseZone(zone)
+	}
+	if err != nil {
+		return w, fmt.Errorf("the recorded definition of job %s: %w", w.Name, err)
+	}
+	return w, nil
+}
+
+// watchOf pairs a caller's definition with the database's times. A schedule
+// that no daemon has seen has no past.
+func (l Ledger) watchOf(ctx context.Context, job Job) (watch, error) {
+	w, err := l.stored(ctx, job.Name)
+	if w.Schedule.text != job.Schedule.text || w.zone().String() != job.zone().String() || w.Unit != job.Unit || w.Offset != job.Offset {
+		w.since = time.Time{}
+	}
+	w.Job = job
+	return w, err
+}
+
+// Job is a job as a daemon last recorded it, or else has only its name.
+func (l Ledger) Job(ctx context.Context, name string) (Job, error) {
+	w, err := l.stored(ctx, name)
+	return w.Job, err
+}
+
+// Register records a job's definition. Runs are expected from now if the job is
+// new, or if its times or its labels have changed.
+func (l Ledger) Register(ctx context.Context, job Job) error {
+	_, err := l.Store.Exec(ctx, `
+		INSERT INTO outbox.jobs AS j (name, schedule, timezone, period, period_offset, timeout, grace, min_records, configured_until)
+		VALUES ($1, $2, $3, $4, $5, $6, $7, $8, now() + interval '1 minute')
+		ON CONFLICT (name) DO UPDATE
+		SET (schedule, timezone, period, period_offset, timeout, grace, min_records) = ($2, $3, $4, $5, $6, $7, $8),
+		    configured_until = excluded.configured_until, retired = false,
+		    expected_since = CASE WHEN (j.schedule, j.timezone, j.period, j.period_offset) = ($2, $3, $4, $5)
+		                          THEN j.expected_since ELSE now() END`,
+		job.Name, job.Schedule.text, job.zone().String(), job.Unit, job.Offset, job.Timeout, job.Grace, job.MinRecords)
+	return err
+}

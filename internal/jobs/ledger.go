@@ -1,0 +1,187 @@
+package jobs
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
+
+	"github.com/outbox-dispatcher/dispatcher/internal/outbox"
+)
+
+// ErrLost means that an attempt no longer owns its period.
+var ErrLost = errors.New("the period was taken over or reopened")
+
+const (
+	notOwnerCode    = "55000"
+	lockTimeoutCode = "55P03"
+)
+
+// State is a period's state in the ledger.
+type State string
+
+// The states.
+const (
+	StateClaimed State = "claimed"
+	StateDone    State = "done"
+	StateFailed  State = "failed"
+)
+
+// Run is a period's row in the ledger.
+type Run struct {
+	Period           string     `json:"-"`
+	State            State      `json:"state"`
+	Attempt          int        `json:"attempt"`
+	RecordsProcessed *int64     `json:"records_processed"`
+	ScheduledAt      *time.Time `json:"-"`
+	StartedAt        time.Time  `json:"started_at"`
+	LeaseUntil       *time.Time `json:"lease_until"`
+	FinishedAt       *time.Time `json:"finished_at"`
+	ReopenedAt       *time.Time `json:"reopened_at"`
+	Retryable        bool       `json:"retryable"`
+	Owner            string     `json:"owner"`
+	CodeVersion      string     `json:"code_version"`
+	Output           string     `json:"output"`
+	Error            string     `json:"error"`
+	// Now is the database's time when the row was read.
+	Now time.Time `json:"-"`
+}
+
+const selectRuns = `
+	SELECT period, state, attempt, records_processed, scheduled_at, started_at, lease_until, finished_at, reopened_at, retryable,
+	       coalesce(owner, ''), coalesce(code_version, ''), coalesce(output, ''), coalesce(error, ''), clock_timestamp()
+	FROM outbox.job_runs `
+
+// Open reports whether a claim would have succeeded when the row was read.
+func (r Run) Open() bool {
+	return r.State == "" || (r.State == StateFailed && r.Retryable) || (r.State == StateClaimed && !r.LeaseUntil.After(r.Now))
+}
+
+// Ledger is the record of runs in one outbox.
+type Ledger struct{ Store *outbox.Store }
+
+// Claim asks for a period. All but Job, Period and Lease may be left out.
+type Claim struct {
+	Job, Period        string
+	Lease              time.Duration
+	ScheduledAt        time.Time
+	Owner, CodeVersion string
+}
+
+// Attempt is one claim that succeeded.
+type Attempt struct {
+	Job, Period string
+	Number      int
+}
+
+// Now is the database's time.
+func (l Ledger) Now(ctx context.Context) (time.Time, error) {
+	return outbox.Value[time.Time](ctx, l.Store, `SELECT clock_timestamp()`)
+}
+
+// Claim takes a period. It returns false if the period is done, waits for a
+// person, or is held, perhaps by a transaction that Get cannot see yet.
+func (l Ledger) Claim(ctx context.Context, c Claim) (Attempt, bool, error) {
+	var scheduled *time.Time
+	if !c.ScheduledAt.IsZero() {
+		scheduled = &c.ScheduledAt
+	}
+	// Without a lock timeout, a holder's long transaction would look like a dead database.
+	number, err := outbox.Value[int](ctx, l.Store, `
+		SELECT coalesce(outbox.claim_run($1, $2, $3, $4, nullif($5, ''), nullif($6, '')), 0)
+		FROM set_config('lock_timeout', '2s', true)`,
+		c.Job, c.Period, c.Lease, scheduled, storable(c.Owner), storable(c.CodeVersion))
+	if hasCode(err, lockTimeoutCode) {
+		err = nil
+	}
+	return Attempt{c.Job, c.Period, number}, number > 0, err
+}
+
+// Extend renews a lease. It is no error if the attempt's own command has
+// already finished or failed the period.
+func (l Ledger) Extend(ctx context.Context, a Attempt, lease time.Duration) error {
+	_, err := l.Store.Exec(ctx, `SELECT outbox.extend_run($1, $2, $3, $4)`, a.Job, a.Period, a.Number, lease)
+	return l.fenced(ctx, a, "", err)
+}
+
+// Finish marks a period done, and may be repeated. Records is nil if unknown.
+func (l Ledger) Finish(ctx context.Context, a Attempt, records *int64, output string) error {
+	_, err := l.Store.Exec(ctx, `SELECT outbox.finish_run($1, $2, $3, $4, nullif($5, ''))`,
+		a.Job, a.Period, a.Number, records, storable(output))
+	return l.fenced(ctx, a, StateDone, err)
+}
+
+// Fail marks a period failed, and may be repeated.
+func (l Ledger) Fail(ctx context.Context, a Attempt, cause string, retryable bool) error {
+	_, err := l.Store.Exec(ctx, `SELECT outbox.fail_run($1, $2, $3, $4, $5)`, a.Job, a.Period, a.Number, storable(cause), retryable)
+	return l.fenced(ctx, a, StateFailed, err)
+}
+
+// fenced turns a refusal into ErrLost, unless the attempt itself had already
+// ended the period in the wanted state, or in any if that is empty.
+func (l Ledger) fenced(ctx context.Context, a Attempt, want State, refusal error) error {
+	if !hasCode(refusal, notOwnerCode) {
+		return refusal
+	}
+	run, err := l.Get(ctx, a.Job, a.Period)
+	if err != nil {
+		return err
+	}
+	if run.Attempt == a.Number && run.ReopenedAt == nil && (want == "" || run.State == want) {
+		return nil
+	}
+	return fmt.Errorf("attempt %d no longer owns period %s of %s: %w", a.Number, a.Period, a.Job, ErrLost)
+}
+
+// Get reads a period's row. If there is none, only Period and Now are set.
+func (l Ledger) Get(ctx context.Context, job, period string) (Run, error) {
+	runs, err := l.runs(ctx, `WHERE job = $1 AND period = $2`, job, period)
+	if err != nil {
+		return Run{}, err
+	}
+	if len(runs) > 0 {
+		return runs[0], nil
+	}
+	now, err := l.Now(ctx)
+	return Run{Period: period, Now: now}, err
+}
+
+func (l Ledger) runs(ctx context.Context, where string, args ...any) ([]Run, error) {
+	return outbox.Query(ctx, l.Store, pgx.RowToStructByPos[Run], selectRuns+where, args...)
+}
+
+// Reopen lets a period be claimed again, and fences every earlier attempt. It
+// returns false if the period was never claimed.
+func (l Ledger) Reopen(ctx context.Context, job, period, reason, actor string) (bool, error) {
+	return outbox.Value[bool](ctx, l.Store, `SELECT outbox.reopen_run($1, $2, $3, $4)`, job, period, storable(reason), storable(actor))
+}
+
+// Event is one step in a period's history.
+type Event struct {
+	At      time.Time `json:"at"`
+	Attempt int       `json:"attempt"`
+	Event   string    `json:"event"`
+	Actor   string    `json:"actor"`
+	Detail  string    `json:"detail"`
+}
+
+// History is the latest 1,000 events of a period, oldest first.
+func (l Ledger) History(ctx context.Context, job, period string) ([]Event, error) {
+	return outbox.Query(ctx, l.Store, pgx.RowToStructByPos[Event], `
+		SELECT at, attempt, event, coalesce(actor, ''), coalesce(detail, '')
+		FROM (SELECT * FROM outbox.job_history WHERE job = $1 AND period = $2 ORDER BY id DESC LIMIT 1000) h ORDER BY id`, job, period)
+}
+
+func hasCode(err error, code string) bool {
+	pgErr, ok := errors.AsType[*pgconn.PgError](err)
+	return ok && pgErr.Code == code
+}
+
+// storable replaces the bytes that PostgreSQL refuses in text.
+func storable(text string) string {
+	return strings.ToValidUTF8(strings.ReplaceAll(text, "\x00", "\uFFFD"), "\uFFFD")
+}
