@@ -49,6 +49,7 @@ CREATE TABLE outbox.lanes (
     destination   text COLLATE "C" PRIMARY KEY,
     type          text, -- resend, stripe, webhook or endpoint; null if never served
     served_at     timestamptz,
+    retention     interval,
     key_window    interval, -- for charges
     -- Per rank, no row is due before this unless a wake says so. Probes of the
     -- queue start here, past the dead index entries of finished rows.

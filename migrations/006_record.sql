@@ -184,6 +184,9 @@ BEGIN
     )
     SELECT coalesce(array_agg(n), '{}') INTO done FROM gone;
 
+    IF EXISTS (SELECT FROM outbox.notify_rules WHERE event = 'message.sent') THEN
+        PERFORM outbox.notify_about(m) FROM unnest(done) n JOIN outbox.messages m ON m.id = ids[n];
+    END IF;
     IF cardinality(done) < cardinality(ids) THEN
         FOR i IN 1 .. cardinality(ids) LOOP
             CONTINUE WHEN i = ANY (done);

@@ -36,6 +36,10 @@ END $$;
 CREATE TRIGGER check_event BEFORE INSERT ON outbox.events
 FOR EACH ROW EXECUTE FUNCTION outbox.check_event();
 
+CREATE FUNCTION outbox.iso_time(moment timestamptz) RETURNS text
+LANGUAGE sql STABLE
+RETURN to_char(moment AT TIME ZONE 'UTC', 'YYYY-MM-DD"T"HH24:MI:SS.US"Z"');
+
 -- The body is built as text, so that the data's bytes survive.
 CREATE FUNCTION outbox.fan_out() RETURNS trigger
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
@@ -43,7 +47,7 @@ BEGIN
     INSERT INTO outbox.messages (dedupe_key, destination, payload, ordering_key, traceparent)
     SELECT e.dedupe_key || '#' || p.id, p.id,
            concat('{"type":', to_json(e.type),
-                  ',"timestamp":"', to_char(e.created_at AT TIME ZONE 'UTC', 'YYYY-MM-DD"T"HH24:MI:SS.US"Z"'),
+                  ',"timestamp":"', outbox.iso_time(e.created_at),
                   '","data":', e.data, '}')::json,
            e.ordering_key, e.traceparent
     FROM inserted e

@@ -52,6 +52,8 @@ var dispatcherTables = []right{
 	{"SELECT, INSERT", "journal", ""},
 	{"SELECT, INSERT, DELETE", "frozen", ""},
 	{"SELECT, INSERT, UPDATE", "charges", ""},
+	{"SELECT, INSERT, DELETE", "notify_rules", ""},
+	{allRows, "activity", ""},
 	{"SELECT, INSERT, UPDATE", "jobs", ""},
 	{"SELECT, INSERT", "job_alerts", ""},
 	{"SELECT, DELETE", "job_duplicates", ""},
@@ -61,7 +63,7 @@ func rightsOf(kind string) rights {
 	switch kind {
 	case Producer:
 		return rights{producerTables, []string{
-			"enqueue", "retry", "cancel", "rotate_secret",
+			"enqueue", "retry", "cancel", "erase", "rotate_secret",
 			"claim_run", "extend_run", "finish_run", "fail_run", "lock_watermark", "advance_watermark",
 		}}
 	case Dispatcher:

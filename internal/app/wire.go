@@ -33,7 +33,7 @@ func Destinations(ctx context.Context, cfg *config.Config, store *outbox.Store) 
 		if err != nil {
 			return nil, fmt.Errorf("destination %s: %w", c.Name, err)
 		}
-		if err := store.Register(ctx, c.Name, c.Type, c.Settings.KeyWindow); err != nil {
+		if err := store.Register(ctx, c.Name, c.Type, c.Settings.KeyWindow, c.Retention); err != nil {
 			return nil, err
 		}
 		all = append(all, d)

@@ -16,6 +16,7 @@ type Action string
 const (
 	Retry  Action = "retry"
 	Cancel Action = "cancel"
+	Erase  Action = "erase"
 )
 
 // Effect is what an action did to one message.

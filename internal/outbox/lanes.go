@@ -10,13 +10,14 @@ import (
 
 // Register tells the database a configured destination's type. It refuses to
 // change the type under messages in doubt, whose requests are frozen for the old one.
-func (s *Store) Register(ctx context.Context, destination, kind string, keyWindow time.Duration) error {
+func (s *Store) Register(ctx context.Context, destination, kind string, keyWindow, retention time.Duration) error {
 	changed, err := s.Exec(ctx, `
-		INSERT INTO outbox.lanes AS l (destination, type, key_window) VALUES ($1, $2, CASE WHEN $2 = 'stripe' THEN $3::interval END)
-		ON CONFLICT (destination) DO UPDATE SET type = $2, key_window = excluded.key_window
+		INSERT INTO outbox.lanes AS l (destination, type, key_window, retention)
+		VALUES ($1, $2, CASE WHEN $2 = 'stripe' THEN $3::interval END, $4)
+		ON CONFLICT (destination) DO UPDATE SET type = $2, key_window = excluded.key_window, retention = $4
 		WHERE coalesce(l.type, $2) = $2 OR NOT EXISTS (
 			SELECT FROM outbox.queue q JOIN outbox.messages m ON m.id = q.message_id
-			WHERE q.destination = $1 AND m.doubt_since IS NOT NULL)`, destination, kind, keyWindow)
+			WHERE q.destination = $1 AND m.doubt_since IS NOT NULL)`, destination, kind, keyWindow, retention)
 	if err == nil && changed == 0 {
 		return fmt.Errorf("the destination %q cannot become type %s while messages of its old type are in doubt; "+
 			"settle those first, or give the new destination another name", destination, kind)

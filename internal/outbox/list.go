@@ -1,0 +1,101 @@
+package outbox
+
+import (
+	"context"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/outbox-dispatcher/dispatcher/internal/dedupe"
+)
+
+// Summary is a message without its payload or history.
+type Summary struct {
+	ID          int64        `json:"-"`
+	Key         string       `json:"dedupe_key"`
+	Destination string       `json:"destination"`
+	State       dedupe.State `json:"state"`
+	Attempts    int          `json:"attempts"`
+	ProviderID  *string      `json:"provider_id"`
+	ErrorCode   *string      `json:"error_code"`
+	LastError   *string      `json:"last_error"`
+	CreatedAt   time.Time    `json:"created_at"`
+	SentAt      *time.Time   `json:"sent_at"`
+	FinishedAt  *time.Time   `json:"finished_at"`
+}
+
+// printable keeps a time that a producer chose within what Go and JSON can hold.
+func printable(column string) string {
+	return fmt.Sprintf(`CASE WHEN %[1]s > '9999-01-01Z' THEN '9999-01-01Z' WHEN %[1]s < '0001-01-02Z' THEN '0001-01-02Z' ELSE %[1]s END`, column)
+}
+
+var summaryColumns = `m.id, m.dedupe_key, m.destination, m.state, m.attempts, m.provider_id, m.error_code, m.last_error, ` +
+	printable("m.created_at") + `, m.sent_at, m.finished_at`
+
+// Filter picks messages. Its zero value picks all.
+type Filter struct {
+	State       dedupe.State
+	Destination string
+	// Key is a glob: * is any text, and ? any one character.
+	Key string
+	// Customer is a Stripe customer. It finds the charges that were tried.
+	Customer string
+	// Since is the earliest created_at.
+	Since time.Time
+}
+
+// List returns up to limit messages that match, newest first, starting after the
+// message with the key `after` if that is not empty. A search by key among sent
+// messages, or among all, is in descending order of key instead, which its index gives.
+func (s *Store) List(ctx context.Context, f Filter, after string, limit int) ([]Summary, error) {
+	args := pgx.NamedArgs{
+		"state": f.State, "destination": f.Destination, "key": likePattern(f.Key), "customer": f.Customer,
+		"since": f.Since, "after": after, "limit": limit,
+	}
+	where := []string{"true"}
+	for _, c := range []struct {
+		wanted bool
+		sql    string
+	}{
+		{f.State != "", "m.state = @state"},
+		{f.Destination != "", "m.destination = @destination"},
+		{f.Key != "", "m.dedupe_key LIKE @key"},
+		{!f.Since.IsZero(), "m.created_at >= @since"},
+		{f.Customer != "", "m.id = ANY (ARRAY(SELECT message_id FROM outbox.charges WHERE customer = @customer))"},
+	} {
+		if c.wanted {
+			where = append(where, c.sql)
+		}
+	}
+
+	// Each search is led by the narrowest index that it has, whatever the statistics say.
+	from, order, cursor := `outbox.messages m`, `m.id`, `(SELECT id FROM outbox.messages WHERE dedupe_key = @after)`
+	switch {
+	case f.Customer != "":
+	case f.State == dedupe.StatePending:
+		from, order = `outbox.queue q, LATERAL (SELECT * FROM outbox.messages WHERE id = q.message_id OFFSET 0) m`, `q.message_id`
+		if f.Destination != "" {
+			where = append(where, "q.destination = @destination")
+		}
+	case f.Key != "" && (f.State == "" || f.State == dedupe.StateSent):
+		order, cursor = `k.dedupe_key`, `@after`
+		if !strings.ContainsAny(f.Key[:1], "*?") || f.Destination == "" && f.Since.IsZero() {
+			from = `outbox.messages k, LATERAL (SELECT * FROM outbox.messages WHERE dedupe_key = k.dedupe_key OFFSET 0) m`
+			where = append(where, "k.dedupe_key LIKE @key")
+		} else {
+			order = `m.dedupe_key`
+		}
+	}
+	if after != "" {
+		where = append(where, order+" < "+cursor)
+	}
+	return queryWithin(ctx, s, searchTimeout, pgx.RowToStructByPos[Summary],
+		`SELECT `+summaryColumns+` FROM `+from+` WHERE `+strings.Join(where, " AND ")+` ORDER BY `+order+` DESC LIMIT @limit`, args)
+}
+
+// searchTimeout leaves room for a glob that starts with a wildcard, which reads every key.
+const searchTimeout = time.Minute
+
+var likePattern = strings.NewReplacer(`\`, `\\`, `%`, `\%`, `_`, `\_`, `*`, `%`, `?`, `_`).Replace
