@@ -14,7 +14,15 @@ CREATE TABLE outbox.endpoints (
     created_at            timestamptz NOT NULL DEFAULT now()
 );
 
-CREATE INDEX endpoints_by_tenant ON outbox.endpoints (tenant);
+CREATE INDEX endpoints_by_tenant ON outbox.endpoints (tenant, id);
+
+-- Tells a removed endpoint, whose messages are cancelled, from a mistyped id,
+-- whose messages wait.
+CREATE TABLE outbox.removed_endpoints (id text COLLATE "C" PRIMARY KEY);
+
+CREATE FUNCTION outbox.was_removed(endpoint text) RETURNS boolean
+LANGUAGE sql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp
+RETURN EXISTS (SELECT FROM outbox.removed_endpoints WHERE id = endpoint);
 
 -- Two version 4 UUIDs carry 244 bits from the server's strong generator, and
 -- need no extension.
@@ -27,7 +35,8 @@ LANGUAGE sql IMMUTABLE
 RETURN CASE
     WHEN url IS NULL OR url !~* '^https?://' THEN 'must start with https://'
     WHEN length(url) > 2048 THEN 'must be at most 2048 characters long'
-    WHEN url ~ '[\x01-\x20\x7f-\x9f\\]' THEN 'must not hold spaces, backslashes or control characters'
+    WHEN url ~ '[\x01-\x20\x7f-\xa0\u1680\u2000-\u200a\u2028\u2029\u202f\u205f\u3000\\]'
+        THEN 'must not hold spaces, backslashes or control characters'
     WHEN url ~ '^[^/]*//[^/?#]*@' THEN 'must not hold a user name or password; the signature authenticates each request'
     WHEN url !~ '^[^/]*//(\[[0-9A-Fa-f:.]+\]|[A-Za-z0-9_][A-Za-z0-9_.-]*)(:[0-9]{1,5})?([/?#]|$)'
         THEN 'must name a host (in punycode if it is not ASCII), with a numeric port if any'
@@ -98,7 +107,18 @@ CREATE FUNCTION outbox.endpoint_changed() RETURNS trigger
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     IF TG_OP = 'DELETE' THEN
+        INSERT INTO outbox.removed_endpoints VALUES (OLD.id) ON CONFLICT DO NOTHING;
         PERFORM outbox.cancel_backlog(OLD.id, NULL);
+        -- The claimer would never visit a paused lane to cancel the rest.
+        UPDATE outbox.lanes SET paused_at = NULL WHERE destination = OLD.id AND paused_at IS NOT NULL;
+    ELSIF TG_OP = 'UPDATE' AND NEW.disabled_at IS NULL AND (OLD.disabled_at IS NOT NULL OR NEW.url <> OLD.url) THEN
+        -- The endpoint has been mended, so its messages need not sit out their backoff.
+        UPDATE outbox.queue SET due_at = now()
+        WHERE message_id = ANY (ARRAY(
+            SELECT q.message_id FROM outbox.queue q JOIN outbox.messages m ON m.id = q.message_id
+            WHERE q.destination = NEW.id AND q.rank IN (1, 2, 3) AND q.due_at > now()
+              AND q.waits > 0 AND coalesce(m.send_after <= now(), true)
+            FOR UPDATE OF q SKIP LOCKED));
     END IF;
     IF (NEW.url, NEW.disabled_at) IS DISTINCT FROM (OLD.url, OLD.disabled_at) THEN
         INSERT INTO outbox.wake (destination) VALUES (coalesce(NEW.id, OLD.id));

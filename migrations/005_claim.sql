@@ -263,17 +263,18 @@ BEGIN
     IF enabled AND lane.type = 'endpoint' AND NOT lane.disabled THEN
         RETURN;
     END IF;
-    IF enabled IS NULL AND lane.type = 'endpoint' THEN
+    IF enabled IS NULL AND (lane.type = 'endpoint' OR outbox.was_removed(lane.destination)) THEN
+        lane.type := 'endpoint';
         PERFORM outbox.cancel_backlog(lane.destination, 1000);
     END IF;
     UPDATE outbox.lanes
-    SET type = CASE WHEN enabled IS NULL THEN type ELSE 'endpoint' END,
+    SET type = CASE WHEN enabled IS NULL THEN lane.type ELSE 'endpoint' END,
         disabled = enabled IS NOT TRUE,
         next_at = CASE
             WHEN enabled AND EXISTS (SELECT FROM outbox.queue WHERE destination = lane.destination)
                 THEN '[0:3]={-infinity,-infinity,-infinity,-infinity}'
             -- Rows of a removed endpoint that were in flight or locked are left: look again.
-            WHEN enabled IS NULL AND type = 'endpoint' AND EXISTS (SELECT FROM outbox.queue WHERE destination = lane.destination)
+            WHEN enabled IS NULL AND lane.type = 'endpoint' AND EXISTS (SELECT FROM outbox.queue WHERE destination = lane.destination)
                 THEN array_fill(clock_timestamp() + interval '1 second', '{4}', '{0}')
             ELSE '[0:3]={infinity,infinity,infinity,infinity}'
         END
