@@ -170,7 +170,8 @@ BEGIN
     SELECT coalesce(array_agg(id) FILTER (WHERE NOT maybe), '{}'), coalesce(array_agg(id) FILTER (WHERE maybe), '{}')
     INTO unsent, unsure
     FROM (
-        SELECT m.id, outbox.is_webhook(m.destination) AND outbox.unanswered(m.id) AS maybe
+        SELECT m.id, outbox.is_webhook(m.destination) AND (
+            q.started_at IS NOT NULL OR EXISTS (SELECT FROM outbox.journal WHERE message_id = m.id AND outcome = 'doubt')) AS maybe
         FROM outbox.queue q JOIN outbox.messages m ON m.id = q.message_id
         WHERE q.send_before <= moment AND (q.lease_id IS NULL OR q.due_at <= moment) AND m.doubt_since IS NULL
           AND NOT EXISTS (
@@ -181,7 +182,7 @@ BEGIN
     ) due;
     IF unsent <> '{}' OR unsure <> '{}' THEN
         PERFORM outbox.finish_unsent(unsent, 'cancelled', 'expired', 'send_before passed');
-        PERFORM outbox.finish_unsent(unsure, 'failed', 'expired', 'send_before passed; an earlier attempt got no answer');
+        PERFORM outbox.finish_unsent(unsure, 'failed', 'expired', 'send_before passed; an earlier attempt may have arrived');
     END IF;
     RETURN cardinality(unsent) + cardinality(unsure);
 END $$;

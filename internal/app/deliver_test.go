@@ -127,6 +127,18 @@ func TestWebhookFailsAfterGiveUpAfter(t *testing.T) {
 	}
 }
 
+func TestWebhookThatMayHaveArrivedIsNotCancelledByItsSendBefore(t *testing.T) {
+	r := newRig(t)
+	r.Receiver.SetFaults(func(receiver.Call) receiver.Fault { return receiver.Fault{Accept: true, Status: 503} })
+	r.Enqueue("k", apptest.CRM, "1")
+	attemptOnce(r, apptest.CRM)
+	r.Exec(`UPDATE outbox.messages SET send_before = now()`)
+	r.Start()
+	if row := r.Await("k", dedupe.StateFailed); row.ErrorCode != "expired" {
+		t.Errorf("the row is %+v", row)
+	}
+}
+
 func TestUnservedDestinationStaysPendingAndIsNamed(t *testing.T) {
 	r := newRig(t)
 	r.Enqueue("typo", "emial", apptest.EmailPayload)

@@ -75,7 +75,7 @@ const loadSQL = `
 	SELECT m.id, m.dedupe_key, m.state, m.priority, m.ordering_key IS NOT NULL, m.created_at, m.send_after, m.send_before,
 	       m.due_since, m.doubt_since, m.traceparent, m.provider_id,
 	       m.send_before IS NOT NULL AND (
-	           SELECT count(*) > 0 FROM outbox.journal WHERE message_id = m.id AND outcome = 'doubt' AND http_status IS NULL),
+	           SELECT count(*) > 0 FROM outbox.journal WHERE message_id = m.id AND outcome = 'doubt'),
 	       f.request, CASE WHEN f.request IS NOT NULL THEN NULL
 	                       -- Such a database may hold bytes that are no UTF-8, and would fail the whole batch.
 	                       WHEN getdatabaseencoding() = 'SQL_ASCII' THEN convert_to(m.payload::text, 'SQL_ASCII')

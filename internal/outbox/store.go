@@ -6,6 +6,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
+	"net"
 	"strings"
 	"time"
 
@@ -205,6 +207,9 @@ func (s *Store) explain(err error) error {
 		}
 		return &oneLine{fmt.Sprintf("cannot reach the database %q at %s:%d: %s; check that it runs, and database.url or DATABASE_URL",
 			cfg.Database, cfg.Host, cfg.Port, why), err}
+	}
+	if _, ok := errors.AsType[*net.OpError](err); ok || errors.Is(err, io.ErrUnexpectedEOF) {
+		return fmt.Errorf("lost the connection to the database: %w", err)
 	}
 	if code(err) == noPrivilegeCode {
 		return fmt.Errorf("%w; %s", err, s.grantHint())
