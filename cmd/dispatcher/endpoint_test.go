@@ -92,7 +92,9 @@ func TestEndpointTestShowsTheReplyAndChangesNothing(t *testing.T) {
 	t.Parallel()
 	s := newSite(t, apptest.Options{})
 	s.Exec(`INSERT INTO outbox.endpoints (id, url, secret) VALUES ('ep_a', $1, $2)`, s.ReceiverURL, apptest.WebhookSecret)
-	s.Receiver.SetFaults(func(receiver.Call) receiver.Fault { return receiver.Fault{Status: 410, Body: "bye " + apptest.WebhookSecret} })
+	s.Receiver.SetFaults(func(receiver.Call) receiver.Fault {
+		return receiver.Fault{Status: 410, Body: "bye " + apptest.WebhookSecret}
+	})
 	if r := decode[pingReport](s.run("endpoint", "test", "ep_a", "--json").expect(1)); r.OK || r.HTTPStatus != 410 || r.Reply != "bye whsec_[secret]" {
 		t.Errorf("%+v", r)
 	}
