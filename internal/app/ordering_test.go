@@ -102,7 +102,7 @@ func TestRowKeepsItsTurnWhenItsLeaseIsLost(t *testing.T) {
 	r.Receiver.Keep()
 	enqueueInOrder(r, apptest.CRM, "{}", "a", "b", "c")
 	// A process claims, and is never heard from again.
-	r.Must(r.Store.Register(t.Context(), apptest.CRM, "webhook", 0))
+	r.Exec(`INSERT INTO outbox.lanes (destination, type) VALUES ('crm', 'webhook')`)
 	r.Until("a row is claimed", func() bool {
 		claimed, _, err := r.Store.Claim(t.Context(), outbox.Plan{
 			Lanes: map[string]outbox.Want{apptest.CRM: {Room: 10, Lease: 3600}}, Busy: map[string]outbox.Want{},
