@@ -22,6 +22,9 @@ var scenarios = []scenario{
 	{"snapshot", snapshotPlan},
 	{"providers", providersPlan},
 	{"processes", processesPlan},
+	{"isolation", isolationPlan},
+	{"claim", claimPlan},
+	{"rate", ratePlan},
 }
 
 type scenario struct {
