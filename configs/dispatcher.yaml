@@ -56,3 +56,14 @@ endpoints:
   max_in_flight: 1024     # for all endpoints together, per process
   disable_after: 5d       # an endpoint that keeps failing this long is disabled
   allow_networks: []      # private ranges (CIDR) that they may reach; plain http only there
+
+# Scheduled jobs. Your scheduler starts them; the daemon reports the periods that did not run.
+jobs:
+  monthly-billing:
+    schedule: "0 2 1 * *"
+    timezone: Europe/Berlin   # UTC unless set
+    period: month             # minute, hour, day, week or month
+    offset: -1                # the run covers the period before its scheduled time
+    timeout: 2h               # none unless set
+    grace: 30m                # not claimed this long after its time: missed; 10m unless set
+    min_records: 1            # done with fewer: short

@@ -57,6 +57,7 @@ CREATE TABLE outbox.jobs (
     first_seen_at    timestamptz NOT NULL DEFAULT now(),
     -- No run is expected before this. A change of schedule moves it.
     expected_since   timestamptz NOT NULL DEFAULT now(),
+    min_since        timestamptz NOT NULL DEFAULT now(), -- when min_records was set
     -- Past this, a daemon that does not have the job marks it as retired.
     configured_until timestamptz NOT NULL,
     retired          boolean NOT NULL DEFAULT false,

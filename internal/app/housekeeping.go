@@ -9,6 +9,7 @@ import (
 
 	"github.com/outbox-dispatcher/dispatcher/internal/config"
 	"github.com/outbox-dispatcher/dispatcher/internal/dispatch"
+	"github.com/outbox-dispatcher/dispatcher/internal/jobs"
 	"github.com/outbox-dispatcher/dispatcher/internal/outbox"
 )
 
@@ -18,6 +19,8 @@ type housekeeper struct {
 	cfg          *config.Config
 	store        *outbox.Store
 	destinations []*dispatch.Destination
+	jobs         jobs.Watcher
+	draining     bool
 	log          *slog.Logger
 	// unserved is what has been logged as served by nobody.
 	unserved []string
@@ -35,6 +38,7 @@ func (h *housekeeper) run(ctx context.Context) {
 		{"say which destinations are served", outbox.HeartbeatEvery, h.heartbeat},
 		{"find destinations that nobody serves", min(h.cfg.ReconcileInterval, 5*time.Second), h.logUnserved},
 		{"end what is past its time", min(h.cfg.ReconcileInterval, 10*time.Second), h.sweep},
+		{"compare the jobs' schedules with their runs", h.cfg.ReconcileInterval, h.watchJobs},
 		{"check the database", time.Hour, h.warn},
 	} {
 		group.Go(func() { h.repeat(ctx, c) })
@@ -101,6 +105,14 @@ func (h *housekeeper) sweep(ctx context.Context) error {
 	return nil
 }
 
+func (h *housekeeper) watchJobs(ctx context.Context) error {
+	// A drain often runs with less than the daemon's configuration.
+	if err := h.jobs.Check(ctx); err != nil || h.draining {
+		return err
+	}
+	return h.jobs.Retire(ctx)
+}
+
 func (h *housekeeper) warn(ctx context.Context) error {
 	warnings, err := Warnings(ctx, h.store, time.Now)
 	for _, warning := range warnings {
@@ -113,6 +125,9 @@ func (h *housekeeper) warn(ctx context.Context) error {
 // what the drain had to leave.
 func (h *housekeeper) afterDrain(ctx context.Context) error {
 	if err := h.sweep(ctx); err != nil {
+		return err
+	}
+	if err := h.watchJobs(ctx); err != nil {
 		return err
 	}
 	lanes, err := h.store.Lanes(ctx)

@@ -11,6 +11,7 @@ import (
 
 	"github.com/outbox-dispatcher/dispatcher/internal/config"
 	"github.com/outbox-dispatcher/dispatcher/internal/dispatch"
+	"github.com/outbox-dispatcher/dispatcher/internal/jobs"
 	"github.com/outbox-dispatcher/dispatcher/internal/metrics"
 )
 
@@ -58,10 +59,15 @@ func Run(ctx context.Context, cfg *config.Config, o Options) error {
 	if err := keeper.heartbeat(ctx); err != nil {
 		return err
 	}
+	ledger := jobs.Ledger{Store: store}
+	keeper.jobs, keeper.draining = jobs.Watcher{Ledger: ledger, Jobs: cfg.Jobs, Every: cfg.ReconcileInterval, Log: o.Log}, o.Drain
+	if err := keeper.jobs.Register(ctx); err != nil {
+		return err
+	}
 
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}),
-		&metrics.Backlog{Store: store})
+		&metrics.Backlog{Store: store}, &metrics.Jobs{Ledger: ledger})
 	engine := dispatch.New(dispatch.Config{
 		Store: store, Destinations: destinations,
 		Endpoints: endpoints, MaxInFlight: cfg.Endpoints.MaxInFlight, DisableAfter: cfg.Endpoints.DisableAfter,

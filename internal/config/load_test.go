@@ -65,7 +65,7 @@ func equal[T any](t *testing.T, got, want T) {
 // general returns c without what cannot be compared or differs from file to file.
 func general(c *Config) Config {
 	g := *c
-	g.Path, g.Database.URL, g.Destinations = "", Default().Database.URL, nil
+	g.Path, g.Database.URL, g.Destinations, g.Jobs = "", Default().Database.URL, nil, nil
 	return g
 }
 

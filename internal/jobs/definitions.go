@@ -16,8 +16,10 @@ type watch struct {
 	// firstSeen is zero for a job that no daemon has seen, and since is zero
 	// while no runs are expected.
 	firstSeen, since time.Time
-	retired          bool
-	now              time.Time
+	// minSince is when MinRecords got its value.
+	minSince time.Time
+	retired  bool
+	now      time.Time
 }
 
 func (w watch) expects(due time.Time) bool { return !w.since.IsZero() && !due.Before(w.since) }
@@ -26,7 +28,7 @@ func (w watch) expects(due time.Time) bool { return !w.since.IsZero() && !due.Be
 func (l Ledger) stored(ctx context.Context, name string) (watch, error) {
 	found, err := outbox.Query(ctx, l.Store, scanWatch, `
 		SELECT name, schedule, timezone, period, period_offset, timeout, grace, min_records,
-		       first_seen_at, expected_since, retired, clock_timestamp()
+		       first_seen_at, expected_since, min_since, retired, clock_timestamp()
 		FROM outbox.jobs WHERE name = $1`, name)
 	if err != nil {
 		return watch{}, err
@@ -41,7 +43,7 @@ func (l Ledger) stored(ctx context.Context, name string) (watch, error) {
 func scanWatch(row pgx.CollectableRow) (w watch, err error) {
 	var schedule, zone string
 	err = row.Scan(&w.Name, &schedule, &zone, &w.Unit, &w.Offset, &w.Timeout, &w.Grace, &w.MinRecords,
-		&w.firstSeen, &w.since, &w.retired, &w.now)
+		&w.firstSeen, &w.since, &w.minSince, &w.retired, &w.now)
 	if err != nil {
 		return w, err
 	}
@@ -83,6 +85,7 @@ func (l Ledger) Register(ctx context.Context, job Job) error {
 		ON CONFLICT (name) DO UPDATE
 		SET (schedule, timezone, period, period_offset, timeout, grace, min_records) = ($2, $3, $4, $5, $6, $7, $8),
 		    configured_until = excluded.configured_until, retired = false,
+		    min_since = CASE WHEN j.min_records = $8 THEN j.min_since ELSE now() END,
 		    expected_since = CASE WHEN (j.schedule, j.timezone, j.period, j.period_offset) = ($2, $3, $4, $5)
 		                          THEN j.expected_since ELSE now() END`,
 		job.Name, job.Schedule.text, job.zone().String(), job.Unit, job.Offset, job.Timeout, job.Grace, job.MinRecords)

@@ -1,0 +1,161 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/outbox-dispatcher/dispatcher/internal/config"
+	"github.com/outbox-dispatcher/dispatcher/internal/duration"
+	"github.com/outbox-dispatcher/dispatcher/internal/jobs"
+	"github.com/outbox-dispatcher/dispatcher/internal/outbox"
+)
+
+const mostPeriodsShown = 10_000
+
+type jobReport struct {
+	jobs.Summary
+	Periods []jobs.Period `json:"periods"`
+}
+
+type jobPeriodReport struct {
+	Job string `json:"job"`
+	jobs.Period
+	History []jobs.Event `json:"history"`
+}
+
+func (c *cli) jobShowCommand() *cobra.Command {
+	var limit int
+	cmd := &cobra.Command{
+		Use:   "show NAME [PERIOD]",
+		Short: "Show a job's periods, gaps included, or one period's history",
+		Example: `  dispatcher job show monthly-billing
+  dispatcher job show monthly-billing 2026-10 --json`,
+		Args: cobra.RangeArgs(1, 2),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if limit < 1 || limit > mostPeriodsShown {
+				return wrongCall("--limit must be from 1 to %d", mostPeriodsShown)
+			}
+			return c.withStore(cmd.Context(), config.NeedDatabase, func(ctx context.Context, cfg *config.Config, store *outbox.Store) error {
+				ledger := jobs.Ledger{Store: store}
+				job, err := knownJob(ctx, cfg, ledger, args[0])
+				if err != nil {
+					return err
+				}
+				if len(args) == 2 {
+					return c.showJobPeriod(ctx, ledger, job, args[1])
+				}
+				return c.showJob(ctx, ledger, job, limit)
+			})
+		},
+	}
+	cmd.Flags().IntVar(&limit, "limit", 30, "show the latest `N` periods")
+	c.jsonFlag(cmd)
+	return cmd
+}
+
+// knownJob is a job as the daemon has it, or else as it is configured here.
+func knownJob(ctx context.Context, cfg *config.Config, ledger jobs.Ledger, name string) (jobs.Job, error) {
+	name = strings.TrimSpace(name)
+	job, err := ledger.Job(ctx, name)
+	if err != nil || job.Scheduled() {
+		return job, err
+	}
+	if configured, ok := cfg.Job(name); ok {
+		return configured, nil
+	}
+	periods, err := ledger.Periods(ctx, job, 1)
+	if err == nil && len(periods) == 0 {
+		err = fmt.Errorf("no job is named %q; see \"dispatcher job list\"", name)
+	}
+	return job, err
+}
+
+// knownPeriod finds a period as it is written, since the ledger may hold labels
+// from plain SQL or an earlier unit, and then as the job spells it.
+func knownPeriod(ctx context.Context, ledger jobs.Ledger, job jobs.Job, label string) (jobs.Period, error) {
+	p, ok, err := ledger.Period(ctx, job, label)
+	if ok || err != nil {
+		return p, err
+	}
+	if label, err = job.CheckPeriod(label); err != nil {
+		return p, wrongCall("%w", err)
+	}
+	if p, ok, err = ledger.Period(ctx, job, label); !ok && err == nil {
+		err = fmt.Errorf("%s has no run of period %s, and none was expected; see \"dispatcher job show %[1]s\"", job.Name, label)
+	}
+	return p, err
+}
+
+func (c *cli) showJob(ctx context.Context, ledger jobs.Ledger, job jobs.Job, limit int) error {
+	summary, err := ledger.Summary(ctx, job.Name)
+	if err != nil {
+		return err
+	}
+	periods, err := ledger.Periods(ctx, job, limit+1)
+	if err != nil {
+		return err
+	}
+	if len(periods) > limit {
+		periods = periods[:limit]
+		defer say(c.err, "There are earlier periods; raise --limit to see them\n")
+	}
+	if c.json {
+		return printJSON(c.out, jobReport{summary, append([]jobs.Period{}, periods...)})
+	}
+	if err := printJobs(c.out, []jobs.Summary{summary}); err != nil {
+		return err
+	}
+	say(c.out, "\n")
+	return c.printPeriods(periods...)
+}
+
+func (c *cli) printPeriods(periods ...jobs.Period) error {
+	t := newTable(c.out, "PERIOD", "STATUS", "SCHEDULED", "ATTEMPT", "TOOK", "RECORDS", "DETAIL")
+	for _, p := range periods {
+		var attempt, took, records string
+		if r := p.Run; r != nil {
+			attempt = count(r.Attempt)
+			if r.FinishedAt != nil {
+				took = duration.Format(max(r.FinishedAt.Sub(r.StartedAt).Round(time.Millisecond), time.Millisecond))
+			}
+			if r.RecordsProcessed != nil {
+				records = count(*r.RecordsProcessed)
+			}
+		}
+		t.row(p.Period, string(p.Status), jobTime(p.ScheduledAt), attempt, took, records, p.Detail)
+	}
+	return t.flush()
+}
+
+func (c *cli) showJobPeriod(ctx context.Context, ledger jobs.Ledger, job jobs.Job, label string) error {
+	p, err := knownPeriod(ctx, ledger, job, label)
+	if err != nil {
+		return err
+	}
+	history, err := ledger.History(ctx, job.Name, p.Period)
+	if err != nil {
+		return err
+	}
+	if c.json {
+		return printJSON(c.out, jobPeriodReport{job.Name, p, history})
+	}
+	if err := c.printPeriods(p); err != nil || p.Run == nil {
+		return err
+	}
+	if p.Run.LeaseUntil != nil {
+		say(c.out, "Lease until: %s\n", jobTime(p.Run.LeaseUntil.UTC()))
+	}
+	if p.Run.Output != "" {
+		say(c.out, "Output: %s\n", plain(p.Run.Output))
+	}
+	say(c.out, "\n")
+	t := newTable(c.out, "AT", "ATTEMPT", "EVENT", "BY", "DETAIL")
+	for _, e := range history {
+		t.row(jobTime(e.At.UTC()), count(e.Attempt), e.Event, e.Actor, e.Detail)
+	}
+	return t.flush()
+}

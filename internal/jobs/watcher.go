@@ -1,0 +1,123 @@
+package jobs
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/outbox-dispatcher/dispatcher/internal/outbox"
+)
+
+// Watcher compares schedules with the ledger. Any number may run at once: each
+// problem is recorded and logged by one of them.
+type Watcher struct {
+	Ledger Ledger
+	Jobs   []Job
+	// Every is how often Check is called.
+	Every time.Duration
+	Log   *slog.Logger
+}
+
+// Register records the jobs' definitions. It is for start-up alone, so that old
+// and new processes in a rolling deploy do not undo each other's.
+func (w Watcher) Register(ctx context.Context) error {
+	for _, job := range w.Jobs {
+		if err := w.Ledger.Register(ctx, job); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Check records and logs the problems that are new.
+func (w Watcher) Check(ctx context.Context) (err error) {
+	for _, job := range w.Jobs {
+		err = errors.Join(err, w.check(ctx, job.Name))
+	}
+	return err
+}
+
+// Retire stops expecting runs of the jobs that no process has had in its
+// configuration for a while. With every daemon down nobody calls it, so the
+// gaps of an outage stay in view.
+func (w Watcher) Retire(ctx context.Context) error {
+	names := []string{}
+	for _, job := range w.Jobs {
+		names = append(names, job.Name)
+	}
+	retired, err := outbox.Query(ctx, w.Ledger.Store, pgx.RowTo[string], `
+		UPDATE outbox.jobs SET retired = true WHERE NOT retired AND configured_until < now() AND name <> ALL ($1) RETURNING name`, names)
+	for _, name := range retired {
+		w.Log.Warn("no longer watching a job that no running process has configured", "job", name)
+	}
+	return err
+}
+
+// reports says whether a period is a problem for the watcher. What had ended
+// before the job was first seen, or before min_records was set, is not.
+func (w watch) reports(p Period) bool {
+	switch p.Status {
+	case Missed, Stuck:
+		return true
+	case Failed:
+		return !p.Run.FinishedAt.Before(w.firstSeen)
+	case Short:
+		return !p.Run.FinishedAt.Before(w.minSince)
+	case Upcoming, Running, Done:
+	}
+	return false
+}
+
+type alert struct {
+	Period      string    `json:"period"`
+	Kind        Status    `json:"kind"`
+	Attempt     int       `json:"attempt"`
+	Detail      string    `json:"detail"`
+	ScheduledAt time.Time `json:"scheduled_at,omitzero"`
+}
+
+func (w Watcher) check(ctx context.Context, name string) error {
+	_, err := w.Ledger.Store.Exec(ctx, `
+		WITH counted AS (DELETE FROM outbox.job_duplicates WHERE job = $1 RETURNING job)
+		UPDATE outbox.jobs
+		SET duplicate_claims = duplicate_claims + (SELECT count(*) FROM counted), retired = false,
+		    configured_until = greatest(configured_until, now() + $2::interval)
+		WHERE name = $1`, name, 3*w.Every+time.Minute)
+	if err != nil {
+		return err
+	}
+	job, err := w.Ledger.stored(ctx, name)
+	if err != nil {
+		return err
+	}
+	periods, err := w.Ledger.recent(ctx, job, Window)
+	if err != nil {
+		return err
+	}
+	var alerts []alert
+	for _, p := range periods {
+		if job.reports(p) {
+			a := alert{Period: p.Period, Kind: p.Status, Detail: p.Detail, ScheduledAt: p.ScheduledAt}
+			if p.Run != nil {
+				a.Attempt = p.Run.Attempt
+			}
+			alerts = append(alerts, a)
+		}
+	}
+	if len(alerts) == 0 {
+		return nil
+	}
+	// One order for all watchers keeps them from deadlocking.
+	alerts, err = outbox.Query(ctx, w.Ledger.Store, pgx.RowToStructByNameLax[alert], `
+		INSERT INTO outbox.job_alerts (job, period, kind, attempt, detail, scheduled_at)
+		SELECT $1, period, kind, attempt, detail, scheduled_at FROM json_populate_recordset(NULL::outbox.job_alerts, $2)
+		ORDER BY period, kind, attempt
+		ON CONFLICT DO NOTHING RETURNING period, kind, attempt, detail`, name, alerts)
+	for _, a := range alerts {
+		w.Log.Warn("a job's period needs attention", "job", name, "period", a.Period, "kind", a.Kind, "attempt", a.Attempt, "detail", a.Detail)
+	}
+	return err
+}
