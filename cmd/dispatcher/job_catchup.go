@@ -1,0 +1,114 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/outbox-dispatcher/dispatcher/internal/duration"
+	"github.com/outbox-dispatcher/dispatcher/internal/jobs"
+)
+
+const maxCatchUp = 10_000
+
+func (c *cli) jobCatchUpCommand() *cobra.Command {
+	var flags runnerFlags
+	var since string
+	var limit int
+	var dryRun bool
+	cmd := &cobra.Command{
+		Use:   "catch-up NAME -- COMMAND...",
+		Short: "Run a job's missed periods, oldest first",
+		Long: `Catch-up runs the periods that were missed, were reopened, failed in a retryable
+way or were left by a dead run. It runs each as "job run" does, and stops at the
+first failure. Gaps count from when a daemon first saw the job, or from --since.`,
+		Example: `  dispatcher job catch-up export --dry-run -- ./export
+  dispatcher job catch-up export --since 14d --limit 14 -- ./export`,
+		Args: func(cmd *cobra.Command, args []string) error {
+			if dryRun && len(args) == 1 && cmd.ArgsLenAtDash() < 0 {
+				return nil
+			}
+			return namesThenCommand(1)(cmd, args)
+		},
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if limit < 1 || limit > maxCatchUp {
+				return wrongCall("--limit is %d; use a number from 1 to %d", limit, maxCatchUp)
+			}
+			return c.withRunner(cmd, args, flags, func(ctx context.Context, r jobs.Runner) error {
+				missed, more, err := missedSince(ctx, r, since, limit)
+				if err != nil {
+					return err
+				}
+				switch {
+				case len(missed) == 0:
+					say(c.err, "Nothing to catch up. Gaps count from when a daemon first saw this schedule, or from --since.\n")
+				case dryRun:
+					err = c.printCatchUp(missed)
+				default:
+					err = catchUp(ctx, r, missed)
+				}
+				if err == nil && more {
+					say(c.err, "More periods are waiting beyond these %d; run this again, or raise --limit.\n", limit)
+				}
+				return err
+			})
+		},
+	}
+	cmd.Flags().BoolVar(&dryRun, "dry-run", false, "list the periods, and run nothing")
+	cmd.Flags().IntVar(&limit, "limit", 10, "run at most `N` periods")
+	cmd.Flags().StringVar(&since, "since", "", "take periods scheduled from `TIME` on: RFC 3339, or an age such as 14d")
+	flags.add(cmd)
+	return cmd
+}
+
+func missedSince(ctx context.Context, r jobs.Runner, since string, limit int) (missed []jobs.Period, more bool, err error) {
+	if !r.Job.Scheduled() {
+		return nil, false, wrongCall("job %q has no schedule; add it under jobs in the configuration", r.Job.Name)
+	}
+	var from time.Time
+	if ago, err := duration.Parse(since); err == nil {
+		if from, err = r.Ledger.Now(ctx); err != nil {
+			return nil, false, jobs.TempFail(err)
+		}
+		from = from.Add(-ago)
+	} else if from, err = jobs.ParseAt(since); err != nil && since != "" {
+		return nil, false, wrongCall("--since is %q; give an age such as 14d, or a time such as 2026-10-23T00:00:00Z", since)
+	}
+	if missed, more, err = r.Ledger.Missed(ctx, r.Job, from, limit); err != nil {
+		return nil, false, jobs.TempFail(err)
+	}
+	if r.Output != "" && !strings.Contains(r.Output, "{period}") {
+		return nil, false, wrongCall("--output needs {period} here, or each period would replace the last one's file")
+	}
+	for _, p := range missed {
+		if err := checkOutput(r, p.Period); err != nil {
+			return nil, false, err
+		}
+	}
+	return missed, more, nil
+}
+
+func (c *cli) printCatchUp(missed []jobs.Period) error {
+	t := newTable(c.out, "PERIOD", "STATUS", "DETAIL")
+	for _, p := range missed {
+		t.row(p.Period, string(p.Status), p.Detail)
+	}
+	return t.flush()
+}
+
+func catchUp(ctx context.Context, r jobs.Runner, missed []jobs.Period) error {
+	for i, p := range missed {
+		// A command may take a signal to stop as a reason to finish early and succeed.
+		err := ctx.Err()
+		if err == nil {
+			err = r.Run(ctx, p.Period, p.ScheduledAt)
+		}
+		if err != nil {
+			return fmt.Errorf("stopped at period %s, after %d of %d: %w", p.Period, i, len(missed), err)
+		}
+	}
+	return nil
+}

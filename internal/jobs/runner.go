@@ -1,0 +1,225 @@
+package jobs
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"strconv"
+	"time"
+
+	"github.com/outbox-dispatcher/dispatcher/internal/outbox"
+)
+
+const (
+	// DefaultLease is short, since a replacement for a killed run waits this long.
+	DefaultLease = 30 * time.Second
+	// recordPatience is how long a result waits for the database to come back.
+	recordPatience = time.Minute
+	pollInterval   = 250 * time.Millisecond
+)
+
+// Runner runs a command for a job's periods, each under a lease.
+type Runner struct {
+	Ledger  Ledger
+	Job     Job
+	Command Command
+	Log     *slog.Logger
+	Lease   time.Duration
+	// Output is a pattern for OutputPath, or empty to let the output through.
+	Output string
+	// FatalCode is the exit code of a failure that is not retryable, or 0.
+	FatalCode   int
+	CodeVersion string
+}
+
+// Run returns nil once the period is done, or held by a run that has shown it is
+// alive. The scheduled time may be zero. Only the command's Signals interrupt it.
+func (r Runner) Run(ctx context.Context, period string, scheduled time.Time) (err error) {
+	ctx = context.WithoutCancel(ctx)
+	r.Log = r.Log.With("job", r.Job.Name, "period", period)
+	if r.Output != "" {
+		if r.Output, err = OutputPath(r.Output, period); err != nil {
+			return err
+		}
+	}
+	host, _ := os.Hostname() // The owner is only a hint for people.
+	claim := Claim{
+		Job: r.Job.Name, Period: period, Lease: r.Lease, ScheduledAt: scheduled,
+		Owner: fmt.Sprintf("%s:%d", host, os.Getpid()), CodeVersion: r.CodeVersion,
+	}
+	for {
+		asked := time.Now()
+		attempt, won, err := r.Ledger.Claim(ctx, claim)
+		if err != nil {
+			return TempFail(err)
+		}
+		if won {
+			return r.attempt(ctx, &lease{ledger: r.Ledger, attempt: attempt, length: r.Lease, renewed: asked}, scheduled)
+		}
+		if open, err := r.watchHolder(ctx, period); !open {
+			return err
+		}
+	}
+}
+
+// TempFail gives ExitTempFail to an error of the ledger that another try may not meet.
+func TempFail(err error) error {
+	if errors.Is(err, ErrLost) || outbox.Unreachable(err) {
+		return &ExitError{Code: ExitTempFail, Cause: err}
+	}
+	return err
+}
+
+// watchHolder waits until a period is open again, or there is reason to leave it.
+// A lease alone is no such reason: its holder may be the pod that this one replaces.
+func (r Runner) watchHolder(ctx context.Context, period string) (open bool, err error) {
+	for last := (Run{}); ; {
+		run, err := r.Ledger.Get(ctx, r.Job.Name, period)
+		switch {
+		case err != nil:
+			return false, TempFail(err)
+		case run.State == StateDone:
+			r.Log.Info("already done", "attempt", run.Attempt, "owner", run.Owner)
+			return false, nil
+		case run.State == StateFailed && !run.Retryable:
+			return false, exitError(max(r.FatalCode, 1), "period %s of %s failed and is not retryable: %s\n"+
+				"Fix the cause, then: dispatcher job rerun %[2]s %[1]s --reason TEXT", period, r.Job.Name, run.Error)
+		case run.Open():
+		case run.Attempt != last.Attempt:
+			r.Log.Info("held by another run; watching it", "attempt", run.Attempt, "owner", run.Owner, "lease_until", *run.LeaseUntil)
+			last = run
+		case run.LeaseUntil.After(*last.LeaseUntil):
+			r.Log.Info("left to its holder, which renewed its lease", "attempt", run.Attempt, "owner", run.Owner)
+			return false, nil
+		}
+		select {
+		case s := <-r.Command.Signals:
+			return false, interrupted(s)
+		case <-time.After(pollInterval):
+		}
+		if run.Open() {
+			return true, nil
+		}
+	}
+}
+
+// attempt does the work of a claimed period and records how it ended.
+func (r Runner) attempt(ctx context.Context, l *lease, scheduled time.Time) error {
+	r.Log = r.Log.With("attempt", l.attempt.Number)
+	r.Log.Info("claimed")
+	defer l.keep(ctx)()
+
+	records, failure := r.work(ctx, l, scheduled)
+	if failure == nil {
+		err := r.persist(ctx, func(ctx context.Context) error { return r.Ledger.Finish(ctx, l.attempt, records, r.Output) })
+		if err != nil {
+			return TempFail(fmt.Errorf("the command succeeded, but that was not recorded: %w", err))
+		}
+		if records != nil {
+			r.Log = r.Log.With("records", *records)
+		}
+		r.Log.Info("done")
+		return nil
+	}
+
+	exit, _ := errors.AsType[*ExitError](failure)
+	fatal := exit != nil && exit.own && exit.Code == r.FatalCode
+	fail := func(ctx context.Context) error { return r.Ledger.Fail(ctx, l.attempt, failure.Error(), !fatal) }
+	var err error
+	if fatal || l.lost() == nil {
+		err = r.persist(ctx, fail)
+	} else {
+		// The lease is about to run out, which opens the period just as well.
+		brief, cancel := context.WithTimeout(ctx, time.Second)
+		defer cancel()
+		err = fail(brief)
+	}
+	if err != nil {
+		r.Log.Warn("the failure was not recorded", "error", err)
+	}
+	return failure
+}
+
+// work runs the command and publishes its output.
+func (r Runner) work(ctx context.Context, l *lease, scheduled time.Time) (*int64, error) {
+	command := r.Command
+	recordsFile, err := newRecordsFile()
+	if err != nil {
+		return nil, err
+	}
+	defer os.Remove(recordsFile)
+	litter := []string{recordsFile}
+	var output *draft
+	if r.Output != "" {
+		if output, err = newDraft(r.Output); err != nil {
+			return nil, err
+		}
+		defer output.discard()
+		command.Stdout, litter = output.File, append(litter, output.Name())
+	}
+	g, err := startGuard(command.GuardArgs, litter)
+	if err != nil {
+		return nil, err
+	}
+	defer g.dismiss()
+
+	// The claim may have spent much of the lease waiting for a lock.
+	if time.Until(l.deadline()) < r.Lease/2 {
+		if err := l.renew(ctx); err != nil {
+			return nil, TempFail(err)
+		}
+	}
+	p, err := command.start(variables(l.attempt, scheduled, recordsFile))
+	if err != nil {
+		return nil, err
+	}
+	if err := p.supervise(command.Signals, g, limits{r.Job.Timeout, l.deadline, l.lost}); err != nil {
+		return nil, err
+	}
+	if output != nil {
+		if err := output.publish(func() error { return TempFail(r.persist(ctx, l.renew)) }); err != nil {
+			return nil, fmt.Errorf("writing %s: %w", r.Output, err)
+		}
+	}
+	records, err := readRecords(recordsFile)
+	if err != nil {
+		// The work is done, and a bad count is no reason to do it again.
+		r.Log.Warn("no count of records", "error", err)
+	}
+	return records, nil
+}
+
+// persist repeats a write through a brief outage.
+func (r Runner) persist(ctx context.Context, write func(context.Context) error) error {
+	ctx, cancel := context.WithTimeout(ctx, recordPatience)
+	defer cancel()
+	for wait := pollInterval; ; wait = min(2*wait, 4*time.Second) {
+		err := write(ctx)
+		if errors.Is(err, ErrLost) || !outbox.Unreachable(err) {
+			return err
+		}
+		r.Log.Warn("the database did not take the result; trying again", "error", err)
+		select {
+		case <-ctx.Done():
+			return err
+		case <-time.After(wait):
+		}
+	}
+}
+
+// variables is what a command is told of its run.
+func variables(a Attempt, scheduled time.Time, recordsFile string) []string {
+	at := ""
+	if !scheduled.IsZero() {
+		at = scheduled.UTC().Format(time.RFC3339)
+	}
+	return []string{
+		"DISPATCHER_JOB=" + a.Job,
+		"DISPATCHER_PERIOD=" + a.Period,
+		"DISPATCHER_ATTEMPT=" + strconv.Itoa(a.Number),
+		"DISPATCHER_SCHEDULED_AT=" + at,
+		"DISPATCHER_RECORDS_FILE=" + recordsFile,
+	}
+}
