@@ -1,0 +1,117 @@
+package main
+
+import (
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"go.yaml.in/yaml/v3"
+
+	"github.com/outbox-dispatcher/dispatcher/internal/app/apptest"
+	"github.com/outbox-dispatcher/dispatcher/internal/localpg/pgtest"
+)
+
+type cronJobSpec struct {
+	Schedule                string
+	TimeZone                string `yaml:"timeZone"`
+	ConcurrencyPolicy       string `yaml:"concurrencyPolicy"`
+	StartingDeadlineSeconds int    `yaml:"startingDeadlineSeconds"`
+	JobTemplate             struct {
+		Spec struct {
+			ActiveDeadlineSeconds int `yaml:"activeDeadlineSeconds"`
+			PodFailurePolicy      struct {
+				Rules []struct {
+					Action      string
+					OnExitCodes struct {
+						ContainerName string `yaml:"containerName"`
+						Operator      string
+						Values        []int
+					} `yaml:"onExitCodes"`
+				}
+			} `yaml:"podFailurePolicy"`
+			Template struct {
+				Spec struct {
+					RestartPolicy string `yaml:"restartPolicy"`
+					Containers    []struct {
+						Name string
+						Args []string
+						Env  []struct {
+							Name      string
+							ValueFrom map[string]map[string]string `yaml:"valueFrom"`
+						}
+					}
+				}
+			}
+		}
+	} `yaml:"jobTemplate"`
+}
+
+func TestCronJobManifestFitsTheRealCommand(t *testing.T) {
+	t.Parallel()
+	database := pgtest.Database(t)
+	s := newSite(t, apptest.Options{DatabaseURL: database})
+	text, err := os.ReadFile("../../configs/kubernetes/cronjob.yaml")
+	s.Must(err)
+	var configMap struct{ Data map[string]string }
+	var cronJob struct{ Spec cronJobSpec }
+	decoder := yaml.NewDecoder(strings.NewReader(string(text)))
+	s.Must(decoder.Decode(&configMap))
+	s.Must(decoder.Decode(&cronJob))
+	var settings struct {
+		Jobs map[string]struct {
+			Schedule, Timezone string
+			Timeout            time.Duration
+		}
+	}
+	s.Must(yaml.Unmarshal([]byte(configMap.Data["dispatcher.yaml"]), &settings))
+
+	spec, job := cronJob.Spec, cronJob.Spec.JobTemplate.Spec
+	container := job.Template.Spec.Containers[0]
+	ours := settings.Jobs[container.Args[2]]
+	if spec.Schedule != ours.Schedule || spec.TimeZone != ours.Timezone || spec.ConcurrencyPolicy != "Forbid" ||
+		spec.StartingDeadlineSeconds <= 0 || float64(job.ActiveDeadlineSeconds) <= ours.Timeout.Seconds() ||
+		job.Template.Spec.RestartPolicy != "Never" ||
+		container.Env[0].ValueFrom["fieldRef"]["fieldPath"] != "metadata.labels['batch.kubernetes.io/job-name']" {
+		t.Fatalf("the CronJob %+v does not fit the job %+v", spec, ours)
+	}
+
+	config := s.write("mounted.yaml", configMap.Data["dispatcher.yaml"])
+	pod := func(jobName string, rest ...string) result {
+		args := slices.Clone(container.Args[:slices.Index(container.Args, "--")])
+		for i := range args {
+			args[i] = strings.NewReplacer("$("+container.Env[0].Name+")", jobName, "/etc/dispatcher/dispatcher.yaml", config).Replace(args[i])
+		}
+		return s.run(append(args, rest...)...)
+	}
+	expect := func(want string, r result) {
+		t.Helper()
+		action := "Count"
+		for _, rule := range slices.Backward(job.PodFailurePolicy.Rules) {
+			if on := rule.OnExitCodes; on.ContainerName == container.Name && on.Operator == "In" && slices.Contains(on.Values, r.Code) {
+				action = rule.Action
+			}
+		}
+		if r.Code == 0 || action != want {
+			t.Errorf("the policy says %s, want %s: %s", action, want, r)
+		}
+	}
+	named := func(month time.Month) string {
+		return fmt.Sprint("monthly-billing-", time.Date(2025, month, 1, 0, 0, 0, 0, time.UTC).Unix()/60) // 02:00 in Berlin's summer.
+	}
+
+	s.Env = append(s.Env, "DATABASE_URL="+database)
+	pod(named(time.July), "--", "sh", "-c", `echo "for $DISPATCHER_PERIOD"`).expect(0, "for 2025-06")
+	name := named(time.August)
+	expect("Count", pod(name, "--", "false"))
+	expect("Count", pod(name, "--timeout=50ms", "--", "sleep", "120"))
+	expect("FailJob", pod("monthly-billing-manual", "--", "true"))
+	expect("FailJob", pod(name, "--", "./absent"))
+	expect("FailJob", pod(name, "--", config))
+	expect("FailJob", pod(name, "--", "sh", "-c", "exit 65"))
+	expect("FailJob", pod(name, "--", "true"))
+	s.Env = append(s.Env, "DATABASE_URL=postgres:///app?host="+s.Dir) // A folder with no socket in it.
+	expect("Ignore", pod(name, "--", "true"))
+}

@@ -1,0 +1,97 @@
+# A job that is safe to start twice, and to kill. It needs Kubernetes 1.31 or later,
+# and an image of your own that holds both "dispatcher" and the job's program.
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: monthly-billing
+data:
+  # Give the daemon the same "jobs", and it reports missed periods.
+  dispatcher.yaml: |
+    database:
+      url: ${DATABASE_URL}
+    jobs:
+      monthly-billing:
+        schedule: "0 2 1 * *"
+        timezone: Europe/Berlin
+        period: month
+        offset: -1
+        timeout: 2h
+        grace: 30m
+        min_records: 1
+---
+apiVersion: batch/v1
+kind: CronJob
+metadata:
+  name: monthly-billing
+spec:
+  schedule: "0 2 1 * *"           # The same schedule and zone as above.
+  timeZone: Europe/Berlin
+  concurrencyPolicy: Forbid
+  startingDeadlineSeconds: 86400  # A late start still claims the right period.
+  jobTemplate:
+    spec:
+      activeDeadlineSeconds: 28800  # For all tries together, so well over the job's timeout.
+      backoffLimit: 3
+      # A replacement that saw its dying predecessor renew the lease would exit 0.
+      podReplacementPolicy: Failed
+      podFailurePolicy:
+        rules:
+          # An eviction or a drained node costs no try.
+          - action: Ignore
+            onPodConditions:
+              - type: DisruptionTarget
+                status: "True"
+          # Another try cannot help: a wrong call, --fatal-exit-code, a command that cannot start.
+          - action: FailJob
+            onExitCodes:
+              containerName: job
+              operator: In
+              values: [2, 65, 126, 127]
+          # No database, or a lost lease: try again until activeDeadlineSeconds.
+          - action: Ignore
+            onExitCodes:
+              containerName: job
+              operator: In
+              values: [75]
+          # The rest, a timeout (124) among them, count towards backoffLimit.
+      template:
+        spec:
+          restartPolicy: Never
+          containers:
+            - name: job
+              image: registry.example.com/acme/billing:1.0.0
+              command: [dispatcher]
+              args:
+                - job
+                - run
+                - monthly-billing
+                - --config=/etc/dispatcher/dispatcher.yaml
+                - --at=$(JOB_NAME)
+                - --fatal-exit-code=65
+                - --
+                - /app/jobs
+                - monthly-billing
+              env:
+                # The Job's name ends in its scheduled time. The annotation that also
+                # holds that time is on the Job, where a Pod cannot read it.
+                - name: JOB_NAME
+                  valueFrom:
+                    fieldRef:
+                      fieldPath: metadata.labels['batch.kubernetes.io/job-name']
+                - name: DATABASE_URL
+                  valueFrom:
+                    secretKeyRef:
+                      name: dispatcher
+                      key: DATABASE_URL
+              volumeMounts:
+                - name: config
+                  mountPath: /etc/dispatcher
+                  readOnly: true
+                - name: tmp
+                  mountPath: /tmp
+          volumes:
+            - name: config
+              configMap:
+                name: monthly-billing
+            - name: tmp  # For DISPATCHER_RECORDS_FILE.
+              emptyDir: {}

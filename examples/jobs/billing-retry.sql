@@ -1,0 +1,26 @@
+-- Tries last month's declined charges once more, or those of: psql -v period=2026-10
+\set ON_ERROR_STOP on
+\if :{?period}
+\else
+    SELECT to_char(now() AT TIME ZONE 'UTC' - interval '1 month', 'YYYY-MM') AS period \gset
+\endif
+
+BEGIN;
+SELECT attempt, attempt IS NOT NULL AS claimed
+FROM outbox.claim_run('billing-retry', :'period', '1 hour') AS attempt \gset
+\if :claimed
+    -- A new key is a new charge, so only "declined" earns one. A first try that is
+    -- pending, processing or unknown may yet take the money.
+    INSERT INTO outbox.messages (dedupe_key, destination, payload)
+    SELECT m.dedupe_key || '/try-2', 'billing',
+           json_build_object('amount', i.cents, 'currency', 'usd',
+                             'customer', a.stripe_customer, 'payment_method', a.payment_method)
+    FROM invoices i
+    JOIN accounts a ON a.id = i.account_id
+    JOIN outbox.messages m ON m.dedupe_key = format('monthly-billing/%s/%s', i.period, a.id)
+    WHERE i.period = :'period' AND m.state = 'declined'
+    ON CONFLICT (dedupe_key) DO NOTHING;
+
+    SELECT outbox.finish_run('billing-retry', :'period', :attempt, :ROW_COUNT);
+\endif
+COMMIT;
