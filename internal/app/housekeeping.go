@@ -20,6 +20,7 @@ type housekeeper struct {
 	store        *outbox.Store
 	destinations []*dispatch.Destination
 	jobs         jobs.Watcher
+	tally        *tally
 	draining     bool
 	log          *slog.Logger
 	// unserved is what has been logged as served by nobody.
@@ -32,13 +33,18 @@ type chore struct {
 	do    func(context.Context) error
 }
 
+// With the default settings the chores of an idle daemon make 0.4 queries a
+// second, which with polling keeps it under five.
 func (h *housekeeper) run(ctx context.Context) {
 	var group sync.WaitGroup
 	for _, c := range []chore{
 		{"say which destinations are served", outbox.HeartbeatEvery, h.heartbeat},
-		{"find destinations that nobody serves", min(h.cfg.ReconcileInterval, 5*time.Second), h.logUnserved},
-		{"end what is past its time", min(h.cfg.ReconcileInterval, 10*time.Second), h.sweep},
+		{"find destinations that nobody serves", min(h.cfg.ReconcileInterval, 30*time.Second), h.logUnserved},
+		{"end what is past its time", min(h.cfg.ReconcileInterval, 30*time.Second), h.sweep},
 		{"compare the jobs' schedules with their runs", h.cfg.ReconcileInterval, h.watchJobs},
+		{"record activity", 2 * time.Second, h.tally.flush},
+		{"sample the backlog", outbox.ActivityBucket, h.tally.sample},
+		{"erase what is past its retention", h.eraseEvery(), h.erase},
 		{"check the database", time.Hour, h.warn},
 	} {
 		group.Go(func() { h.repeat(ctx, c) })
@@ -48,6 +54,8 @@ func (h *housekeeper) run(ctx context.Context) {
 
 func (h *housekeeper) repeat(ctx context.Context, c chore) {
 	for failing := false; ; {
+		// Timed from the start, so that a chore's own length does not stretch its period.
+		next := time.After(c.every)
 		err := c.do(ctx)
 		if err != nil && !failing && ctx.Err() == nil {
 			h.log.Warn("a periodic task failed; trying again", "task", c.name, "error", err)
@@ -56,7 +64,7 @@ func (h *housekeeper) repeat(ctx context.Context, c chore) {
 		select {
 		case <-ctx.Done():
 			return
-		case <-time.After(c.every):
+		case <-next:
 		}
 	}
 }
@@ -105,6 +113,22 @@ func (h *housekeeper) sweep(ctx context.Context) error {
 	return nil
 }
 
+func (h *housekeeper) eraseEvery() time.Duration {
+	shortest := min(h.cfg.Retention, h.cfg.Endpoints.Retention)
+	for _, d := range h.cfg.Destinations {
+		shortest = min(shortest, d.Retention)
+	}
+	return min(max(shortest/2, 10*time.Millisecond), 5*time.Minute)
+}
+
+func (h *housekeeper) erase(ctx context.Context) error {
+	n, err := h.store.EraseOld(ctx, h.cfg.Retention, h.cfg.Endpoints.Retention)
+	if n > 0 {
+		h.log.Debug("erased messages that were past their retention", "messages", n)
+	}
+	return err
+}
+
 func (h *housekeeper) watchJobs(ctx context.Context) error {
 	// A drain often runs with less than the daemon's configuration.
 	if err := h.jobs.Check(ctx); err != nil || h.draining {
@@ -128,6 +152,9 @@ func (h *housekeeper) afterDrain(ctx context.Context) error {
 		return err
 	}
 	if err := h.watchJobs(ctx); err != nil {
+		return err
+	}
+	if err := h.erase(ctx); err != nil {
 		return err
 	}
 	lanes, err := h.store.Lanes(ctx)

@@ -68,11 +68,12 @@ func Run(ctx context.Context, cfg *config.Config, o Options) error {
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}),
 		&metrics.Backlog{Store: store}, &metrics.Jobs{Ledger: ledger})
+	keeper.tally = newTally(metrics.NewActivity(registry, keeper.names()), store)
 	engine := dispatch.New(dispatch.Config{
 		Store: store, Destinations: destinations,
 		Endpoints: endpoints, MaxInFlight: cfg.Endpoints.MaxInFlight, DisableAfter: cfg.Endpoints.DisableAfter,
 		LeaseMargin: cfg.LeaseMargin, ShutdownTimeout: cfg.ShutdownTimeout, Drain: o.Drain,
-		Observer: metrics.NewActivity(registry, keeper.names()), Log: o.Log,
+		Observer: keeper.tally, Log: o.Log,
 	})
 
 	address, stopServing, err := serve(ctx, cfg.Listen, routes(store, registry), o.Log)
@@ -97,6 +98,9 @@ func Run(ctx context.Context, cfg *config.Config, o Options) error {
 	err = engine.Run(ctx, o.Hurry)
 	stopChores()
 	background.Wait()
+	if err := keeper.tally.flush(ctx); err != nil {
+		o.Log.Warn("the last moments of activity are missing from the charts", "error", err)
+	}
 	if err == nil && o.Drain && ctx.Err() == nil {
 		err = keeper.afterDrain(ctx)
 	}

@@ -10,7 +10,6 @@ import (
 	"github.com/outbox-dispatcher/dispatcher/internal/config"
 	"github.com/outbox-dispatcher/dispatcher/internal/dedupe"
 	"github.com/outbox-dispatcher/dispatcher/internal/dispatch"
-	"github.com/outbox-dispatcher/dispatcher/internal/metrics"
 	"github.com/outbox-dispatcher/dispatcher/internal/outbox"
 	"github.com/outbox-dispatcher/dispatcher/internal/reconcile"
 	"github.com/outbox-dispatcher/dispatcher/internal/senders"
@@ -72,7 +71,7 @@ func destination(cfg *config.Config, c config.Destination, store *outbox.Store) 
 func Endpoints(cfg *config.Config) *dispatch.Destination {
 	c := cfg.Endpoints
 	return &dispatch.Destination{
-		Name: metrics.EndpointsLabel, Settings: c.Settings, Policy: c.Settings.Policy(dedupe.Webhook),
+		Name: outbox.AllEndpoints, Settings: c.Settings, Policy: c.Settings.Policy(dedupe.Webhook),
 		Sender: webhook.NewForEndpoints(c.AllowNetworks, c.MaxInFlight, c.MaxInFlight),
 	}
 }

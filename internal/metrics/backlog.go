@@ -83,12 +83,12 @@ func (b *Backlog) Collect(out chan<- prometheus.Metric) {
 }
 
 func byLabel(lanes []outbox.Lane) map[string]*totals {
-	all := map[string]*totals{EndpointsLabel: {}}
+	all := map[string]*totals{outbox.AllEndpoints: {}}
 	named := 0
 	for _, l := range lanes {
 		label := l.Destination
 		if l.Type == "endpoint" {
-			label = EndpointsLabel
+			label = outbox.AllEndpoints
 		} else if l.Type == "" {
 			if named++; named > mostUnserved {
 				label = otherLabel

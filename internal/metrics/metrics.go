@@ -8,10 +8,8 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/outbox-dispatcher/dispatcher/internal/dedupe"
+	"github.com/outbox-dispatcher/dispatcher/internal/outbox"
 )
-
-// EndpointsLabel is the destination label that all customers' endpoints share.
-const EndpointsLabel = "endpoints"
 
 // Activity counts what this process does. It is the engine's observer.
 type Activity struct {
@@ -37,7 +35,7 @@ func NewActivity(registry prometheus.Registerer, destinations []string) *Activit
 			.05, .1, .25, 1, 5, 30, 120, 600, 3600, 21600, 86400),
 	}
 	registry.MustRegister(a.attempts, a.looks, a.settled, a.requests, a.latency)
-	for _, name := range append([]string{EndpointsLabel}, destinations...) {
+	for _, name := range append([]string{outbox.AllEndpoints}, destinations...) {
 		for _, outcome := range dedupe.Outcomes() {
 			a.attempts.WithLabelValues(name, outcome.String())
 		}

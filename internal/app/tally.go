@@ -1,0 +1,73 @@
+package app
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/outbox-dispatcher/dispatcher/internal/dedupe"
+	"github.com/outbox-dispatcher/dispatcher/internal/dispatch"
+	"github.com/outbox-dispatcher/dispatcher/internal/outbox"
+)
+
+// tally counts settled messages on their way to the metrics, and adds them to
+// the database's activity series, which all processes share.
+type tally struct {
+	dispatch.Observer
+	store *outbox.Store
+
+	mu     sync.Mutex
+	counts map[string]outbox.Tally
+	// nextSample is touched by the sampling chore alone.
+	nextSample time.Time
+}
+
+func newTally(next dispatch.Observer, store *outbox.Store) *tally {
+	return &tally{Observer: next, store: store, counts: map[string]outbox.Tally{}}
+}
+
+func (t *tally) Settled(destination string, state dedupe.State, age time.Duration) {
+	t.Observer.Settled(destination, state, age)
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	count := t.counts[destination]
+	count.Destination = destination
+	if state == dedupe.StateSent {
+		count.Sent++
+	} else if state != dedupe.StateProcessing {
+		count.NotSent++
+	}
+	t.counts[destination] = count
+}
+
+// flushTimeout is short, since a shutdown waits for a flush.
+const flushTimeout = 2 * time.Second
+
+// flush writes the counts, even if the context has ended: it has taken them, and
+// a write that is cut off may have committed, so they cannot be put back.
+func (t *tally) flush(ctx context.Context) error {
+	t.mu.Lock()
+	counts := slices.Collect(maps.Values(t.counts))
+	clear(t.counts)
+	t.mu.Unlock()
+	if len(counts) == 0 {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), flushTimeout)
+	defer cancel()
+	return t.store.AddActivity(ctx, counts)
+}
+
+// sample counts the backlog. The larger that is, the less often, so that
+// counting takes at most a two-hundredth of one connection's time.
+func (t *tally) sample(ctx context.Context) error {
+	began := time.Now()
+	if began.Before(t.nextSample) {
+		return nil
+	}
+	err := t.store.SampleBacklog(ctx)
+	t.nextSample = began.Add(min(200*time.Since(began), 5*time.Minute))
+	return err
+}
