@@ -262,9 +262,13 @@ BEGIN
     SELECT w.last_at, w.last_id INTO last_at, last_id FROM outbox.job_watermarks w WHERE w.job = job FOR UPDATE;
 END $$;
 
+-- A bound parameter of no stated type gets this one. Were it plain text, pgx
+-- would refuse to send an integer for it.
+CREATE DOMAIN outbox.row_id AS text;
+
 -- Moves a job's position to the last row that it handled. Two nulls, from a run
 -- that found no rows, leave it where it is.
-CREATE FUNCTION outbox.advance_watermark(job text, last_at timestamptz, last_id anycompatible) RETURNS void
+CREATE FUNCTION outbox.advance_watermark(job text, last_at timestamptz, last_id outbox.row_id) RETURNS void
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 #variable_conflict use_variable
 DECLARE
@@ -300,3 +304,11 @@ BEGIN
     END IF;
     UPDATE outbox.job_watermarks w SET last_at = last_at, last_id = id, advanced_at = clock_timestamp() WHERE w.job = job;
 END $$;
+
+CREATE FUNCTION outbox.advance_watermark(job text, last_at timestamptz, last_id bigint) RETURNS void
+LANGUAGE sql
+RETURN outbox.advance_watermark(job, last_at, last_id::text);
+
+CREATE FUNCTION outbox.advance_watermark(job text, last_at timestamptz, last_id uuid) RETURNS void
+LANGUAGE sql
+RETURN outbox.advance_watermark(job, last_at, last_id::text);

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"regexp"
+	"slices"
 	"strings"
 )
 
@@ -84,7 +85,15 @@ func callable() (names []string) {
 			}
 		}
 	}
-	return names
+	return slices.Compact(names)
+}
+
+// signatures tell apart the functions that share a name. Any other needs none.
+func signatures(name string) []string {
+	if name == "advance_watermark" {
+		return []string{"(text, timestamptz, outbox.row_id)", "(text, timestamptz, bigint)", "(text, timestamptz, uuid)"}
+	}
+	return []string{""}
 }
 
 // ParseGrant reads KIND=ROLE.
@@ -114,7 +123,10 @@ func (g Grant) SQL(schema string) string {
 		statements = append(statements, fmt.Sprintf("\nGRANT %s ON %s.%s TO %s;", privileges, quote(schema), t.table, role))
 	}
 	for _, name := range r.functions {
-		statements = append(statements, fmt.Sprintf("\nGRANT EXECUTE ON FUNCTION %s.%s TO %s;", quote(schema), name, role))
+		for _, arguments := range signatures(name) {
+			statements = append(statements,
+				fmt.Sprintf("\nGRANT EXECUTE ON FUNCTION %s.%s%s TO %s;", quote(schema), name, Rename(arguments, schema), role))
+		}
 	}
 	return block(statements...)
 }
