@@ -59,6 +59,7 @@ Exit codes: 0 is success, 1 a failure, 2 a wrong call or configuration.`,
 	root.AddCommand(c.devCommand(), c.migrateCommand(), c.runCommand(), c.checkCommand(), c.statusCommand(), c.reconcileCommand())
 	root.AddCommand(c.retryCommand(), c.cancelCommand(), c.resolveCommand())
 	root.AddCommand(c.jobCommand())
+	root.AddCommand(c.healthCommand())
 	root.AddCommand(c.endpointCommand(), c.pauseCommand(), c.resumeCommand())
 	return root
 }
