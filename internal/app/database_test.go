@@ -34,7 +34,7 @@ func privateServer(t *testing.T, settings map[string]string) *localpg.Server {
 
 // reconnect gives the test itself fresh connections, straight to a server.
 func reconnect(r *apptest.Rig, server *localpg.Server) {
-	store, err := outbox.Open(r.T.Context(), outbox.Options{URL: server.URL(), Schema: r.Store.Schema()})
+	store, err := outbox.Open(r.T.Context(), outbox.Options{URL: secret.New(server.URL()), Schema: r.Store.Schema()})
 	r.Must(err)
 	r.T.Cleanup(store.Close)
 	r.Store = store

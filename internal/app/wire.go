@@ -21,7 +21,7 @@ import (
 // Open returns the configured outbox, without connecting.
 func Open(ctx context.Context, cfg *config.Config) (*outbox.Store, error) {
 	db := cfg.Database
-	return outbox.Open(ctx, outbox.Options{URL: db.URL.Reveal(), Schema: db.Schema, MaxConnections: db.MaxConnections})
+	return outbox.Open(ctx, outbox.Options{URL: db.URL, Schema: db.Schema, MaxConnections: db.MaxConnections})
 }
 
 // Destinations builds the configured destinations, and tells the database their types.

@@ -9,12 +9,14 @@ import (
 	"io"
 	"net"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgxpool"
 
+	"github.com/outbox-dispatcher/dispatcher/internal/secret"
 	"github.com/outbox-dispatcher/dispatcher/migrations"
 )
 
@@ -29,7 +31,8 @@ const (
 
 // Options say which outbox to open.
 type Options struct {
-	URL            string
+	// URL is read again for each new connection.
+	URL            secret.Value
 	Schema         string
 	MaxConnections int
 }
@@ -39,17 +42,51 @@ type Options struct {
 type Store struct {
 	pool   *pgxpool.Pool
 	schema string
+	// target is what the latest well-formed URL says.
+	target atomic.Pointer[pgx.ConnConfig]
 }
 
 // Open prepares a pool. It does not connect; Check does.
 func Open(ctx context.Context, o Options) (*Store, error) {
-	cfg, err := pgxpool.ParseConfig(o.URL)
+	cfg, err := parseURL(o.URL.Reveal())
 	if err != nil {
-		// The parser's message can quote the password.
-		return nil, errors.New("the database URL is malformed: write it as postgres://user:password@host:5432/name")
+		return nil, err
 	}
 	if o.MaxConnections > 0 {
 		cfg.MaxConns = int32(min(o.MaxConnections, 1000))
+	}
+	s := &Store{schema: o.Schema}
+	s.target.Store(cfg.ConnConfig)
+	// With pool_min_conns in the URL, the pool connects before s.pool is set.
+	opened := make(chan struct{})
+	defer close(opened)
+	cfg.BeforeConnect = func(_ context.Context, conn *pgx.ConnConfig) error {
+		<-opened
+		s.follow(o.URL.Reveal())
+		*conn = *s.target.Load().Copy()
+		return nil
+	}
+	if s.pool, err = pgxpool.NewWithConfig(context.WithoutCancel(ctx), cfg); err != nil {
+		return nil, err
+	}
+	return s, nil
+}
+
+// follow takes up a rotated URL. A malformed one leaves the last in use.
+func (s *Store) follow(url string) {
+	if old := s.target.Load(); url != old.ConnString() {
+		if cfg, err := parseURL(url); err == nil && s.target.CompareAndSwap(old, cfg.ConnConfig) {
+			// The pool must not go on talking to two servers.
+			s.pool.Reset()
+		}
+	}
+}
+
+func parseURL(url string) (*pgxpool.Config, error) {
+	cfg, err := pgxpool.ParseConfig(url)
+	if err != nil {
+		// The parser's message can quote the password.
+		return nil, errors.New("the database URL is malformed: write it as postgres://user:password@host:5432/name")
 	}
 	conn := cfg.ConnConfig
 	// Unnamed statements only: named ones are session state.
@@ -64,11 +101,7 @@ func Open(ctx context.Context, o Options) (*Store, error) {
 	if conn.ValidateConnect == nil && severalServers(&conn.Config) {
 		conn.ValidateConnect = pgconn.ValidateConnectTargetSessionAttrsReadWrite
 	}
-	pool, err := pgxpool.NewWithConfig(context.WithoutCancel(ctx), cfg)
-	if err != nil {
-		return nil, err
-	}
-	return &Store{pool: pool, schema: o.Schema}, nil
+	return cfg, nil
 }
 
 func severalServers(cfg *pgconn.Config) bool {
@@ -194,7 +227,7 @@ func (e *oneLine) Unwrap() error { return e.cause }
 
 func (s *Store) explain(err error) error {
 	if _, ok := errors.AsType[*pgconn.ConnectError](err); ok || errors.Is(err, context.DeadlineExceeded) {
-		cfg := s.pool.Config().ConnConfig
+		cfg := s.target.Load()
 		// pgx reports each address and TLS mode on a line of its own.
 		lines := strings.Split(strings.TrimSpace(err.Error()), "\n")
 		why := strings.TrimSpace(lines[len(lines)-1])
