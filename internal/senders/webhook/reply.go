@@ -63,7 +63,7 @@ func readReply(dst io.Writer, body io.ReadCloser) {
 func excerpt(body io.ReadCloser, to target, secrets []string) string {
 	var reply strings.Builder
 	readReply(&reply, body)
-	hidden := []string{to.basicAuth, to.password}
+	hidden := append(to.tokens(), to.basicAuth, to.password)
 	for _, secret := range secrets {
 		hidden = append(hidden, encodedKey(secret))
 	}

@@ -9,7 +9,10 @@ import (
 	"unicode"
 )
 
-const maxURLBytes = 8192
+const (
+	maxURLBytes   = 8192
+	minTokenBytes = 16
+)
 
 // target is a checked URL with its credentials taken out.
 type target struct {
@@ -54,6 +57,18 @@ func parseTarget(text string) (target, error) {
 		u.User = nil
 	}
 	return to, nil
+}
+
+// tokens returns the parts of the path and query that are long enough to be a
+// credential, both as sent and decoded.
+func (to target) tokens() (parts []string) {
+	for part := range strings.FieldsFuncSeq(to.url.RequestURI(), func(r rune) bool { return strings.ContainsRune("/?&=", r) }) {
+		if len(part) >= minTokenBytes {
+			decoded, _ := url.QueryUnescape(part)
+			parts = append(parts, part, decoded)
+		}
+	}
+	return parts
 }
 
 // trim removes what an editor or a paste leaves around a value.
