@@ -6,6 +6,8 @@ package dedupe
 import (
 	"crypto/sha256"
 	"encoding/hex"
+	"net/url"
+	"regexp"
 	"strings"
 )
 
@@ -23,6 +25,28 @@ func WebhookID(key string) string { return encode(key, true) }
 func Hash(key string) string {
 	sum := sha256.Sum256([]byte(key))
 	return hex.EncodeToString(sum[:])
+}
+
+var hashed = regexp.MustCompile(`^%h[0-9a-f]{64}$`)
+
+// IsHashed reports whether a wire key stands for a key that was too long.
+func IsHashed(wire string) bool { return hashed.MatchString(wire) }
+
+// KeyOf undoes WireKey. A hash, or a key that another program wrote without
+// escaping it, comes back as it is.
+func KeyOf(billingKey string) string {
+	if key, err := url.PathUnescape(billingKey); err == nil && WireKey(key) == billingKey {
+		return key
+	}
+	return billingKey
+}
+
+// WireOf is the wire form of a billing_key, whether or not its writer escaped it.
+func WireOf(billingKey string) string {
+	if IsHashed(billingKey) {
+		return billingKey
+	}
+	return WireKey(KeyOf(billingKey))
 }
 
 func encode(key string, escapeDot bool) string {

@@ -5,8 +5,6 @@ import (
 	"context"
 	"errors"
 	"maps"
-	"net/url"
-	"regexp"
 	"slices"
 	"time"
 	"unicode/utf8"
@@ -194,10 +192,10 @@ func (a *audit) rereadRows(ctx context.Context, wires []string) error {
 		switch {
 		case d.row != nil:
 			keys = append(keys, d.row.Key)
-		case hashedKey.MatchString(wire):
+		case dedupe.IsHashed(wire):
 			hashes = append(hashes, wire[len("%h"):])
 		default:
-			if key := keyOf(wire); storable(key) {
+			if key := dedupe.KeyOf(wire); storable(key) {
 				keys = append(keys, key)
 			}
 		}
@@ -225,25 +223,6 @@ func (a *audit) sortedPlaces() []place {
 	return slices.SortedFunc(maps.Keys(a.places), func(x, y place) int {
 		return cmp.Or(cmp.Compare(x.account, y.account), cmp.Compare(x.destination, y.destination))
 	})
-}
-
-var hashedKey = regexp.MustCompile(`^%h[0-9a-f]{64}$`)
-
-// keyOf undoes dedupe.WireKey. A hash, or a key that another program wrote
-// without escaping it, comes back as it is.
-func keyOf(billingKey string) string {
-	if key, err := url.PathUnescape(billingKey); err == nil && dedupe.WireKey(key) == billingKey {
-		return key
-	}
-	return billingKey
-}
-
-// wireOf names the dossier that a billing_key belongs in.
-func wireOf(billingKey string) string {
-	if hashedKey.MatchString(billingKey) {
-		return billingKey
-	}
-	return dedupe.WireKey(keyOf(billingKey))
 }
 
 // storable reports whether PostgreSQL takes a text at all.

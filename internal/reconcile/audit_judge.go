@@ -77,7 +77,7 @@ func (a *audit) judge(wire string) (found []Discrepancy) {
 	if i := d.index(row.ProviderID); sent && i >= 0 {
 		if now := d.payments[i].BillingKey; now == "" {
 			note(BillingKeyChanged, d.payments[i:i+1], "its intent has no billing_key")
-		} else if wireOf(now) != wire {
+		} else if dedupe.WireOf(now) != wire {
 			note(BillingKeyChanged, d.payments[i:i+1], fmt.Sprintf("its intent has the billing_key %q", now))
 		}
 	}
@@ -98,7 +98,7 @@ func (d *dossier) finding(kind Kind, about []payment, detail string) Discrepancy
 	if row := d.row; row != nil {
 		f.Key, f.Destination, f.Account, f.State = row.Key, row.Destination, row.Charge.Account, row.State
 	} else {
-		f.Key, f.Destination, f.Account = keyOf(about[0].BillingKey), about[0].place.destination, about[0].place.account
+		f.Key, f.Destination, f.Account = dedupe.KeyOf(about[0].BillingKey), about[0].place.destination, about[0].place.account
 	}
 	for _, p := range about {
 		f.Intents = append(f.Intents, p.ID)

@@ -84,7 +84,7 @@ func (a *audit) fileIntents(ctx context.Context, at *place, since time.Time, new
 			}
 			newest[intent], first = at, false
 		}
-		wire := wireOf(intent.BillingKey)
+		wire := dedupe.WireOf(intent.BillingKey)
 		if wire != "" && (a.dossiers[wire] != nil || !intent.Created.Before(a.report.Since)) {
 			a.open(wire).add(payment{intent, at})
 		}
@@ -116,7 +116,7 @@ func (a *audit) rereadPayments(ctx context.Context, wire string) error {
 		return err
 	}
 	// An edited billing_key is this row's finding, and not also the other key's.
-	other := a.dossiers[wireOf(d.payments[d.index(id)].BillingKey)]
+	other := a.dossiers[dedupe.WireOf(d.payments[d.index(id)].BillingKey)]
 	if other != nil && other != d && (other.row == nil || other.row.ProviderID != id) {
 		other.payments = slices.DeleteFunc(other.payments, func(p payment) bool { return p.ID == id })
 	}

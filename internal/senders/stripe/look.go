@@ -45,7 +45,7 @@ func (r reader) search(ctx context.Context, billingKey string, charge senders.Ch
 	)
 	listErr := r.list(ctx, charge.Customer, since, func(intent intentJSON, answer reply) bool {
 		switch {
-		case intent.Metadata.BillingKey != billingKey || intent.ID == firstID:
+		case dedupe.WireOf(intent.Metadata.BillingKey) != billingKey || intent.ID == firstID:
 			return true
 		case firstID == "":
 			firstID, finding = intent.ID, answer.judge(intent, charge)

@@ -209,3 +209,12 @@ func TestRetrieveTellsAbsenceFromFailure(t *testing.T) {
 		t.Errorf("a refused pace gave %v", err)
 	}
 }
+
+func TestChargeIsFoundThoughAnotherProgramDidNotEscapeItsKey(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, fakestripe.Options{}, visa)
+	r.Seed(fakestripe.Intent{Customer: "cus_1", Amount: 1999, BillingKey: dedupe.WireKey(wireKey)})
+	wantFinding(t, r.look(""), dedupe.NoMatch, dedupe.Doubt, "")
+	r.Seed(fakestripe.Intent{Customer: "cus_1", Amount: 1999, BillingKey: key})
+	wantFinding(t, r.look(""), dedupe.Match, dedupe.Sent, "")
+}
