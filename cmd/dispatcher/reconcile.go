@@ -135,6 +135,11 @@ func (c *cli) printPass(report passReport, afterRestore bool) error {
 			count(s.Failed), count(s.Permitted), count(s.Waiting), count(s.Errors))
 	}
 	err := t.flush()
+	for _, s := range report.Destinations {
+		if s.Locked > 0 {
+			say(c.out, "%s: skipped %d that another transaction has locked; run this again once it ends\n", plain(s.Destination), s.Locked)
+		}
+	}
 	if afterRestore {
 		say(c.out, nextAfterRestore)
 	}

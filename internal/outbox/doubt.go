@@ -40,6 +40,16 @@ func (s *Store) LeaseOverdue(
 		destination, after, policy.Kind == dedupe.Charge, policy.KeyWindow, limit, lease, token)
 }
 
+// DropLease ends a lease from LeaseOverdue without touching the ledger, so that
+// the next pass can take the message. A daemon does once the lease would have ended.
+func (s *Store) DropLease(ctx context.Context, m *Message) error {
+	_, err := s.Exec(ctx, `
+		UPDATE outbox.queue SET lease_id = NULL
+		WHERE message_id = (SELECT message_id FROM outbox.queue WHERE message_id = $1 AND lease_id = $2 FOR UPDATE SKIP LOCKED)`,
+		m.ID, m.token)
+	return err
+}
+
 // EndStaleDoubt marks as unknown the messages that have been in doubt for longer
 // than the policy allows while their destination is paused or held, since no look can
 // settle them. They stay due, so one will when the destination is back.

@@ -196,6 +196,7 @@ func first[T any](all []T, err error) (one T, _ error) {
 const (
 	readOnlyCode    = "25006"
 	noPrivilegeCode = "42501"
+	lockedCode      = "55P03"
 )
 
 func code(err error) string {
@@ -212,8 +213,18 @@ func Unreachable(err error) bool {
 		return true
 	}
 	c := code(err)
-	return err != nil && (c == "" || c == readOnlyCode ||
+	return err != nil && ((c == "" && !clientSide(err)) || c == readOnlyCode ||
 		strings.HasPrefix(c, "08") || strings.HasPrefix(c, "53") || strings.HasPrefix(c, "57P"))
+}
+
+// Locked reports whether a statement failed on another transaction's lock.
+func Locked(err error) bool { return code(err) == lockedCode }
+
+// clientSide reports whether the driver refused an argument or a result. It has
+// no error type for the first.
+func clientSide(err error) bool {
+	_, unscanned := errors.AsType[pgx.ScanArgError](err)
+	return unscanned || strings.Contains(err.Error(), "failed to encode args[")
 }
 
 // oneLine is an error with a message for people and its cause kept.

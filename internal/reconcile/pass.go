@@ -23,6 +23,8 @@ type Summary struct {
 	Permitted int `json:"permitted"`
 	// Waiting messages were not found, too soon after their last request to be sure.
 	Waiting int `json:"waiting"`
+	// Locked messages were skipped, because another transaction holds their rows.
+	Locked int `json:"locked"`
 	// Errors counts the looks that proved nothing. LastError explains one.
 	Errors    int    `json:"errors"`
 	LastError string `json:"last_error,omitempty"`
@@ -56,6 +58,9 @@ func (r *Reconciler) Pass(ctx context.Context, progress func(Summary)) (Summary,
 		}
 		end := <-ended
 		running--
+		if end.locked {
+			sum.Locked++
+		}
 		if end.counts {
 			sum.add(end.change, end.finding)
 			progress(sum)
@@ -84,6 +89,7 @@ type lookEnd struct {
 	finding senders.Finding
 	// counts means that there was a look, and that its result was recorded.
 	counts bool
+	locked bool
 	err    error
 }
 
@@ -93,6 +99,10 @@ func (r *Reconciler) settle(ctx context.Context, m *outbox.Message) lookEnd {
 		end.change, end.finding = r.lookNow(ctx, m)
 	}
 	lost, err := r.Store.Record(context.WithoutCancel(ctx), outbox.Results{Changes: []outbox.Change{end.change}})
+	if end.locked = outbox.Locked(err); end.locked {
+		end.err = r.Store.DropLease(context.WithoutCancel(ctx), m)
+		return end
+	}
 	end.counts, end.err = end.change.State != "" && err == nil && len(lost) == 0, err
 	return end
 }

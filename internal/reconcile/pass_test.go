@@ -5,6 +5,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/jackc/pgx/v5"
+
 	"github.com/outbox-dispatcher/dispatcher/internal/app/apptest"
 	"github.com/outbox-dispatcher/dispatcher/internal/dedupe"
 	"github.com/outbox-dispatcher/dispatcher/internal/fakes/fakestripe"
@@ -82,5 +84,26 @@ func TestPassKeepsOverdueChargesInOrder(t *testing.T) {
 	}
 	if effects := r.Stripe.AllEffects(); len(effects) != 1 || effects["k1"] != 1 {
 		t.Errorf("while the first is processing, the effects are %v", effects)
+	}
+}
+
+func TestPassSkipsARowThatAnApplicationHasLocked(t *testing.T) {
+	r := newRig(t, fakestripe.Options{})
+	r.Settings(apptest.Billing).Concurrency = 1
+	overdueAndPaid(r, 3)
+	conn, err := pgx.Connect(t.Context(), r.Config.Database.URL.Reveal())
+	r.Must(err)
+	defer func() { _ = conn.Close(t.Context()) }()
+	tx, err := conn.Begin(t.Context())
+	r.Must(err)
+	messages := pgx.Identifier{r.Store.Schema(), "messages"}.Sanitize()
+	_, err = tx.Exec(t.Context(), `SELECT FROM `+messages+` WHERE dedupe_key = 'k1' FOR UPDATE`)
+	r.Must(err)
+	if sum := startPass(r)(); sum.Locked != 1 || sum.Sent != 2 {
+		t.Errorf("while it is locked: %+v", sum)
+	}
+	r.Must(tx.Rollback(t.Context()))
+	if sum := startPass(r)(); sum.Locked != 0 || sum.Sent != 1 {
+		t.Errorf("afterwards: %+v", sum)
 	}
 }
