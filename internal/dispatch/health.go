@@ -14,7 +14,7 @@ type health uint8
 
 const (
 	unused    health = iota // no request was made
-	undecided               // a look permitted a send, which will tell
+	undecided               // a look left it to the next send to tell
 	unsure                  // the reply was about this message alone
 	healthy                 // it works
 	refusing                // a webhook receiver's 3xx or 4xx
@@ -62,10 +62,17 @@ func lookHealth(f senders.Finding, permitted bool) health {
 		return healthy
 	case f.Result.Outcome == dedupe.Throttled || f.Result.Outcome == dedupe.Held:
 		return faulty
-	case f.Result.Status == 0 || f.Result.Status >= http.StatusInternalServerError:
+	case f.Result.Status >= http.StatusInternalServerError:
+		return failing
+	case f.Result.Status != 0:
+		return unsure
+	}
+	switch f.Result.Code {
+	case senders.CodeConnectFailed, senders.CodeTimeout, senders.CodeConnectionLost:
 		return failing
 	}
-	return unsure
+	// The look gave up by itself, as on an email too old to search for.
+	return undecided
 }
 
 // reports sums up a batch of jobs, in the order in which they ended, by destination.

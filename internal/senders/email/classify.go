@@ -78,6 +78,9 @@ func refusal(status int, e apiError) (outcome dedupe.Outcome, code, hint string)
 	case http.StatusUnauthorized, http.StatusForbidden:
 		return denied(status, e)
 	case http.StatusNotFound, http.StatusMethodNotAllowed:
+		if e.Name == "not_found" && e.says("template") {
+			return dedupe.Blocked, "template_not_found", "publish it, or correct template.id"
+		}
 		return dedupe.Held, codeWrongBaseURL, "check base_url"
 	case http.StatusConflict:
 		switch e.Name {

@@ -79,6 +79,7 @@ func TestEveryRefusalIsClassified(t *testing.T) {
 		{403, "email_above_quota", "", dedupe.Held, "access_denied"},
 		{403, "", "error code: 1010", dedupe.Held, "access_denied"},
 		{404, "not_found", "", dedupe.Held, "wrong_base_url"},
+		{404, "not_found", "Template not found", dedupe.Blocked, "template_not_found"},
 		{405, "method_not_allowed", "", dedupe.Held, "wrong_base_url"},
 		{408, "", "", dedupe.Doubt, "unexpected_reply"},
 		{409, "resource_locked", "", dedupe.Retry, "resource_locked"},
