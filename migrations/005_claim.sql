@@ -308,6 +308,7 @@ DECLARE
     want   jsonb;
     mine   jsonb;
     room   integer;
+    spare  bigint;
     share  bigint;
     lease  outbox.lease;
 BEGIN
@@ -334,16 +335,19 @@ BEGIN
             -- The fuller the pool, the less of it one endpoint may hold, so
             -- those that hang leave room for those that answer.
             room := least((mine -> 'room')::integer, greatest(free / 8 - (mine -> 'held')::integer, 1));
+            -- However many hang, endpoints leave the operator room for the largest payload.
+            spare := bytes - (10 << 20);
         ELSE
             want := plan -> 'lanes' -> lane.destination;
             mine := want;
             room := mine -> 'room';
+            spare := bytes;
         END IF;
 
         -- A destination may hold as many bytes as it leaves free. One that holds
         -- none may take the largest payload, if that fits at all.
-        share := greatest((bytes - (mine -> 'bytes')::bigint) / 2,
-                          CASE WHEN mine -> 'bytes' = '0' THEN least(bytes, 10 << 20) END, 0);
+        share := greatest((spare - (mine -> 'bytes')::bigint) / 2,
+                          CASE WHEN mine -> 'bytes' = '0' THEN least(spare, 10 << 20) END, 0);
 
         FOR lease IN
             SELECT * FROM outbox.claim_lane(lane, token, make_interval(secs => (want -> 'lease')::float8),

@@ -223,6 +223,22 @@ func TestLargePayloadsInFlightAreCappedAndLeaveRoomForOthers(t *testing.T) {
 	r.Until("all have arrived", func() bool { return r.Receiver.Stats().Distinct == rows+1 })
 }
 
+func TestHangingEndpointsLeaveMemoryForConfiguredDestinations(t *testing.T) {
+	r := newRig(t)
+	// Together, their payloads are as large as the whole allowance.
+	const endpoints, megabytes = 12, 4
+	release := hangAt(r, "/hang")
+	defer release()
+	endpointsAt(r, "ep_", "/hang", endpoints)
+	large := `"` + strings.Repeat("x", megabytes<<20-2) + `"`
+	r.Exec(`INSERT INTO outbox.messages (dedupe_key, destination, payload) SELECT id, id, $1::json FROM outbox.endpoints`, large)
+	r.Start()
+	awaitInFlight(r, 1)
+	claimsGoBy(r, apptest.Email)
+	r.Enqueue("own", apptest.CRM, large)
+	r.Await("own", dedupe.StateSent)
+}
+
 func TestPauseStopsEveryDaemonUntilResume(t *testing.T) {
 	const endpoint = "ep_1"
 	forEachOf(t, append(slices.Clone(everyType), endpoint), func(t *testing.T, r *apptest.Rig, destination string) {
