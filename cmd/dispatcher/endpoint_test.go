@@ -1,7 +1,6 @@
 package main
 
 import (
-	"net"
 	"net/http"
 	"net/http/httptest"
 	"strings"
@@ -109,18 +108,14 @@ func TestEndpointTestShowsTheReplyAndChangesNothing(t *testing.T) {
 	}
 }
 
-func TestLoopbackEndpointIsRefusedWhateverTheProxyVariables(t *testing.T) {
+func TestEndpointsAreGuardedAndNeverProxied(t *testing.T) {
 	t.Parallel()
-	// The second case allows the proxy's address, but not the receiver's.
-	for _, allowed := range []string{"", "127.0.0.2/32"} {
+	// The second case allows the proxy's address too, so only ignoring the
+	// variables keeps the endpoints' requests from it.
+	for allowed, wantDirect := range map[string]int{"": 0, "127.0.0.0/8": 2} {
 		s := newSite(t, apptest.Options{})
-		listener, err := new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.2:0")
-		s.Must(err)
 		var proxied atomic.Int32
-		proxy := &httptest.Server{Listener: listener, Config: &http.Server{
-			Handler: http.HandlerFunc(func(http.ResponseWriter, *http.Request) { proxied.Add(1) }),
-		}}
-		proxy.Start()
+		proxy := httptest.NewServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) { proxied.Add(1) }))
 		t.Cleanup(proxy.Close)
 
 		// net/http uses no proxy for "localhost", but does for this spelling.
@@ -128,18 +123,25 @@ func TestLoopbackEndpointIsRefusedWhateverTheProxyVariables(t *testing.T) {
 		s.Destination(apptest.CRM).Webhook.URL = url
 		s.write("dispatcher.yaml", strings.Replace(s.configText(), "127.0.0.0/8", allowed, 1))
 		s.Env = append(s.Env, "HTTP_PROXY="+proxy.URL, "HTTPS_PROXY="+proxy.URL, "ALL_PROXY="+proxy.URL)
-		s.Exec(`INSERT INTO outbox.endpoints (id, url) VALUES ('ep_name', $1), ('ep_address', $2)`, url, s.ReceiverURL)
+		s.Exec(`INSERT INTO outbox.endpoints (id, url, secret) VALUES ('ep_name', $1, $3), ('ep_address', $2, $3)`,
+			url, s.ReceiverURL, apptest.WebhookSecret)
 		s.Exec(`INSERT INTO outbox.events (dedupe_key, type, data) VALUES ('e', 'paid', '1')`)
 		s.Enqueue("own", apptest.CRM, "1")
 
-		s.run("endpoint", "test", "ep_name").expect(1, "address_refused", "allow_networks")
 		s.start("run")
 		s.Await("own", dedupe.StateSent)
 		for _, key := range []string{"e#ep_name", "e#ep_address"} {
-			s.Until(key+" is refused", func() bool { return s.Row(key).ErrorCode == "address_refused" })
+			if allowed == "" {
+				s.Until(key+" is refused", func() bool { return s.Row(key).ErrorCode == "address_refused" })
+			} else {
+				s.Await(key, dedupe.StateSent)
+			}
 		}
-		if direct := s.Receiver.Stats().Requests; direct != 0 || proxied.Load() != 1 {
-			t.Errorf("%d direct requests and %d by proxy, want only the configured destination's, by proxy", direct, proxied.Load())
+		if allowed == "" {
+			s.run("endpoint", "test", "ep_name").expect(1, "address_refused", "allow_networks")
+		}
+		if direct := s.Receiver.Stats().Requests; direct != wantDirect || proxied.Load() != 1 {
+			t.Errorf("allowing %q: %d direct requests and %d by proxy, want %d and 1", allowed, direct, proxied.Load(), wantDirect)
 		}
 	}
 }
