@@ -169,6 +169,12 @@ func checkExampleJob(t *testing.T, name, line string) {
 	start().wait().expect(0)
 	expect("a kill and a rerun", example.want)
 
+	if strings.HasPrefix(line, "psql") && name != "order-facts" {
+		reset()
+		s.spawn("sh", "-c", `dispatcher job run `+name+` --period "$PERIOD" -- `+line).wait().expect(0)
+		expect("a run under the runner's claim", example.want)
+	}
+
 	if name == "order-facts" {
 		// Order 1 changed and has settled. Order 2 is behind the watermark, so it is not read again.
 		do(`UPDATE orders SET cents = 11, updated_at = now() - interval '30 minutes' WHERE id = 1; UPDATE orders SET cents = 0 WHERE id = 2`)

@@ -1,5 +1,9 @@
 -- Tries last month's declined charges once more, or those of: psql -v period=2026-10
 \set ON_ERROR_STOP on
+-- Under "dispatcher job run" or "job catch-up", the runner has chosen the period and claimed it.
+\set held ''
+\getenv held DISPATCHER_ATTEMPT
+\getenv period DISPATCHER_PERIOD
 \if :{?period}
 \else
     SELECT to_char(now() AT TIME ZONE 'UTC' - interval '1 month', 'YYYY-MM') AS period \gset
@@ -7,7 +11,7 @@
 
 BEGIN;
 SELECT attempt, attempt IS NOT NULL AS claimed
-FROM outbox.claim_run('billing-retry', :'period', '1 hour') AS attempt \gset
+FROM coalesce(outbox.claim_run('billing-retry', :'period', '1 hour'), nullif(:'held', '')::integer) AS attempt \gset
 \if :claimed
     -- A new key is a new charge, so only "declined" earns one. A first try that is
     -- pending, processing or unknown may yet take the money.

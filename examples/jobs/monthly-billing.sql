@@ -1,5 +1,9 @@
 -- Invoices and charges every account for last month, or for: psql -v period=2026-10
 \set ON_ERROR_STOP on
+-- Under "dispatcher job run" or "job catch-up", the runner has chosen the period and claimed it.
+\set held ''
+\getenv held DISPATCHER_ATTEMPT
+\getenv period DISPATCHER_PERIOD
 \if :{?period}
 \else
     SELECT to_char(now() AT TIME ZONE 'UTC' - interval '1 month', 'YYYY-MM') AS period \gset
@@ -8,7 +12,7 @@
 -- One transaction: a run that dies leaves nothing, not even its claim.
 BEGIN;
 SELECT attempt, attempt IS NOT NULL AS claimed
-FROM outbox.claim_run('monthly-billing', :'period', '1 hour') AS attempt \gset
+FROM coalesce(outbox.claim_run('monthly-billing', :'period', '1 hour'), nullif(:'held', '')::integer) AS attempt \gset
 \if :claimed
     INSERT INTO invoices (account_id, period, cents)
     SELECT id, :'period', monthly_cents FROM accounts WHERE monthly_cents > 0

@@ -1,5 +1,9 @@
 -- Emails each account its orders of last week, or of: psql -v period=2026-W43
 \set ON_ERROR_STOP on
+-- Under "dispatcher job run" or "job catch-up", the runner has chosen the period and claimed it.
+\set held ''
+\getenv held DISPATCHER_ATTEMPT
+\getenv period DISPATCHER_PERIOD
 \if :{?period}
 \else
     SELECT to_char(now() AT TIME ZONE 'UTC' - interval '7 days', 'IYYY-"W"IW') AS period \gset
@@ -7,7 +11,7 @@
 
 BEGIN;
 SELECT attempt, attempt IS NOT NULL AS claimed
-FROM outbox.claim_run('weekly-digest', :'period', '1 hour') AS attempt \gset
+FROM coalesce(outbox.claim_run('weekly-digest', :'period', '1 hour'), nullif(:'held', '')::integer) AS attempt \gset
 \if :claimed
     -- The period picks the orders, not now(), so a late run writes the same email.
     INSERT INTO outbox.messages (dedupe_key, destination, priority, payload)
