@@ -10,6 +10,8 @@ CREATE TABLE outbox.job_runs (
     scheduled_at      timestamptz,
     started_at        timestamptz NOT NULL, -- of the latest attempt
     lease_until       timestamptz,
+    -- The holder was told to stop, so its renewals are no promise of a result.
+    stopping          boolean NOT NULL DEFAULT false,
     finished_at       timestamptz,
     -- A reopened period is failed and retryable until it is claimed again.
     reopened_at       timestamptz,
@@ -138,7 +140,7 @@ BEGIN
             UPDATE outbox.job_runs r
             SET state = 'claimed', attempt = run.attempt + 1, started_at = clock_timestamp(),
                 lease_until = outbox.job_lease_end(lease), scheduled_at = coalesce(run.scheduled_at, scheduled_at),
-                owner = owner, code_version = code_version,
+                owner = owner, code_version = code_version, stopping = false,
                 finished_at = NULL, reopened_at = NULL, records_processed = NULL, output = NULL, error = NULL
             WHERE r.job = job AND r.period = period;
             INSERT INTO outbox.job_history (job, period, attempt, event, actor, detail)
@@ -173,12 +175,13 @@ BEGIN
         END);
 END $$;
 
-CREATE FUNCTION outbox.extend_run(job text, period text, attempt integer, lease interval) RETURNS void
+CREATE FUNCTION outbox.extend_run(job text, period text, attempt integer, lease interval, stopping boolean DEFAULT false) RETURNS void
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 #variable_conflict use_variable
 BEGIN
     PERFORM outbox.own_run(job, period, attempt);
-    UPDATE outbox.job_runs r SET lease_until = outbox.job_lease_end(lease) WHERE r.job = job AND r.period = period;
+    UPDATE outbox.job_runs r SET lease_until = outbox.job_lease_end(lease), stopping = r.stopping OR stopping IS TRUE
+    WHERE r.job = job AND r.period = period;
 END $$;
 
 CREATE FUNCTION outbox.finish_run(

@@ -181,6 +181,27 @@ func TestSecondRunLeavesAHolderThatRenews(t *testing.T) {
 	s.expectLedger("p done 1")
 }
 
+func TestReplacementOutwaitsAHolderThatIsShuttingDown(t *testing.T) {
+	s := newRunnerSite(t)
+	holder := s.job(`trap 'echo draining >&2' TERM; `+untilReleased+"exit 143", "--lease", "4s")
+	holder.await("started")
+	holder.signal(syscall.SIGTERM).await("draining")
+	awaitRenewal := func() {
+		const leaseEnd = `SELECT lease_until::text FROM outbox.job_runs`
+		before := s.sql(leaseEnd)
+		s.Until("a renewal", func() bool { return s.sql(leaseEnd) != before })
+	}
+	awaitRenewal()
+	replacement := s.job("true")
+	replacement.await("watching")
+	awaitRenewal()
+	awaitRenewal()
+	s.write("release", "")
+	holder.wait().expect(143)
+	replacement.wait().expect(0)
+	s.expectLedger("p done 2")
+}
+
 func TestWatcherActsOnHowTheHolderEnds(t *testing.T) {
 	for name, c := range map[string]struct {
 		end, ledger string

@@ -40,6 +40,7 @@ type Run struct {
 	ScheduledAt      *time.Time `json:"-"`
 	StartedAt        time.Time  `json:"started_at"`
 	LeaseUntil       *time.Time `json:"lease_until"`
+	Stopping         bool       `json:"-"`
 	FinishedAt       *time.Time `json:"finished_at"`
 	ReopenedAt       *time.Time `json:"reopened_at"`
 	Retryable        bool       `json:"retryable"`
@@ -52,7 +53,7 @@ type Run struct {
 }
 
 const selectRuns = `
-	SELECT period, state, attempt, records_processed, scheduled_at, started_at, lease_until, finished_at, reopened_at, retryable,
+	SELECT period, state, attempt, records_processed, scheduled_at, started_at, lease_until, stopping, finished_at, reopened_at, retryable,
 	       coalesce(owner, ''), coalesce(code_version, ''), coalesce(output, ''), coalesce(error, ''), clock_timestamp()
 	FROM outbox.job_runs `
 
@@ -102,9 +103,10 @@ func (l Ledger) Claim(ctx context.Context, c Claim) (Attempt, bool, error) {
 }
 
 // Extend renews a lease. It is no error if the attempt's own command has
-// already finished or failed the period.
-func (l Ledger) Extend(ctx context.Context, a Attempt, lease time.Duration) error {
-	_, err := l.Store.Exec(ctx, `SELECT outbox.extend_run($1, $2, $3, $4)`, a.Job, a.Period, a.Number, lease)
+// already finished or failed the period. Stopping says that the command has
+// been told to stop.
+func (l Ledger) Extend(ctx context.Context, a Attempt, lease time.Duration, stopping bool) error {
+	_, err := l.Store.Exec(ctx, `SELECT outbox.extend_run($1, $2, $3, $4, $5)`, a.Job, a.Period, a.Number, lease, stopping)
 	return l.fenced(ctx, a, "", err)
 }
 

@@ -115,7 +115,7 @@ func TestTakeoverAndRerunFenceEarlierAttemptsAndKeepTheHistory(t *testing.T) {
 	b, ctx := newBooks(t), t.Context()
 	lost := func(a jobs.Attempt) {
 		t.Helper()
-		for _, err := range []error{b.Extend(ctx, a, time.Hour), b.Finish(ctx, a, nil, ""), b.Fail(ctx, a, "x", true)} {
+		for _, err := range []error{b.Extend(ctx, a, time.Hour, false), b.Finish(ctx, a, nil, ""), b.Fail(ctx, a, "x", true)} {
 			if !errors.Is(err, jobs.ErrLost) {
 				t.Errorf("attempt %d got %v; want ErrLost", a.Number, err)
 			}

@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/exec"
 	"os/signal"
+	"sync/atomic"
 	"syscall"
 	"time"
 )
@@ -137,6 +138,8 @@ type limits struct {
 	deadline func() time.Time
 	// lost is why the command may no longer run, if that is so.
 	lost func() error
+	// stopping, unless nil, is set once the group has been told to stop.
+	stopping *atomic.Bool
 }
 
 // supervise returns once the whole group has ended. What the command leaves
@@ -147,10 +150,16 @@ func (p *process) supervise(signals <-chan os.Signal, g *guard, l limits) (verdi
 		timeout = time.After(l.timeout)
 	}
 	var killAt, deadline time.Time
+	tell := func(s os.Signal) {
+		if l.stopping != nil && s != syscall.SIGUSR1 && s != syscall.SIGUSR2 {
+			l.stopping.Store(true)
+		}
+		p.signal(s)
+	}
 	stop := func(why error) {
 		if killAt.IsZero() {
 			verdict, killAt = why, time.Now().Add(stopGrace)
-			p.signal(syscall.SIGTERM)
+			tell(syscall.SIGTERM)
 			p.signal(syscall.SIGCONT)
 		}
 	}
@@ -165,7 +174,7 @@ func (p *process) supervise(signals <-chan os.Signal, g *guard, l limits) (verdi
 	for exited := p.exited; ; {
 		select {
 		case s := <-signals:
-			p.signal(s)
+			tell(s)
 		case <-timeout:
 			stop(exitError(ExitTimeout, "the command was stopped after its timeout of %s", l.timeout))
 		case <-exited:

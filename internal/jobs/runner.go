@@ -90,7 +90,7 @@ func (r Runner) watchHolder(ctx context.Context, period string) (open bool, err 
 		case run.Attempt != last.Attempt:
 			r.Log.Info("held by another run; watching it", "attempt", run.Attempt, "owner", run.Owner, "lease_until", *run.LeaseUntil)
 			last = run
-		case run.LeaseUntil.After(*last.LeaseUntil):
+		case run.LeaseUntil.After(*last.LeaseUntil) && !run.Stopping:
 			r.Log.Info("left to its holder, which renewed its lease", "attempt", run.Attempt, "owner", run.Owner)
 			return false, nil
 		}
@@ -175,7 +175,7 @@ func (r Runner) work(ctx context.Context, l *lease, scheduled time.Time) (*int64
 	if err != nil {
 		return nil, err
 	}
-	if err := p.supervise(command.Signals, g, limits{r.Job.Timeout, l.deadline, l.lost}); err != nil {
+	if err := p.supervise(command.Signals, g, limits{r.Job.Timeout, l.deadline, l.lost, &l.stopping}); err != nil {
 		return nil, err
 	}
 	if output != nil {

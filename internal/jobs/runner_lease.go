@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
@@ -15,6 +16,8 @@ type lease struct {
 	ledger  Ledger
 	attempt Attempt
 	length  time.Duration
+	// stopping keeps a replacement from taking the renewals as a reason to leave.
+	stopping atomic.Bool
 
 	mu      sync.Mutex
 	renewed time.Time
@@ -28,7 +31,7 @@ func (l *lease) renew(ctx context.Context) error {
 	// One request on a dead link must leave time for another.
 	ctx, cancel := context.WithTimeout(ctx, max(l.length/4, time.Second))
 	defer cancel()
-	err := l.ledger.Extend(ctx, l.attempt, l.length)
+	err := l.ledger.Extend(ctx, l.attempt, l.length, l.stopping.Load())
 
 	l.mu.Lock()
 	defer l.mu.Unlock()
