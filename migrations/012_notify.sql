@@ -47,9 +47,6 @@ BEGIN
     WHEN 'endpoints' THEN
         PERFORM outbox.notify('endpoint.disabled', NEW.id,
             json_build_object('id', NEW.id, 'tenant', NEW.tenant, 'reason', NEW.disabled_reason));
-    WHEN 'job_alerts' THEN
-        PERFORM outbox.notify('job.' || NEW.kind, NEW.job || ' ' || NEW.period,
-            json_build_object('job', NEW.job, 'period', NEW.period, 'detail', NEW.detail));
     END CASE;
     RETURN NULL;
 END $$;
@@ -65,5 +62,22 @@ CREATE TRIGGER notify_changed AFTER UPDATE OF disabled_at ON outbox.endpoints
 FOR EACH ROW WHEN (OLD.disabled_at IS NULL AND NEW.disabled_at IS NOT NULL)
 EXECUTE FUNCTION outbox.notify_changed();
 
-CREATE TRIGGER notify_changed AFTER INSERT ON outbox.job_alerts
-FOR EACH ROW EXECUTE FUNCTION outbox.notify_changed();
+-- The first check after a long outage can find a thousand gaps. Only the newest
+-- of each kind are notified, and the oldest of those counts the rest.
+CREATE FUNCTION outbox.notify_job_alerts() RETURNS trigger
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    most CONSTANT integer := 20;
+BEGIN
+    PERFORM outbox.notify('job.' || kind, job || ' ' || period, json_build_object('job', job, 'period', period,
+        'detail', detail || CASE WHEN place = most AND total > most
+            THEN format('; %s more found with it, and not notified: see dispatcher job show %s', total - most, job) ELSE '' END))
+    FROM (SELECT *, count(*) OVER (PARTITION BY job, kind) AS total,
+                 row_number() OVER (PARTITION BY job, kind ORDER BY scheduled_at DESC NULLS LAST, period DESC) AS place
+          FROM added) a
+    WHERE place <= most ORDER BY place DESC;
+    RETURN NULL;
+END $$;
+
+CREATE TRIGGER notify_changed AFTER INSERT ON outbox.job_alerts REFERENCING NEW TABLE AS added
+FOR EACH STATEMENT EXECUTE FUNCTION outbox.notify_job_alerts();

@@ -156,3 +156,23 @@ func TestTwoDaemonsReportEachProblemOnceInTableLogAndMetrics(t *testing.T) {
 		t.Errorf("%d problems were logged; want 4", logged())
 	}
 }
+
+func TestLongOutageNotifiesItsNewestGapsAndCountsTheRest(t *testing.T) {
+	b, ctx := newBooks(t), t.Context()
+	job, last := farFromNow(t)
+	day := func(ago int) string { return job.Period(last.AddDate(0, 0, -ago)) }
+	w := b.watchSince(job, last.AddDate(0, 0, -300))
+	b.Exec(`INSERT INTO outbox.notify_rules VALUES ('job.missed', 'crm', '{}'), ('job.failed', 'crm', '{}')`)
+	b.Must(b.Fail(ctx, b.claim(day(300), time.Hour), "broken", true))
+	b.Must(w.Check(ctx))
+	b.Must(w.Check(ctx))
+
+	const sent = ` FROM (SELECT payload->>'type', payload#>>'{data,period}', payload#>>'{data,detail}' FROM outbox.messages) n (type, period, detail) `
+	b.expect("20 "+day(19)+" "+day(0), `SELECT concat_ws(' ', count(*), min(period), max(period))`+sent+`WHERE type = 'job.missed'`)
+	b.expect(day(19), `SELECT string_agg(period, ' ')`+sent+`WHERE detail LIKE '%; 280 more %'`)
+	b.expect("broken", `SELECT string_agg(detail, ' ')`+sent+`WHERE type = 'job.failed'`)
+	b.expect("300", `SELECT count(*)::text FROM outbox.job_alerts WHERE kind = 'missed'`)
+	if s := b.summary(); s.Problems[jobs.Missed] != 300 {
+		t.Errorf("summary: %+v", s)
+	}
+}
