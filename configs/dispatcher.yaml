@@ -14,6 +14,9 @@ database:
 # Serves /healthz, /readyz and /metrics. Left out, it is DISPATCHER_LISTEN or:
 # listen: 127.0.0.1:9464
 
+# Turns on the dashboard, at the same address. Make one with: openssl rand -hex 24
+# admin_token: ${DISPATCHER_ADMIN_TOKEN}
+
 lease_margin: 15s         # a lease lasts the destination's timeout plus this
 reconcile_interval: 1m    # how often messages in doubt are looked up
 retention: 30d            # then sent, declined and cancelled rows are erased; their keys stay
@@ -56,6 +59,14 @@ endpoints:
   max_in_flight: 1024     # for all endpoints together, per process
   disable_after: 5d       # an endpoint that keeps failing this long is disabled
   allow_networks: []      # private ranges (CIDR) that they may reach; plain http only there
+
+# Outcomes and alerts, sent as messages through this same outbox.
+notify:
+  - destination: crm
+    events: [message.declined, message.failed]
+  - destination: email
+    to: oncall@acme.test
+    events: [message.unknown, job.missed, job.failed]
 
 # Scheduled jobs. Your scheduler starts them; the daemon reports the periods that did not run.
 jobs:

@@ -8,6 +8,7 @@ import (
 
 	"github.com/outbox-dispatcher/dispatcher/internal/dispatch"
 	"github.com/outbox-dispatcher/dispatcher/internal/jobs"
+	"github.com/outbox-dispatcher/dispatcher/internal/outbox"
 	"github.com/outbox-dispatcher/dispatcher/internal/secret"
 	"github.com/outbox-dispatcher/dispatcher/internal/senders/email"
 	"github.com/outbox-dispatcher/dispatcher/internal/senders/stripe"
@@ -27,6 +28,8 @@ type Config struct {
 	Path     string
 	Database Database
 	Listen   string
+	// AdminToken turns the dashboard on, unless it is empty.
+	AdminToken secret.Value
 
 	LeaseMargin       time.Duration
 	ReconcileInterval time.Duration
@@ -38,6 +41,8 @@ type Config struct {
 	Endpoints    Endpoints
 	// Jobs is sorted by name.
 	Jobs []jobs.Job
+	// Notify has a rule for each event of each entry.
+	Notify []outbox.NotifyRule
 }
 
 // Database says where the outbox is.

@@ -14,8 +14,10 @@ import (
 var parts = []func(top *section, c *Config){
 	readDatabase,
 	readGeneral,
+	readAdmin,
 	readDestinations,
 	readEndpoints,
+	readNotify,
 	readJobs,
 }
 

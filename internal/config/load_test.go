@@ -66,6 +66,7 @@ func equal[T any](t *testing.T, got, want T) {
 func general(c *Config) Config {
 	g := *c
 	g.Path, g.Database.URL, g.Destinations, g.Jobs = "", Default().Database.URL, nil, nil
+	g.Notify = nil
 	return g
 }
 
