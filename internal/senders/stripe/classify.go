@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"regexp"
 	"slices"
+	"strings"
 
 	sdk "github.com/stripe/stripe-go/v85"
 
@@ -166,6 +167,8 @@ func (r reply) refusal(problem apiError) senders.Result {
 		return is(dedupe.Throttled, senders.CodeRateLimited, "Stripe wants fewer requests")
 	case r.account != "" && problem.Code == sdk.ErrorCodeAccountInvalid:
 		return is(dedupe.Blocked, codeAccountInvalid, "the API key has no access to "+r.account)
+	case problem.Code == sdk.ErrorCodeAccountInvalid && (problem.Param == "on_behalf_of" || strings.HasPrefix(problem.Param, "transfer_data")):
+		return is(dedupe.Blocked, codeAccountInvalid, "the API key has no access to the connected account")
 	case r.account != "" && forbidden:
 		return is(dedupe.Blocked, codeForbidden, "the API key may not do this for "+r.account)
 	case slices.Contains(configurationCodes, problem.Code):

@@ -1,6 +1,7 @@
 package stripe_test
 
 import (
+	"bytes"
 	"context"
 	"net/http"
 	"strings"
@@ -206,7 +207,12 @@ func TestFaultsOfTheRowAndOfTheDestinationAreToldApart(t *testing.T) {
 		"deleted customer": {func(r *rig) { r.SetCustomer("cus_1", fakestripe.CustomerDeleted) }, dedupe.Rejected, "resource_missing"},
 		"revoked account":  {func(r *rig) { r.SetAccountRevoked("acct_1", true) }, dedupe.Blocked, "account_invalid"},
 		"403 for account":  {func(r *rig) { r.fail(fakestripe.OpCreate, 1, stripeError(403, invalidRequest, "")) }, dedupe.Blocked, "forbidden"},
-		"newer format":     {func(r *rig) { r.frozen = []byte(`{"v": 2}`) }, dedupe.Blocked, "unreadable_request"},
+		"revoked payee": {func(r *rig) {
+			r.frozen = bytes.Replace(r.frozen, []byte(`"account":"acct_1",`), nil, 1)
+			r.fail(fakestripe.OpCreate, 1, fakestripe.Fault{Kind: fakestripe.Custom, Status: 403, Body: `{"error":
+				{"type": "invalid_request_error", "code": "account_invalid", "param": "transfer_data[destination]"}}`})
+		}, dedupe.Blocked, "account_invalid"},
+		"newer format": {func(r *rig) { r.frozen = []byte(`{"v": 2}`) }, dedupe.Blocked, "unreadable_request"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
