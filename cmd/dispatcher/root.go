@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"io"
 	"runtime/debug"
+	"slices"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -57,11 +59,31 @@ Exit codes: 0 is success, 1 a failure, 2 a wrong call or configuration.`,
 	root.SetVersionTemplate("dispatcher {{.Version}}\n")
 	root.PersistentFlags().StringVarP(&c.configPath, "config", "c", "", "configuration `FILE` (default $DISPATCHER_CONFIG, or else the environment alone)")
 	root.AddCommand(c.devCommand(), c.migrateCommand(), c.runCommand(), c.checkCommand(), c.statusCommand(), c.reconcileCommand())
-	root.AddCommand(c.retryCommand(), c.cancelCommand(), c.resolveCommand())
+	root.AddCommand(c.listCommand(), c.showCommand())
+	root.AddCommand(c.enqueueCommand(), c.retryCommand(), c.cancelCommand(), c.eraseCommand(), c.resolveCommand())
 	root.AddCommand(c.jobCommand())
 	root.AddCommand(c.healthCommand())
 	root.AddCommand(c.endpointCommand(), c.pauseCommand(), c.resumeCommand())
+	groupCommands(root)
+	c.addCompletions(root)
 	return root
+}
+
+// groupCommands sorts the help's list of commands by what they are for.
+func groupCommands(root *cobra.Command) {
+	for _, group := range []struct{ title, commands string }{
+		{"Run:", "dev migrate run check health"},
+		{"Look:", "status list show"},
+		{"Change messages:", "enqueue retry cancel erase resolve reconcile"},
+		{"Destinations and jobs:", "pause resume endpoint job"},
+	} {
+		root.AddGroup(&cobra.Group{ID: group.title, Title: group.title})
+		for _, cmd := range root.Commands() {
+			if slices.Contains(strings.Fields(group.commands), cmd.Name()) {
+				cmd.GroupID = group.title
+			}
+		}
+	}
 }
 
 // execute runs a command line and returns its exit code.

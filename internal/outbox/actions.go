@@ -2,6 +2,8 @@ package outbox
 
 import (
 	"context"
+	"fmt"
+	"slices"
 
 	"github.com/jackc/pgx/v5"
 
@@ -25,20 +27,123 @@ type Effect struct {
 	Changed bool   `json:"changed"`
 	// Refusal says why it was not changed.
 	Refusal string `json:"refusal,omitempty"`
+	// Already means that it was not changed because what was asked for holds.
+	Already bool `json:"already,omitempty"`
 }
 
-// effectSQL completes a query named done, of keys and whether each was changed.
-const effectSQL = `SELECT key, changed, CASE WHEN changed THEN '' ELSE coalesce(outbox.refusal($1, key), 'it changed meanwhile') END FROM done`
+// Request is an action on several messages.
+type Request struct {
+	Action Action
+	Keys   []string
+	// States, unless empty, leaves a message in any other state alone.
+	States []dedupe.State
+	DryRun bool
+}
 
-// Act applies an action to each key, in one transaction. A dry run changes
-// nothing, and reports what would happen.
+// A batch gives way before PostgreSQL's deadlock check, which could end a
+// worker's transaction instead.
+const (
+	batchLockTimeout  = "500ms"
+	singleLockTimeout = "50ms"
+)
+
+// Act applies an action to each key. A dry run changes nothing, and reports what would happen.
 func (s *Store) Act(ctx context.Context, action Action, keys []string, dryRun bool) ([]Effect, error) {
-	call := `outbox.` + pgx.Identifier{string(action)}.Sanitize() + `(key)`
-	if dryRun {
-		call = `outbox.refusal($1, key) IS NULL`
+	return s.Apply(ctx, Request{Action: action, Keys: keys, DryRun: dryRun})
+}
+
+// Apply carries out a request in one transaction or, if that meets a lock, key by
+// key, refusing those that are locked. With an error, it returns the effects so far.
+func (s *Store) Apply(ctx context.Context, r Request) ([]Effect, error) {
+	effects, err := s.applyAll(ctx, r, batchLockTimeout)
+	if !contended(err) {
+		return effects, err
 	}
-	return Query(ctx, s, pgx.RowToStructByPos[Effect],
-		`WITH done AS MATERIALIZED (SELECT key, `+call+` AS changed FROM unnest($2::text[]) key) `+effectSQL, string(action), keys)
+	effects = nil
+	for _, key := range r.Keys {
+		one := r
+		one.Keys = []string{key}
+		effect, err := first(s.applyAll(ctx, one, singleLockTimeout))
+		if contended(err) {
+			effect = Effect{Key: key, Refusal: "another transaction has it locked; try again"}
+		} else if err != nil {
+			return effects, err
+		}
+		effects = append(effects, effect)
+	}
+	return effects, nil
+}
+
+func contended(err error) bool {
+	const lockNotAvailable, deadlock = "55P03", "40P01"
+	return code(err) == lockNotAvailable || code(err) == deadlock
+}
+
+// erasableEventSQL is whether outbox.erase would change anything for an event with this key.
+const erasableEventSQL = `EXISTS (
+	SELECT FROM outbox.events e WHERE e.dedupe_key = key AND (e.data IS NOT NULL OR EXISTS (
+		SELECT FROM outbox.messages c WHERE ` + ofEventSQL + ` AND outbox.refusal('erase', c.dedupe_key) IS NULL)))`
+
+// ofEventSQL picks the messages c of the event e.
+const ofEventSQL = `c.dedupe_key > e.dedupe_key || '#' AND c.dedupe_key < e.dedupe_key || '$'
+	AND c.dedupe_key = e.dedupe_key || '#' || c.destination`
+
+// actSQL takes the expression that changes a message, or says whether it would.
+const actSQL = `
+	WITH asked AS MATERIALIZED (
+		SELECT key, n, m.*, coalesce(m.state <> ALL (nullif($3::text[], '{}')), false) AS excluded
+		FROM unnest($2::text[]) WITH ORDINALITY k (key, n)
+		LEFT JOIN LATERAL (
+			SELECT state, payload IS NULL AS erased, coalesce(send_after <= now(), true) AND coalesce(send_before > now(), true) AS timely
+			FROM outbox.messages WHERE dedupe_key = key OFFSET 0) m ON true
+	), done AS MATERIALIZED (
+		SELECT *, CASE WHEN excluded THEN false ELSE %s END AS changed FROM asked
+	)
+	SELECT key, changed,
+	       CASE WHEN changed THEN ''
+	            WHEN excluded THEN 'it is ' || state
+	            WHEN e.dedupe_key IS NOT NULL AND state IS NULL THEN 'it is erased already'
+	            ELSE coalesce(outbox.refusal($1, key), 'it changed meanwhile') END,
+	       NOT changed AND coalesce(CASE $1
+	            WHEN 'retry' THEN state = 'pending' AND timely OR state = 'sent' AND excluded
+	            WHEN 'cancel' THEN state = 'cancelled'
+	            WHEN 'erase' THEN coalesce(erased, e.dedupe_key IS NOT NULL) END, false)
+	FROM done
+	LEFT JOIN LATERAL (SELECT dedupe_key FROM outbox.events WHERE $1 = 'erase' AND dedupe_key = key OFFSET 0) e ON true
+	ORDER BY n`
+
+func (s *Store) applyAll(ctx context.Context, r Request, lockTimeout string) (effects []Effect, err error) {
+	var batch pgx.Batch
+	batch.Queue(`SELECT set_config('lock_timeout', $1, true), set_config('enable_seqscan', 'off', true), set_config('jit', 'off', true)`,
+		lockTimeout)
+	change := `outbox.` + pgx.Identifier{string(r.Action)}.Sanitize() + `(key)`
+	switch {
+	case r.DryRun && r.Action == Erase:
+		change = `outbox.refusal($1, key) IS NULL OR ` + erasableEventSQL
+	case r.DryRun:
+		change = `outbox.refusal($1, key) IS NULL`
+	case r.Action == Retry && slices.Contains(r.States, dedupe.StatePending):
+		// Otherwise a webhook could be sent between the check of its state and the retry, which would replay it.
+		batch.Queue(s.sql(`
+			SELECT FROM outbox.queue WHERE message_id = ANY (ARRAY(SELECT id FROM outbox.messages WHERE dedupe_key = ANY ($1)))
+			ORDER BY message_id FOR UPDATE`), r.Keys)
+	}
+	batch.Queue(s.sql(fmt.Sprintf(actSQL, change)), string(r.Action), r.Keys, r.States).Query(func(rows pgx.Rows) (err error) {
+		effects, err = pgx.CollectRows(rows, pgx.RowToStructByPos[Effect])
+		return err
+	})
+	if err := s.call(ctx, bulkTimeout, func(ctx context.Context) error { return s.pool.SendBatch(ctx, &batch).Close() }); err != nil {
+		return nil, err
+	}
+	return effects, nil
+}
+
+// UnfinishedOfEvents returns the keys of these events' messages that cannot be erased yet.
+func (s *Store) UnfinishedOfEvents(ctx context.Context, keys []string) ([]string, error) {
+	return Query(ctx, s, pgx.RowTo[string], `
+		SELECT c.dedupe_key FROM outbox.events e, LATERAL (
+			SELECT dedupe_key, state FROM outbox.messages c WHERE `+ofEventSQL+` OFFSET 0) c
+		WHERE e.dedupe_key = ANY ($1) AND c.state = ANY ('{pending,processing,unknown}') ORDER BY 1`, keys)
 }
 
 // Resolution is a person's word on an unknown message.
@@ -53,6 +158,7 @@ type Resolution struct {
 // Resolve settles an unknown message, and records who did and why.
 func (s *Store) Resolve(ctx context.Context, r Resolution) (Effect, error) {
 	return first(Query(ctx, s, pgx.RowToStructByPos[Effect], `
-		WITH done AS MATERIALIZED (SELECT $2::text AS key, outbox.resolve($2, $3, $4, nullif($5, ''), nullif($6, '')) AS changed) `+effectSQL,
+		WITH done AS MATERIALIZED (SELECT $2::text AS key, outbox.resolve($2, $3, $4, nullif($5, ''), nullif($6, '')) AS changed)
+		SELECT key, changed, CASE WHEN changed THEN '' ELSE coalesce(outbox.refusal($1, key), 'it changed meanwhile') END, false FROM done`,
 		"resolve", r.Key, r.As, r.Reason, r.Actor, r.ProviderID))
 }

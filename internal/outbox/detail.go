@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -131,6 +132,17 @@ func (d Detail) unsentStep() string {
 	return effect + " Once the cause is gone, it is safe to retry."
 }
 
+// WaitsForFix reports whether it is pending, and its last attempt was refused
+// for a cause that only an operator can mend.
+func (d Detail) WaitsForFix() bool {
+	for _, e := range slices.Backward(d.History) {
+		if e.Kind == KindAttempt {
+			return d.State == dedupe.StatePending && d.ErrorCode != nil && e.Outcome == dedupe.Blocked.String()
+		}
+	}
+	return false
+}
+
 func (d Detail) pendingStep() string {
 	switch {
 	case d.InFlight:
@@ -145,6 +157,8 @@ func (d Detail) pendingStep() string {
 		return fmt.Sprintf("It waits behind %s, which has the same ordering key. See to that one.", *d.BlockedBy)
 	case d.Obstacle == "held":
 		return "Its destination is held, and resumes by itself once the cause is mended."
+	case d.WaitsForFix():
+		return "The provider refuses it until the cause in its error is mended. Then it goes out by itself; a retry skips the wait."
 	case d.ErrorCode != nil:
 		return "Wait: it will be tried again. Once the cause is gone, a retry skips the wait."
 	}

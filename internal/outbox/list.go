@@ -3,6 +3,7 @@ package outbox
 import (
 	"context"
 	"fmt"
+	"math"
 	"strings"
 	"time"
 
@@ -70,6 +71,14 @@ func (s *Store) List(ctx context.Context, f Filter, after string, limit int) ([]
 		}
 	}
 
+	if !f.Since.IsZero() && f.Customer == "" && f.State != dedupe.StatePending {
+		floor, err := s.firstSince(ctx, f.Since)
+		if err != nil {
+			return nil, err
+		}
+		where, args["floor"] = append(where, "m.id >= @floor"), floor
+	}
+
 	// Each search is led by the narrowest index that it has, whatever the statistics say.
 	from, order, cursor := `outbox.messages m`, `m.id`, `(SELECT id FROM outbox.messages WHERE dedupe_key = @after)`
 	switch {
@@ -81,7 +90,7 @@ func (s *Store) List(ctx context.Context, f Filter, after string, limit int) ([]
 		}
 	case f.Key != "" && (f.State == "" || f.State == dedupe.StateSent):
 		order, cursor = `k.dedupe_key`, `@after`
-		if !strings.ContainsAny(f.Key[:1], "*?") || f.Destination == "" && f.Since.IsZero() {
+		if f.Destination == "" && f.Since.IsZero() {
 			from = `outbox.messages k, LATERAL (SELECT * FROM outbox.messages WHERE dedupe_key = k.dedupe_key OFFSET 0) m`
 			where = append(where, "k.dedupe_key LIKE @key")
 		} else {
@@ -93,6 +102,21 @@ func (s *Store) List(ctx context.Context, f Filter, after string, limit int) ([]
 	}
 	return queryWithin(ctx, s, searchTimeout, pgx.RowToStructByPos[Summary],
 		`SELECT `+summaryColumns+` FROM `+from+` WHERE `+strings.Join(where, " AND ")+` ORDER BY `+order+` DESC LIMIT @limit`, args)
+}
+
+// firstSince returns an id below which no message was created since a time.
+// Without it, a search that cannot fill its page would walk back through the
+// whole ledger. Where many messages are that recent, it gives up and returns 0.
+func (s *Store) firstSince(ctx context.Context, since time.Time) (id int64, err error) {
+	const many = 200_000
+	var batch pgx.Batch
+	batch.Queue(`SELECT set_config('enable_seqscan', 'off', true), set_config('jit', 'off', true)`)
+	batch.Queue(s.sql(`
+		SELECT CASE WHEN count(*) = $2 THEN 0 ELSE coalesce(min(id), $3) END
+		FROM (SELECT id FROM outbox.messages WHERE created_at >= $1 LIMIT $2) recent`), since, many, int64(math.MaxInt64),
+	).QueryRow(func(row pgx.Row) error { return row.Scan(&id) })
+	err = s.call(ctx, searchTimeout, func(ctx context.Context) error { return s.pool.SendBatch(ctx, &batch).Close() })
+	return id, err
 }
 
 // searchTimeout leaves room for a glob that starts with a wildcard, which reads every key.

@@ -1,0 +1,214 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"iter"
+	"maps"
+	"os"
+	"slices"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/term"
+
+	"github.com/outbox-dispatcher/dispatcher/internal/config"
+	"github.com/outbox-dispatcher/dispatcher/internal/outbox"
+)
+
+type enqueueReport struct {
+	DryRun   bool  `json:"dry_run"`
+	New      int64 `json:"new"`
+	Existing int64 `json:"existing"`
+}
+
+var draftFlags = []struct{ name, column, usage string }{
+	{"key", "dedupe_key", "the dedupe `KEY`, unique for ever"},
+	{"destination", "destination", "a destination's or an endpoint's `NAME`"},
+	{"payload", "payload", "`JSON`, or @FILE, or - for standard input"},
+	{"send-after", "send_after", "not before this `TIME`, such as 2026-10-23T09:00:00Z"},
+	{"send-before", "send_before", "not after this `TIME`"},
+	{"priority", "priority", "`N` is 1 (urgent), 2 (normal) or 3 (bulk)"},
+	{"ordering-key", "ordering_key", "one at a time, in order, with others that have this `KEY`"},
+	{"traceparent", "traceparent", "a W3C trace `CONTEXT`"},
+}
+
+func (c *cli) enqueueCommand() *cobra.Command {
+	var file string
+	var dryRun bool
+	cmd := &cobra.Command{
+		Use:   "enqueue [KEY --destination NAME --payload JSON | --file FILE]",
+		Short: "Add one message, or a file of them",
+		Long: `Enqueue adds messages whose keys are new, and leaves the others as they are.
+
+A file, or standard input, holds one JSON object on each line, with dedupe_key, destination
+and payload, and optionally send_after, send_before, priority, ordering_key and traceparent.
+It is loaded in one transaction: after a bad line, nothing is.`,
+		Example: `  dispatcher enqueue welcome/4182 --destination email \
+    --payload '{"to": "ana@acme.test", "subject": "Welcome", "text": "Hello"}'
+  dispatcher enqueue --file invoices.jsonl --dry-run
+  ./make-digests | dispatcher enqueue`,
+		Args: cobra.MaximumNArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			single := len(args) > 0
+			for _, f := range draftFlags {
+				single = single || cmd.Flag(f.name).Changed
+			}
+			stdin, isFile := c.in.(*os.File)
+			switch err := refuseEmptyFlags(cmd, "file"); {
+			case err != nil:
+				return err
+			case single && file != "":
+				return wrongCall("--file goes with no KEY and no message flags; each line has its own fields")
+			case single:
+				return c.enqueueOne(cmd, args, dryRun)
+			case file != "":
+				return c.enqueueFile(cmd.Context(), file, dryRun)
+			case isFile && term.IsTerminal(int(stdin.Fd())):
+				return wrongCall("give KEY, --destination and --payload, or JSON Lines by --file or a pipe")
+			}
+			return c.enqueueFile(cmd.Context(), "-", dryRun)
+		},
+	}
+	for _, f := range draftFlags {
+		cmd.Flags().String(f.name, "", f.usage)
+	}
+	cmd.Flags().StringVar(&file, "file", "", "read JSON Lines from `FILE`; - is standard input")
+	cmd.Flags().BoolVar(&dryRun, "dry-run", false, "check and count, and add nothing")
+	c.jsonFlag(cmd)
+	return cmd
+}
+
+func (c *cli) enqueueOne(cmd *cobra.Command, args []string, dryRun bool) (err error) {
+	if len(args) > 0 {
+		if cmd.Flag("key").Changed {
+			return wrongCall("give the key once: as an argument, or with --key")
+		}
+		if err := cmd.Flags().Set("key", args[0]); err != nil {
+			return err
+		}
+	}
+	var d outbox.Draft
+	for i, f := range draftFlags {
+		text := cmd.Flag(f.name).Value.String()
+		if i < 3 && text == "" {
+			return wrongCall("--%s is missing; one message takes a key, --destination and --payload, and a file takes --file", f.name)
+		}
+		if f.name == "payload" {
+			text, err = c.readPayload(cmd.Context(), text)
+		}
+		if err == nil {
+			err = setColumn(&d, f.column, text)
+		}
+		if err != nil {
+			return exit{2, err}
+		}
+	}
+	if err := checkWindow(d); err != nil {
+		return exit{2, err}
+	}
+	err = c.enqueue(cmd.Context(), func(yield func(outbox.Draft, error) bool) { yield(d, nil) }, dryRun)
+	if bad, ok := errors.AsType[*outbox.DraftError](err); ok {
+		return wrongCall("%s", bad.Rule)
+	}
+	return err
+}
+
+func (c *cli) readPayload(ctx context.Context, flag string) (string, error) {
+	payload := []byte(flag)
+	if path, ok := strings.CutPrefix(flag, "@"); ok || flag == "-" {
+		in, err := c.openInput(ctx, path)
+		if err != nil {
+			return "", err
+		}
+		defer in.Close()
+		if payload, err = io.ReadAll(io.LimitReader(in, outbox.MaxPayloadBytes+1)); err != nil {
+			return "", err
+		}
+	}
+	if len(payload) > outbox.MaxPayloadBytes {
+		return "", errPayloadSize
+	}
+	if !utf8.Valid(payload) {
+		return "", errors.New("the payload is not UTF-8 text; save it as UTF-8")
+	}
+	if err := checkJSON(payload); err != nil {
+		return "", fmt.Errorf("the payload is %w; give JSON in single quotes, or @FILE", err)
+	}
+	return string(payload), nil
+}
+
+func (c *cli) enqueueFile(ctx context.Context, path string, dryRun bool) error {
+	in, err := c.openInput(ctx, path)
+	if err != nil {
+		return err
+	}
+	defer in.Close()
+	const otherFields = 64 << 10
+	err = c.enqueue(ctx, func(yield func(outbox.Draft, error) bool) {
+		for line, err := range in.lines(outbox.MaxPayloadBytes+otherFields, "it is too long; "+errPayloadSize.Error()) {
+			var d outbox.Draft
+			if err == nil {
+				if d, err = parseDraft(line.text); err != nil {
+					err = &outbox.DraftError{Line: line.number, Rule: err.Error()}
+				}
+			}
+			if d.Line = line.number; !yield(d, err) {
+				return
+			}
+		}
+	}, dryRun)
+	if _, ok := errors.AsType[*outbox.DraftError](err); ok {
+		return fmt.Errorf("%s: %w; nothing was loaded", in.name, err)
+	}
+	return err
+}
+
+func (c *cli) enqueue(ctx context.Context, drafts iter.Seq2[outbox.Draft, error], dryRun bool) error {
+	return c.withStore(ctx, config.NeedDatabase, func(ctx context.Context, cfg *config.Config, store *outbox.Store) error {
+		var read int64
+		destinations, progress := map[string]bool{}, c.progress()
+		added, err := store.Enqueue(ctx, func(yield func(outbox.Draft, error) bool) {
+			for d, err := range drafts {
+				read++
+				destinations[d.Destination] = true
+				progress.show("enqueue: %d read", read)
+				if !yield(d, err) {
+					return
+				}
+			}
+		}, dryRun)
+		progress.clear()
+		if err != nil {
+			return err
+		}
+
+		for _, d := range cfg.Destinations {
+			delete(destinations, d.Name)
+		}
+		// The messages are in by now, so a failure to advise must not fail the command.
+		unheard, _ := store.Unheard(ctx, slices.Collect(maps.Keys(destinations)))
+		for _, name := range unheard[:min(len(unheard), keysInText)] {
+			say(c.err, "Note: no dispatcher has served %q yet. Its messages wait until one does.\n", plain(name))
+		}
+		return c.printEnqueued(enqueueReport{dryRun, added, read - added})
+	})
+}
+
+func (c *cli) printEnqueued(r enqueueReport) error {
+	if c.json {
+		return printJSON(c.out, r)
+	}
+	done, rest := "Enqueued", ""
+	if r.DryRun {
+		done = "Would enqueue"
+	}
+	if r.Existing > 0 {
+		rest = "; " + amountOf(r.Existing, "key") + " existed already"
+	}
+	say(c.out, "%s %s%s\n", done, amountOf(r.New, "new message"), rest)
+	return nil
+}

@@ -1,0 +1,156 @@
+package outbox
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"iter"
+	"strings"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
+)
+
+// MaxPayloadBytes is the size of the largest payload.
+const MaxPayloadBytes = 10 << 20
+
+// Draft is a message to add. An optional column's zero value means its default.
+type Draft struct {
+	// Line says where it came from, for errors.
+	Line                      int
+	Key, Destination, Payload string
+	SendAfter, SendBefore     *time.Time
+	Priority                  *int32
+	OrderingKey, Traceparent  string
+}
+
+// DraftError is a draft that breaks a rule.
+type DraftError struct {
+	Line int
+	Rule string
+}
+
+func (e *DraftError) Error() string { return fmt.Sprintf("line %d: %s", e.Line, e.Rule) }
+
+// Enqueue adds the drafts whose keys are new, in order, and returns how many
+// those were. It holds few in memory, yet adds all or none. A dry run rolls back.
+func (s *Store) Enqueue(ctx context.Context, drafts iter.Seq2[Draft, error], dryRun bool) (added int64, err error) {
+	const chunkRows, chunkBytes = 2000, 4 << 20
+	tx, err := s.begin(ctx)
+	if err != nil {
+		return 0, err
+	}
+	defer s.rollBack(ctx, tx)
+
+	var chunk []Draft
+	var size int
+	flush := func() error {
+		n, err := s.insertDrafts(ctx, tx, chunk)
+		if brokenRule(err) != "" {
+			s.rollBack(ctx, tx)
+			return s.blame(ctx, chunk, err)
+		}
+		added, chunk, size = added+n, chunk[:0], 0
+		return err
+	}
+	for d, err := range drafts {
+		if err != nil {
+			return 0, err
+		}
+		chunk, size = append(chunk, d), size+len(d.Payload)+len(d.Key)
+		if len(chunk) == chunkRows || size >= chunkBytes {
+			if err := flush(); err != nil {
+				return 0, err
+			}
+		}
+	}
+	if err := flush(); err != nil || dryRun {
+		return added, err
+	}
+	if err := s.call(ctx, bulkTimeout, tx.Commit); err != nil {
+		return 0, fmt.Errorf("the commit was not confirmed, and it is safe to repeat: %w", err)
+	}
+	return added, nil
+}
+
+func (s *Store) begin(ctx context.Context) (tx pgx.Tx, err error) {
+	err = s.call(ctx, callTimeout, func(ctx context.Context) (err error) {
+		tx, err = s.pool.Begin(ctx)
+		return err
+	})
+	return tx, err
+}
+
+// rollBack needs no answer: if it fails, the connection closes, to the same effect.
+func (s *Store) rollBack(ctx context.Context, tx pgx.Tx) { _ = s.call(ctx, callTimeout, tx.Rollback) }
+
+func (s *Store) insertDrafts(ctx context.Context, tx pgx.Tx, drafts []Draft) (added int64, err error) {
+	var keys, destinations, payloads, orderingKeys, traceparents []string
+	var after, before []*time.Time
+	var priorities []*int32
+	for _, d := range drafts {
+		keys, destinations, payloads = append(keys, d.Key), append(destinations, d.Destination), append(payloads, d.Payload)
+		after, before, priorities = append(after, d.SendAfter), append(before, d.SendBefore), append(priorities, d.Priority)
+		orderingKeys, traceparents = append(orderingKeys, d.OrderingKey), append(traceparents, d.Traceparent)
+	}
+	err = s.call(ctx, bulkTimeout, func(ctx context.Context) error {
+		tag, err := tx.Exec(ctx, s.sql(`
+			INSERT INTO outbox.messages (dedupe_key, destination, payload, send_after, send_before, priority, ordering_key, traceparent)
+			SELECT key, destination, payload::json, send_after, send_before, priority, ordering_key, nullif(traceparent, '')
+			FROM unnest($1::text[], $2::text[], $3::text[], $4::timestamptz[], $5::timestamptz[], $6::integer[], $7::text[], $8::text[])
+			     WITH ORDINALITY d (key, destination, payload, send_after, send_before, priority, ordering_key, traceparent, n)
+			ORDER BY n
+			ON CONFLICT (dedupe_key) DO NOTHING`),
+			keys, destinations, payloads, after, before, priorities, orderingKeys, traceparents)
+		added = tag.RowsAffected()
+		return err
+	})
+	return added, err
+}
+
+// blame finds the draft that made a chunk fail, so that the rules need no second copy outside the schema.
+func (s *Store) blame(ctx context.Context, chunk []Draft, cause error) error {
+	tx, err := s.begin(ctx)
+	if err != nil {
+		return cause
+	}
+	defer s.rollBack(ctx, tx)
+	for i, d := range chunk {
+		if _, err := s.insertDrafts(ctx, tx, chunk[i:i+1]); brokenRule(err) != "" {
+			return &DraftError{d.Line, brokenRule(err)}
+		} else if err != nil {
+			break
+		}
+	}
+	return cause
+}
+
+// brokenRule is the database's complaint about a row's data, or empty for any other error.
+func brokenRule(err error) string {
+	const dataError, constraint, tooComplex = "22", "23", "54"
+	if e, ok := errors.AsType[*pgconn.PgError](err); ok {
+		for _, class := range []string{dataError, constraint, tooComplex} {
+			if strings.HasPrefix(e.Code, class) {
+				return e.Message
+			}
+		}
+	}
+	return ""
+}
+
+// Unheard returns those of the names that no dispatcher has ever served, and that are no endpoint.
+func (s *Store) Unheard(ctx context.Context, destinations []string) ([]string, error) {
+	return Query(ctx, s, pgx.RowTo[string], `
+		SELECT name FROM unnest($1::text[]) name
+		WHERE NOT EXISTS (SELECT FROM outbox.lanes WHERE destination = name AND type IS NOT NULL)
+		  AND NOT EXISTS (SELECT FROM outbox.endpoints WHERE id = name)
+		ORDER BY name`, destinations)
+}
+
+// DestinationNames returns up to limit names of destinations and endpoints that start with a prefix.
+func (s *Store) DestinationNames(ctx context.Context, prefix string, limit int) ([]string, error) {
+	return Query(ctx, s, pgx.RowTo[string], `
+		SELECT name FROM (SELECT destination FROM outbox.lanes UNION SELECT id FROM outbox.endpoints) d (name)
+		WHERE starts_with(name, $1) ORDER BY starts_with(name, 'ep_'), name LIMIT $2`, prefix, limit)
+}
