@@ -19,7 +19,7 @@ import (
 const softMemoryLimit = 256 << 20
 
 func (c *cli) runCommand() *cobra.Command {
-	o := app.Options{Hurry: c.hurry}
+	o := app.Options{Hurry: c.hurry, Version: buildVersion()}
 	var level, format string
 	cmd := &cobra.Command{
 		Use:   "run",

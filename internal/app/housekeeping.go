@@ -33,7 +33,7 @@ type chore struct {
 	do    func(context.Context) error
 }
 
-// With the default settings the chores of an idle daemon make 0.4 queries a
+// With the default settings the chores of an idle daemon make about 0.3 queries a
 // second, which with polling keeps it under five.
 func (h *housekeeper) run(ctx context.Context) {
 	var group sync.WaitGroup

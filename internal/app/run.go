@@ -1,24 +1,25 @@
 package app
 
 import (
+	"cmp"
 	"context"
 	"log/slog"
 	"net"
 	"sync"
 
-	"github.com/prometheus/client_golang/prometheus"
-	"github.com/prometheus/client_golang/prometheus/collectors"
-
 	"github.com/outbox-dispatcher/dispatcher/internal/config"
 	"github.com/outbox-dispatcher/dispatcher/internal/dispatch"
 	"github.com/outbox-dispatcher/dispatcher/internal/jobs"
 	"github.com/outbox-dispatcher/dispatcher/internal/metrics"
+	"github.com/outbox-dispatcher/dispatcher/internal/tracing"
 )
 
 // Options are what a run takes besides its configuration.
 type Options struct {
 	Log     *slog.Logger
 	Migrate bool
+	// Version names the build in metrics and traces.
+	Version string
 	// Drain ends the run once nothing that it serves is due or in flight.
 	Drain bool
 	// Hurry, when closed, cuts a shutdown short.
@@ -59,24 +60,32 @@ func Run(ctx context.Context, cfg *config.Config, o Options) error {
 	if err := keeper.heartbeat(ctx); err != nil {
 		return err
 	}
+	// A drain often runs with less than the daemon's configuration.
+	if !o.Drain || len(cfg.Notify) > 0 {
+		if err := store.SetNotifyRules(ctx, keeper.names(), cfg.Notify); err != nil {
+			return err
+		}
+	}
 	ledger := jobs.Ledger{Store: store}
 	keeper.jobs, keeper.draining = jobs.Watcher{Ledger: ledger, Jobs: cfg.Jobs, Every: cfg.ReconcileInterval, Log: o.Log}, o.Drain
 	if err := keeper.jobs.Register(ctx); err != nil {
 		return err
 	}
 
-	registry := prometheus.NewRegistry()
-	registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}),
-		&metrics.Backlog{Store: store}, &metrics.Jobs{Ledger: ledger})
+	version := cmp.Or(o.Version, "dev")
+	registry := metrics.NewRegistry(store, version)
+	registry.MustRegister(&metrics.Jobs{Ledger: ledger})
 	keeper.tally = newTally(metrics.NewActivity(registry, keeper.names()), store)
+	tracer := tracing.New(ctx, version, o.Log)
+	defer tracer.Close()
 	engine := dispatch.New(dispatch.Config{
 		Store: store, Destinations: destinations,
 		Endpoints: endpoints, MaxInFlight: cfg.Endpoints.MaxInFlight, DisableAfter: cfg.Endpoints.DisableAfter,
 		LeaseMargin: cfg.LeaseMargin, ShutdownTimeout: cfg.ShutdownTimeout, Drain: o.Drain,
-		Observer: keeper.tally, Log: o.Log,
+		Observer: keeper.tally, Tracer: tracer, Log: o.Log,
 	})
 
-	address, stopServing, err := serve(ctx, cfg.Listen, routes(store, registry), o.Log)
+	address, stopServing, err := serve(ctx, cfg.Listen, routes(store, registry, cfg.AdminToken, o.Log), o.Log)
 	switch {
 	case err == nil:
 		defer stopServing()

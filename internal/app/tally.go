@@ -43,7 +43,7 @@ func (t *tally) Settled(destination string, state dedupe.State, age time.Duratio
 }
 
 // flushTimeout is short, since a shutdown waits for a flush.
-const flushTimeout = 2 * time.Second
+const flushTimeout = time.Second
 
 // flush writes the counts, even if the context has ended: it has taken them, and
 // a write that is cut off may have committed, so they cannot be put back.

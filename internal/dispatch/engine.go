@@ -38,6 +38,12 @@ type Observer interface {
 	Settled(destination string, state dedupe.State, age time.Duration)
 }
 
+// Tracer makes a span of an "attempt" or a "look". The traceparent is for a
+// webhook to carry, and is valid or empty.
+type Tracer interface {
+	Start(kind string, m *outbox.Message) (traceparent string, end func(outcome string, result senders.Result))
+}
+
 // Config is all that an Engine needs.
 type Config struct {
 	Store        *outbox.Store
@@ -54,6 +60,7 @@ type Config struct {
 	Drain bool
 
 	Observer Observer
+	Tracer   Tracer
 	Log      *slog.Logger
 }
 

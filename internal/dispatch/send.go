@@ -63,7 +63,9 @@ func (e *Engine) handle(p phases, j *job) {
 		// An imported processing or unknown webhook has no provider to ask.
 		j.skip(j.Change(dedupe.Next{Row: j.Row, When: dedupe.Never}, 0))
 	default:
+		_, end := e.Tracer.Start(outbox.KindLook, j.Message)
 		change, finding := d.Reconciler.Look(p.working, j.Message, true)
+		end(finding.Verdict.String(), finding.Result)
 		j.change = &change
 		if change.Entry != nil {
 			j.result, j.health = finding.Result, lookHealth(finding, !change.PermitUntil.IsZero())
@@ -132,7 +134,10 @@ func (e *Engine) send(p phases, j *job, started time.Time, body []byte, notAfter
 	ctx, cancel := context.WithTimeout(p.sending, min(d.Settings.Timeout, j.leaseEnd.Sub(began)))
 	result := senders.Result{Outcome: dedupe.Retry, Code: senders.CodeDeadline}
 	if !senders.Passed(req.NotAfter) {
+		var end func(string, senders.Result)
+		req.Traceparent, end = e.Tracer.Start(outbox.KindAttempt, j.Message)
 		result = d.Sender.Send(ctx, req)
+		end(result.Outcome.String(), result)
 	}
 	cancel()
 

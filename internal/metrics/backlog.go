@@ -2,6 +2,7 @@ package metrics
 
 import (
 	"context"
+	"regexp"
 	"sync"
 	"time"
 
@@ -31,7 +32,20 @@ var (
 	held       = gauge("dispatcher_held", "1 while a destination is held; for endpoints, how many are.", "destination")
 	paused     = gauge("dispatcher_paused", "1 while a destination is paused; for endpoints, how many are.", "destination")
 	unserved   = gauge("dispatcher_unserved_messages", "Pending messages for a destination that no process serves.", "destination")
+	retrying   = gauge("dispatcher_retrying_messages", "Pending messages that were tried and wait for their next try.", "destination")
+	parked     = gauge("dispatcher_parked_messages", "Pending messages that wait behind another with their ordering key.", "destination")
+	holdInfo   = gauge("dispatcher_hold_info", "1, with the error code, while a configured destination is held.", "destination", "code")
+
+	blocked     = gauge("dispatcher_blocked_messages", "Pending emails and charges that wait for a fix at the provider.", "destination")
+	inDoubt     = gauge("dispatcher_in_doubt_messages", "Pending emails and charges that may have had their effect.", "destination")
+	oldestDoubt = gauge("dispatcher_oldest_doubt_seconds", "How long the oldest of those has been in doubt.", "destination")
+
+	snapshotAge     = gauge("dispatcher_oldest_snapshot_transactions", "Transactions begun since the database's oldest snapshot.")
+	snapshotSeconds = gauge("dispatcher_oldest_snapshot_seconds", "Age of the oldest transaction with a snapshot, of those this role can see.")
 )
+
+// plainCode is the form of a word from a provider's fixed vocabulary.
+var plainCode = regexp.MustCompile(`^[a-z0-9_]{1,48}$`)
 
 // Backlog reads the state of the outbox at each scrape. All processes that
 // share an outbox report the same values.
@@ -43,7 +57,10 @@ type Backlog struct {
 
 // Describe implements prometheus.Collector.
 func (b *Backlog) Describe(out chan<- *prometheus.Desc) {
-	for _, d := range []*prometheus.Desc{databaseUp, messages, due, inFlight, oldestDue, held, paused, unserved} {
+	for _, d := range []*prometheus.Desc{
+		databaseUp, messages, due, inFlight, oldestDue, held, paused, unserved, retrying, parked, holdInfo,
+		blocked, inDoubt, oldestDoubt, snapshotAge, snapshotSeconds,
+	} {
 		out <- d
 	}
 }
@@ -53,13 +70,30 @@ type totals struct {
 	held, paused, unserved int64
 }
 
+type reading struct {
+	lanes    []outbox.Lane
+	troubles []trouble
+	horizon  horizon
+}
+
+func (b *Backlog) read(ctx context.Context) (r reading, err error) {
+	b.turn.Lock()
+	defer b.turn.Unlock()
+	if r.lanes, err = b.Store.Lanes(ctx); err != nil {
+		return r, err
+	}
+	if r.troubles, err = readTrouble(ctx, b.Store); err != nil {
+		return r, err
+	}
+	r.horizon, err = readHorizon(ctx, b.Store)
+	return r, err
+}
+
 // Collect implements prometheus.Collector.
 func (b *Backlog) Collect(out chan<- prometheus.Metric) {
 	ctx, cancel := context.WithTimeout(context.Background(), scrapeTimeout)
 	defer cancel()
-	b.turn.Lock()
-	lanes, err := b.Store.Lanes(ctx)
-	b.turn.Unlock()
+	r, err := b.read(ctx)
 
 	set := func(d *prometheus.Desc, value int64, labels ...string) {
 		out <- prometheus.MustNewConstMetric(d, prometheus.GaugeValue, float64(value), labels...)
@@ -68,7 +102,7 @@ func (b *Backlog) Collect(out chan<- prometheus.Metric) {
 	if err != nil {
 		return
 	}
-	for name, t := range byLabel(lanes) {
+	for name, t := range byLabel(r.lanes) {
 		set(messages, t.Pending, name, "pending")
 		set(messages, t.Processing, name, "processing")
 		set(messages, t.Unknown, name, "unknown")
@@ -79,7 +113,19 @@ func (b *Backlog) Collect(out chan<- prometheus.Metric) {
 		set(paused, t.paused, name)
 		set(unserved, t.unserved, name)
 		out <- prometheus.MustNewConstMetric(oldestDue, prometheus.GaugeValue, t.OldestDueSeconds, name)
+		set(retrying, t.Retrying, name)
+		set(parked, t.Parked, name)
+		if t.HoldCode != "" {
+			set(holdInfo, 1, name, t.HoldCode)
+		}
 	}
+	for _, t := range r.troubles {
+		set(blocked, t.Blocked, t.Destination)
+		set(inDoubt, t.InDoubt, t.Destination)
+		out <- prometheus.MustNewConstMetric(oldestDoubt, prometheus.GaugeValue, t.OldestDoubtSeconds, t.Destination)
+	}
+	set(snapshotAge, r.horizon.Transactions)
+	out <- prometheus.MustNewConstMetric(snapshotSeconds, prometheus.GaugeValue, r.horizon.Seconds)
 }
 
 func byLabel(lanes []outbox.Lane) map[string]*totals {
@@ -104,6 +150,13 @@ func byLabel(lanes []outbox.Lane) map[string]*totals {
 		t.Unknown += l.Unknown
 		t.Failed += l.Failed
 		t.InFlight += l.InFlight
+		t.Retrying += l.Retrying
+		t.Parked += l.Parked
+		if l.HeldSince != nil && l.Type != "endpoint" {
+			if t.HoldCode = l.HoldCode; !plainCode.MatchString(l.HoldCode) {
+				t.HoldCode = otherLabel
+			}
+		}
 		t.held += one(l.HeldSince != nil)
 		t.paused += one(l.PausedAt != nil)
 		t.unserved += l.Pending * one(!l.Served)

@@ -1,0 +1,138 @@
+# Alerts for the dispatcher. Each has an entry in docs/monitoring.md.
+#
+# Processes that share an outbox report the same backlog, so rules take the
+# maximum. Give each outbox a scrape job of its own.
+groups:
+  - name: dispatcher
+    rules:
+      - alert: DispatcherDown
+        expr: absent(dispatcher_database_up)
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "No dispatcher is being scraped."
+          runbook: docs/monitoring.md#dispatcherdown
+
+      - alert: DispatcherDatabaseUnreachable
+        expr: min by (job, instance) (dispatcher_database_up) == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "A dispatcher cannot read its outbox."
+          runbook: docs/monitoring.md#dispatcherdatabaseunreachable
+
+      - alert: DispatcherUnknownMessages
+        expr: max by (job, destination) (dispatcher_messages{state="unknown"}) > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "Messages for {{ $labels.destination }} may or may not have had their effect."
+          runbook: docs/monitoring.md#dispatcherunknownmessages
+
+      - alert: DispatcherMessagesFailing
+        expr: delta(max by (job, destination) (dispatcher_messages{state="failed",destination!="endpoints"})[30m:1m]) > 0
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: "More messages for {{ $labels.destination }} have failed."
+          runbook: docs/monitoring.md#dispatchermessagesfailing
+
+      - alert: DispatcherBacklogOld
+        expr: |
+          max by (job, destination) (dispatcher_oldest_due_seconds) > 900
+          unless on (job, destination) (
+            dispatcher_held{destination!="endpoints"} > 0
+            or dispatcher_paused{destination!="endpoints"} > 0
+            or dispatcher_unserved_messages{destination!="endpoints"} > 0
+          )
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Messages for {{ $labels.destination }} have been due for over 15 minutes."
+          runbook: docs/monitoring.md#dispatcherbacklogold
+
+      - alert: DispatcherDestinationHeld
+        expr: max by (job, destination) (dispatcher_held{destination!="endpoints"}) > 0
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.destination }} is held, and nothing goes out to it."
+          runbook: docs/monitoring.md#dispatcherdestinationheld
+
+      - alert: DispatcherDestinationPaused
+        expr: max by (job, destination) (dispatcher_paused{destination!="endpoints"}) > 0
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.destination }} has been paused for an hour."
+          runbook: docs/monitoring.md#dispatcherdestinationpaused
+
+      - alert: DispatcherDestinationUnserved
+        expr: max by (job, destination) (dispatcher_unserved_messages) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Messages wait for {{ $labels.destination }}, which no process serves."
+          runbook: docs/monitoring.md#dispatcherdestinationunserved
+
+      - alert: DispatcherMessagesBlocked
+        expr: max by (job, destination) (dispatcher_blocked_messages) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "Messages for {{ $labels.destination }} wait for a fix at the provider."
+          runbook: docs/monitoring.md#dispatchermessagesblocked
+
+      - alert: DispatcherDoubtUnsettled
+        expr: max by (job, destination) (dispatcher_oldest_doubt_seconds) > 3600
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "A message for {{ $labels.destination }} has been in doubt for over an hour."
+          runbook: docs/monitoring.md#dispatcherdoubtunsettled
+
+      - alert: DispatcherLooksFailing
+        expr: |
+          sum by (job, destination) (increase(dispatcher_looks_total{verdict="inconclusive"}[15m])) > 0
+          unless sum by (job, destination) (increase(dispatcher_looks_total{verdict!="inconclusive"}[15m])) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "The reconciler gets no answers from {{ $labels.destination }}."
+          runbook: docs/monitoring.md#dispatcherlooksfailing
+
+      - alert: DispatcherPoolExhausted
+        expr: sum by (job, instance) (rate(dispatcher_pool_wait_seconds_total[5m])) > 0.5
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Queries wait for database connections."
+          runbook: docs/monitoring.md#dispatcherpoolexhausted
+
+      - alert: DispatcherOldSnapshot
+        expr: |
+          max by (job) (dispatcher_oldest_snapshot_seconds) > 3600
+          or max by (job) (dispatcher_oldest_snapshot_transactions) > 1000000
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "An old snapshot keeps vacuum from cleaning the queue."
+          runbook: docs/monitoring.md#dispatcheroldsnapshot
+
+      - alert: DispatcherJobNeedsAttention
+        expr: max by (job, job_name, kind) (dispatcher_job_problem_periods) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The job {{ $labels.job_name }} has {{ $labels.kind }} periods."
+          runbook: docs/monitoring.md#dispatcherjobneedsattention
+
+      - alert: DispatcherJobsUnreadable
+        expr: |
+          min by (job, instance) (dispatcher_jobs_up) == 0
+          unless on (job, instance) dispatcher_database_up == 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "A dispatcher cannot read the job ledger."
+          runbook: docs/monitoring.md#dispatcherjobsunreadable

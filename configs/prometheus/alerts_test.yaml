@@ -1,0 +1,266 @@
+# Run with: promtool test rules configs/prometheus/alerts_test.yaml
+rule_files: [alerts.yaml]
+tests:
+  - name: DispatcherDown fires once the last process is gone
+    interval: 1m
+    input_series:
+      - {series: 'dispatcher_database_up{instance="a"}', values: 1x10 stale}
+    alert_rule_test:
+      - {alertname: DispatcherDown, eval_time: 14m}
+      - alertname: DispatcherDown
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations:
+              summary: "No dispatcher is being scraped."
+              runbook: docs/monitoring.md#dispatcherdown
+
+  - name: DispatcherDatabaseUnreachable fires for the troubled series alone
+    interval: 1m
+    input_series:
+      - {series: 'dispatcher_database_up{instance="a"}', values: 0x40}
+      - {series: 'dispatcher_database_up{instance="well"}', values: 1x40}
+    alert_rule_test:
+      - {alertname: DispatcherDatabaseUnreachable, eval_time: 1m}
+      - alertname: DispatcherDatabaseUnreachable
+        eval_time: 25m
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: a}
+            exp_annotations:
+              summary: "A dispatcher cannot read its outbox."
+              runbook: docs/monitoring.md#dispatcherdatabaseunreachable
+
+  - name: DispatcherUnknownMessages fires for the troubled series alone
+    interval: 1m
+    input_series:
+      - {series: 'dispatcher_messages{destination="d",state="unknown"}', values: 1x40}
+      - {series: 'dispatcher_messages{destination="well",state="unknown"}', values: 0x40}
+    alert_rule_test:
+      - {alertname: DispatcherUnknownMessages, eval_time: 1m}
+      - alertname: DispatcherUnknownMessages
+        eval_time: 25m
+        exp_alerts:
+          - exp_labels: {severity: critical, destination: d}
+            exp_annotations:
+              summary: "Messages for d may or may not have had their effect."
+              runbook: docs/monitoring.md#dispatcherunknownmessages
+
+  - name: DispatcherMessagesFailing fires for the troubled series alone
+    interval: 1m
+    input_series:
+      - {series: 'dispatcher_messages{destination="d",state="failed"}', values: 7x2 8x38}
+      - {series: 'dispatcher_messages{destination="well",state="failed"}', values: 7x40}
+    alert_rule_test:
+      - {alertname: DispatcherMessagesFailing, eval_time: 1m}
+      - alertname: DispatcherMessagesFailing
+        eval_time: 25m
+        exp_alerts:
+          - exp_labels: {severity: warning, destination: d}
+            exp_annotations:
+              summary: "More messages for d have failed."
+              runbook: docs/monitoring.md#dispatchermessagesfailing
+
+  - name: DispatcherBacklogOld fires for the troubled series alone
+    interval: 1m
+    input_series:
+      - {series: 'dispatcher_oldest_due_seconds{destination="d"}', values: 1000x40}
+      - {series: 'dispatcher_oldest_due_seconds{destination="well"}', values: 800x40}
+    alert_rule_test:
+      - {alertname: DispatcherBacklogOld, eval_time: 1m}
+      - alertname: DispatcherBacklogOld
+        eval_time: 25m
+        exp_alerts:
+          - exp_labels: {severity: warning, destination: d}
+            exp_annotations:
+              summary: "Messages for d have been due for over 15 minutes."
+              runbook: docs/monitoring.md#dispatcherbacklogold
+
+  - name: DispatcherDestinationHeld fires for the troubled series alone
+    interval: 1m
+    input_series:
+      - {series: 'dispatcher_held{destination="d"}', values: 1x40}
+      - {series: 'dispatcher_held{destination="well"}', values: 0x40}
+    alert_rule_test:
+      - {alertname: DispatcherDestinationHeld, eval_time: 1m}
+      - alertname: DispatcherDestinationHeld
+        eval_time: 25m
+        exp_alerts:
+          - exp_labels: {severity: critical, destination: d}
+            exp_annotations:
+              summary: "d is held, and nothing goes out to it."
+              runbook: docs/monitoring.md#dispatcherdestinationheld
+
+  - name: DispatcherDestinationPaused fires for the troubled series alone
+    interval: 1m
+    input_series:
+      - {series: 'dispatcher_paused{destination="d"}', values: 1x90}
+      - {series: 'dispatcher_paused{destination="well"}', values: 0x90}
+    alert_rule_test:
+      - {alertname: DispatcherDestinationPaused, eval_time: 1m}
+      - alertname: DispatcherDestinationPaused
+        eval_time: 70m
+        exp_alerts:
+          - exp_labels: {severity: warning, destination: d}
+            exp_annotations:
+              summary: "d has been paused for an hour."
+              runbook: docs/monitoring.md#dispatcherdestinationpaused
+
+  - name: DispatcherDestinationUnserved fires for the troubled series alone
+    interval: 1m
+    input_series:
+      - {series: 'dispatcher_unserved_messages{destination="d"}', values: 3x40}
+      - {series: 'dispatcher_unserved_messages{destination="well"}', values: 0x40}
+    alert_rule_test:
+      - {alertname: DispatcherDestinationUnserved, eval_time: 1m}
+      - alertname: DispatcherDestinationUnserved
+        eval_time: 25m
+        exp_alerts:
+          - exp_labels: {severity: warning, destination: d}
+            exp_annotations:
+              summary: "Messages wait for d, which no process serves."
+              runbook: docs/monitoring.md#dispatcherdestinationunserved
+
+  - name: DispatcherMessagesBlocked fires for the troubled series alone
+    interval: 1m
+    input_series:
+      - {series: 'dispatcher_blocked_messages{destination="d"}', values: 2x40}
+      - {series: 'dispatcher_blocked_messages{destination="well"}', values: 0x40}
+    alert_rule_test:
+      - {alertname: DispatcherMessagesBlocked, eval_time: 1m}
+      - alertname: DispatcherMessagesBlocked
+        eval_time: 25m
+        exp_alerts:
+          - exp_labels: {severity: warning, destination: d}
+            exp_annotations:
+              summary: "Messages for d wait for a fix at the provider."
+              runbook: docs/monitoring.md#dispatchermessagesblocked
+
+  - name: DispatcherDoubtUnsettled fires for the troubled series alone
+    interval: 1m
+    input_series:
+      - {series: 'dispatcher_oldest_doubt_seconds{destination="d"}', values: 4000x40}
+      - {series: 'dispatcher_oldest_doubt_seconds{destination="well"}', values: 3000x40}
+    alert_rule_test:
+      - {alertname: DispatcherDoubtUnsettled, eval_time: 1m}
+      - alertname: DispatcherDoubtUnsettled
+        eval_time: 25m
+        exp_alerts:
+          - exp_labels: {severity: warning, destination: d}
+            exp_annotations:
+              summary: "A message for d has been in doubt for over an hour."
+              runbook: docs/monitoring.md#dispatcherdoubtunsettled
+
+  - name: DispatcherLooksFailing fires for the troubled series alone
+    interval: 1m
+    input_series:
+      - {series: 'dispatcher_looks_total{destination="d",verdict="inconclusive"}', values: 0+1x40}
+      - {series: 'dispatcher_looks_total{destination="well",verdict="inconclusive"}', values: 5x40}
+    alert_rule_test:
+      - {alertname: DispatcherLooksFailing, eval_time: 1m}
+      - alertname: DispatcherLooksFailing
+        eval_time: 25m
+        exp_alerts:
+          - exp_labels: {severity: warning, destination: d}
+            exp_annotations:
+              summary: "The reconciler gets no answers from d."
+              runbook: docs/monitoring.md#dispatcherlooksfailing
+
+  - name: DispatcherPoolExhausted fires for the troubled series alone
+    interval: 1m
+    input_series:
+      - {series: 'dispatcher_pool_wait_seconds_total{instance="a"}', values: 0+60x40}
+      - {series: 'dispatcher_pool_wait_seconds_total{instance="well"}', values: 0+6x40}
+    alert_rule_test:
+      - {alertname: DispatcherPoolExhausted, eval_time: 1m}
+      - alertname: DispatcherPoolExhausted
+        eval_time: 25m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a}
+            exp_annotations:
+              summary: "Queries wait for database connections."
+              runbook: docs/monitoring.md#dispatcherpoolexhausted
+
+  - name: DispatcherOldSnapshot fires by transactions
+    interval: 1m
+    input_series:
+      - {series: 'dispatcher_oldest_snapshot_transactions{instance="a"}', values: 5000x20 2000000x20}
+    alert_rule_test:
+      - {alertname: DispatcherOldSnapshot, eval_time: 20m}
+      - alertname: DispatcherOldSnapshot
+        eval_time: 35m
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: "An old snapshot keeps vacuum from cleaning the queue."
+              runbook: docs/monitoring.md#dispatcheroldsnapshot
+
+  - name: DispatcherOldSnapshot fires by time
+    interval: 1m
+    input_series:
+      - {series: 'dispatcher_oldest_snapshot_seconds', values: 2400+60x40}
+    alert_rule_test:
+      - {alertname: DispatcherOldSnapshot, eval_time: 20m}
+      - alertname: DispatcherOldSnapshot
+        eval_time: 35m
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: "An old snapshot keeps vacuum from cleaning the queue."
+              runbook: docs/monitoring.md#dispatcheroldsnapshot
+
+  - name: DispatcherJobNeedsAttention fires for the troubled series alone
+    interval: 1m
+    input_series:
+      - {series: 'dispatcher_job_problem_periods{job_name="report",kind="missed"}', values: 1x40}
+      - {series: 'dispatcher_job_problem_periods{job_name="well",kind="missed"}', values: 0x40}
+    alert_rule_test:
+      - {alertname: DispatcherJobNeedsAttention, eval_time: 1m}
+      - alertname: DispatcherJobNeedsAttention
+        eval_time: 25m
+        exp_alerts:
+          - exp_labels: {severity: warning, job_name: report, kind: missed}
+            exp_annotations:
+              summary: "The job report has missed periods."
+              runbook: docs/monitoring.md#dispatcherjobneedsattention
+
+  - name: DispatcherJobsUnreadable fires for the troubled series alone
+    interval: 1m
+    input_series:
+      - {series: 'dispatcher_jobs_up{instance="a"}', values: 0x40}
+      - {series: 'dispatcher_jobs_up{instance="well"}', values: 1x40}
+    alert_rule_test:
+      - {alertname: DispatcherJobsUnreadable, eval_time: 1m}
+      - alertname: DispatcherJobsUnreadable
+        eval_time: 25m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a}
+            exp_annotations:
+              summary: "A dispatcher cannot read the job ledger."
+              runbook: docs/monitoring.md#dispatcherjobsunreadable
+
+  - name: One cause raises one alert, and a customer's endpoint raises none
+    interval: 1m
+    input_series:
+      - {series: 'dispatcher_oldest_due_seconds{destination="d",instance="a"}', values: 1000x40}
+      - {series: 'dispatcher_held{destination="d",instance="a"}', values: 1x40}
+      - {series: 'dispatcher_held{destination="d",instance="b"}', values: 1x40}
+      - {series: 'dispatcher_held{destination="endpoints"}', values: 3x40}
+      - {series: 'dispatcher_messages{destination="endpoints",state="failed"}', values: 0+1x40}
+    alert_rule_test:
+      - {alertname: DispatcherBacklogOld, eval_time: 25m}
+      - {alertname: DispatcherMessagesFailing, eval_time: 25m}
+      - alertname: DispatcherDestinationHeld
+        eval_time: 25m
+        exp_alerts:
+          - exp_labels: {severity: critical, destination: d}
+            exp_annotations:
+              summary: "d is held, and nothing goes out to it."
+              runbook: docs/monitoring.md#dispatcherdestinationheld
+
+  - name: Looks that sometimes succeed raise nothing
+    interval: 1m
+    input_series:
+      - {series: 'dispatcher_looks_total{destination="d",verdict="inconclusive"}', values: 0+1x40}
+      - {series: 'dispatcher_looks_total{destination="d",verdict="match"}', values: 0+1x40}
+    alert_rule_test:
+      - {alertname: DispatcherLooksFailing, eval_time: 25m}
