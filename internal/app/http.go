@@ -13,13 +13,16 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
+	"github.com/outbox-dispatcher/dispatcher/internal/dashboard"
 	"github.com/outbox-dispatcher/dispatcher/internal/outbox"
+	"github.com/outbox-dispatcher/dispatcher/internal/secret"
 )
 
 const readyTimeout = 2 * time.Second
 
-func routes(store *outbox.Store, registry *prometheus.Registry) *http.ServeMux {
+func routes(store *outbox.Store, registry *prometheus.Registry, adminToken secret.Value, log *slog.Logger) *http.ServeMux {
 	mux := http.NewServeMux()
+	mux.Handle("/", dashboard.New(store, adminToken, log))
 	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, "ok\n") })
 	// Never a provider: a sidecar must not take its pod out of service for one.
 	mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, r *http.Request) {

@@ -1,0 +1,165 @@
+// Package dashboard serves the operators' web pages: what is stuck, why, and
+// the actions that are safe. It holds no rule of its own about messages, and
+// sends no JavaScript.
+package dashboard
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"net/http"
+	"net/url"
+	"strings"
+	"time"
+	"unicode/utf8"
+
+	"github.com/outbox-dispatcher/dispatcher/internal/jobs"
+	"github.com/outbox-dispatcher/dispatcher/internal/outbox"
+	"github.com/outbox-dispatcher/dispatcher/internal/secret"
+)
+
+const (
+	// pageTimeout is below the store's own, which resets the pool that delivery shares.
+	pageTimeout = 8 * time.Second
+	pageSize    = 50
+
+	maxForm  = 64 << 10
+	maxField = 4000
+)
+
+type dashboard struct {
+	store  *outbox.Store
+	ledger jobs.Ledger
+	token  secret.Value
+	log    *slog.Logger
+	// slots bounds the requests that use the database, each with one connection.
+	slots chan struct{}
+}
+
+// New returns the dashboard, for the root of a server. It uses at most half of
+// the store's connections, or one. Without a token, every path is a 404.
+func New(store *outbox.Store, token secret.Value, log *slog.Logger) http.Handler {
+	if token.Reveal() == "" {
+		return http.NotFoundHandler()
+	}
+	d := &dashboard{
+		store: store, ledger: jobs.Ledger{Store: store}, token: token, log: log,
+		slots: make(chan struct{}, max(1, store.PoolStats().MaxConns()/2)),
+	}
+	mux := http.NewServeMux()
+	for pattern, h := range map[string]handler{
+		"GET /{$}":          d.overview,
+		"GET /messages":     d.messages,
+		"GET /destinations": d.destinations,
+		"GET /endpoints":    d.endpoints,
+		"GET /jobs":         d.jobs,
+		// Keys and names go in the query: a path cannot carry "..", or "//" through a proxy.
+		"GET /message":  d.message,
+		"GET /job":      d.job,
+		"POST /retry":   d.act(outbox.Retry),
+		"POST /cancel":  d.act(outbox.Cancel),
+		"POST /resolve": d.resolve,
+		"POST /pause":   d.pause,
+		"POST /resume":  d.resume,
+	} {
+		mux.Handle(pattern, d.signedIn(d.serve(h)))
+	}
+	mux.HandleFunc("GET /sign-in", d.signIn)
+	mux.HandleFunc("POST /sign-in", d.signIn)
+	mux.HandleFunc("POST /sign-out", signOut)
+	mux.HandleFunc("GET /static/{name}", func(w http.ResponseWriter, r *http.Request) {
+		http.ServeFileFS(w, r, files, "static/"+r.PathValue("name"))
+	})
+
+	origins := http.NewCrossOriginProtection()
+	origins.SetDenyHandler(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		d.render(w, problem(http.StatusForbidden, "Refused",
+			"This request came from another site, so nothing was changed. If it did not, have your proxy pass on the Host header."))
+	}))
+	return withHeaders(http.MaxBytesHandler(origins.Handler(mux), maxForm))
+}
+
+func withHeaders(next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		h := w.Header()
+		h.Set("Content-Security-Policy",
+			"default-src 'none'; style-src 'self'; img-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'")
+		h.Set("Cache-Control", "no-store")
+		h.Set("X-Frame-Options", "DENY")
+		h.Set("X-Content-Type-Options", "nosniff")
+		// No other site gets a referrer. With no-referrer, forms would post
+		// "Origin: null", and over plain HTTP they would count as cross-origin.
+		h.Set("Referrer-Policy", "same-origin")
+		next.ServeHTTP(w, r)
+	})
+}
+
+// handler answers a request whose fields are known to be text.
+type handler func(ctx context.Context, form url.Values) (page, error)
+
+func (d *dashboard) serve(h handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if r.ParseForm() != nil || !isText(r.Form) {
+			d.render(w, problem(http.StatusBadRequest, "That cannot be read", "Each field takes up to 4,000 bytes of UTF-8 text. Go back and correct it."))
+			return
+		}
+		p, err := d.load(r, h)
+		if err != nil {
+			p = d.failure(r, err)
+		}
+		if p.redirect != "" {
+			http.Redirect(w, r, p.redirect, http.StatusSeeOther)
+			return
+		}
+		if p.Notice == "" {
+			p.Notice = notices[r.Form.Get("done")]
+		}
+		p.SignedIn = true
+		d.render(w, p)
+	})
+}
+
+// load holds a slot for the queries alone, so that a slow client costs no connection.
+func (d *dashboard) load(r *http.Request, h handler) (page, error) {
+	ctx, cancel := context.WithTimeout(r.Context(), pageTimeout)
+	defer cancel()
+	select {
+	case d.slots <- struct{}{}:
+		defer func() { <-d.slots }()
+		return h(ctx, r.Form)
+	case <-ctx.Done():
+		return page{}, ctx.Err()
+	}
+}
+
+func (d *dashboard) failure(r *http.Request, err error) page {
+	if errors.Is(err, outbox.ErrNoMessage) {
+		return problem(http.StatusNotFound, "No such message", "No message has this key. Try a search for the start of it.")
+	}
+	if r.Context().Err() == nil {
+		d.log.Warn("a dashboard request failed", "path", r.URL.Path, "error", err)
+	}
+	text := sentence(err.Error())
+	if errors.Is(err, context.DeadlineExceeded) {
+		text = "It took too long. If this was a search, narrow it: a pattern that starts with * reads every key."
+	}
+	if r.Method == http.MethodPost {
+		text += " The action may or may not have been applied, so look before you repeat it."
+	}
+	return problem(http.StatusServiceUnavailable, "That did not work", text)
+}
+
+// isText reports whether PostgreSQL can take every field.
+func isText(form url.Values) bool {
+	for _, values := range form {
+		for _, v := range values {
+			if len(v) > maxField || !utf8.ValidString(v) || strings.ContainsRune(v, 0) {
+				return false
+			}
+		}
+	}
+	return true
+}
+
+// field is something that a person typed or pasted.
+func field(form url.Values, name string) string { return strings.TrimSpace(form.Get(name)) }

@@ -1,0 +1,114 @@
+package dashboard
+
+import (
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+	"unicode"
+	"unicode/utf8"
+
+	"github.com/outbox-dispatcher/dispatcher/internal/duration"
+	"github.com/outbox-dispatcher/dispatcher/internal/outbox"
+)
+
+// number groups the digits of a count.
+func number(n int64) string {
+	digits := strconv.FormatInt(n, 10)
+	for at := len(digits) - 3; at > 0 && n > 0; at -= 3 {
+		digits = digits[:at] + "," + digits[at:]
+	}
+	return digits
+}
+
+func plural(n int64, noun string) string {
+	if n != 1 {
+		noun += "s"
+	}
+	return number(n) + " " + noun
+}
+
+// roughly is a length of time in its largest handy unit.
+func roughly(d time.Duration) string {
+	switch {
+	case d < 2*time.Minute:
+		return fmt.Sprintf("%d s", d/time.Second)
+	case d < 2*time.Hour:
+		return fmt.Sprintf("%d min", d/time.Minute)
+	case d < 2*duration.Day:
+		return fmt.Sprintf("%d h", d/time.Hour)
+	}
+	return plural(int64(d/duration.Day), "day")
+}
+
+// seconds stops at a century, since a producer may choose any time.
+func seconds(s float64) string {
+	return roughly(time.Duration(min(s, 100*365*24*3600) * float64(time.Second)))
+}
+
+func relative(t time.Time) string {
+	switch since := time.Since(t); {
+	case since.Abs() < time.Second:
+		return "now"
+	case since.Abs() > 365*duration.Day:
+		return t.UTC().Format(time.DateOnly)
+	case since < 0:
+		return "in " + roughly(-since)
+	default:
+		return roughly(since) + " ago"
+	}
+}
+
+func stamp(t time.Time) string { return t.UTC().Format(time.DateTime) + " UTC" }
+
+// hundredths are currencies that Stripe is known to count in hundredths. Any
+// other is shown in minor units, since a misplaced point would mislead.
+var hundredths = strings.Fields("AUD BRL CAD CHF CZK DKK EUR GBP HKD INR MXN NOK NZD PLN SEK SGD USD")
+
+func amount(c *outbox.Charge) string {
+	currency := strings.ToUpper(c.Currency)
+	if slices.Contains(hundredths, currency) {
+		return fmt.Sprintf("%s.%02d %s", number(c.Amount/100), c.Amount%100, currency)
+	}
+	return fmt.Sprintf("%s minor units of %s", number(c.Amount), currency)
+}
+
+// sentence gives a fragment a capital and a full stop.
+func sentence(text string) string {
+	if text == "" {
+		return ""
+	}
+	first, size := utf8.DecodeRuneInString(text)
+	return string(unicode.ToUpper(first)) + strings.TrimSuffix(text[size:], ".") + "."
+}
+
+// tone is the colour of a state, outcome, health or status, as a CSS class.
+func tone(word any) string {
+	switch fmt.Sprint(word) {
+	case "sent", "ok", "done", "match":
+		return "good"
+	case "failed", "rejected", "held", "gone", "unserved", "missed", "stuck", "conflict":
+		return "bad"
+	case "unknown", "doubt":
+		return "doubt"
+	case "declined", "retry", "blocked", "throttled", "paused", "failing", "short":
+		return "warn"
+	case "pending", "processing", "running":
+		return "busy"
+	}
+	return "quiet"
+}
+
+// headline says what an entry of a message's history was.
+func headline(e outbox.Entry) string {
+	switch {
+	case e.Kind == outbox.KindLook:
+		return "Looked up at the provider"
+	case e.Kind == outbox.KindAction:
+		return "Action by " + e.Actor
+	case e.Attempt > 0:
+		return fmt.Sprint("Attempt ", e.Attempt)
+	}
+	return "Attempt"
+}

@@ -1,0 +1,82 @@
+package dashboard
+
+import (
+	"bytes"
+	"cmp"
+	"embed"
+	"html/template"
+	"net/http"
+	"net/url"
+	"sync"
+)
+
+//go:embed templates static
+var files embed.FS
+
+// templates are parsed for the first page, so an unused dashboard costs no memory.
+var templates = sync.OnceValue(func() *template.Template {
+	return template.Must(template.New("").Funcs(template.FuncMap{
+		"link": link, "number": number, "plural": plural, "relative": relative, "stamp": stamp, "seconds": seconds,
+		"amount": amount, "tone": tone, "sentence": sentence, "headline": headline, "laneHealth": laneHealth,
+	}).ParseFS(files, "templates/*.html"))
+})
+
+// page is an answer: a template with its data, or a redirect.
+type page struct {
+	template string
+	status   int
+	redirect string
+
+	Title string
+	// Section is the path of the navigation entry that the page belongs to.
+	Section  string
+	SignedIn bool
+	// Live makes the browser reload the page.
+	Live bool
+	// Notice says what an action did, and Refusal why it did nothing.
+	Notice, Refusal string
+	Data            any
+}
+
+func problem(status int, title, text string) page {
+	return page{template: "problem", status: status, Title: title, Data: text}
+}
+
+func (d *dashboard) render(w http.ResponseWriter, p page) {
+	var body bytes.Buffer
+	if err := templates().ExecuteTemplate(&body, p.template+".html", p); err != nil {
+		d.log.Error("cannot render a dashboard page", "page", p.template, "error", err)
+		http.Error(w, "the page cannot be shown; the log says why", http.StatusInternalServerError)
+		return
+	}
+	w.Header().Set("Content-Type", "text/html; charset=utf-8")
+	w.WriteHeader(cmp.Or(p.status, http.StatusOK))
+	_, _ = body.WriteTo(w)
+}
+
+// link is a path with a query made of names and values. Empty values are left out.
+func link(path string, pairs ...string) string {
+	query := url.Values{}
+	for i := 0; i+1 < len(pairs); i += 2 {
+		if pairs[i+1] != "" {
+			query.Set(pairs[i], pairs[i+1])
+		}
+	}
+	if len(query) == 0 {
+		return path
+	}
+	return path + "?" + query.Encode()
+}
+
+// pager links to the first and the next page of a list, where there are such.
+type pager struct{ First, Next string }
+
+func newPager(after, next, path string, pairs ...string) (p pager) {
+	if after != "" {
+		p.First = link(path, pairs...)
+	}
+	if next != "" {
+		p.Next = link(path, append(pairs, "after", next)...)
+	}
+	return p
+}
