@@ -17,7 +17,8 @@ func (c *cli) devCommand() *cobra.Command {
 		Short: "Try everything, with a private database and fake providers",
 		Long: `Dev starts a private PostgreSQL, fakes of Resend, Stripe and a webhook receiver,
 and the real daemon. It sends a sample of each, prints an INSERT to try, and
-shows what the fakes receive. Ctrl-C deletes it all.
+shows what the fakes receive. It also prints a link that signs in to the
+dashboard, which made-up traffic under "demo/" fills. Ctrl-C deletes it all.
 
 It reads no configuration file, API key or DATABASE_URL. DISPATCHER_LISTEN sets
 the HTTP address. PostgreSQL comes from the folder DISPATCHER_PG_BIN, else from

@@ -106,13 +106,14 @@ func (r *reader) statement(t *testing.T, sql string) {
 		t.Fatalf("the README has no database yet for:\n%s", sql)
 	}
 	url := r.dev.await(devDatabase)
-	before := r.psql(url, `SELECT count(*) FROM outbox.messages`)
+	const own = `SELECT count(*) FROM outbox.messages WHERE dedupe_key NOT LIKE 'demo/%'`
+	before := r.psql(url, own)
 	r.psql(url, sql)
-	if strings.Contains(sql, "INSERT INTO outbox.messages") && r.psql(url, `SELECT count(*) FROM outbox.messages`) == before {
+	if strings.Contains(sql, "INSERT INTO outbox.messages") && r.psql(url, own) == before {
 		t.Errorf("this added no message:\n%s", sql)
 	}
 	(&apptest.Rig{T: t}).Until("the README's messages are sent", func() bool {
-		return r.psql(url, `SELECT count(*) FROM outbox.messages WHERE state <> 'sent'`) == "0"
+		return r.psql(url, own+` AND state <> 'sent'`) == "0"
 	})
 }
 

@@ -1,19 +1,23 @@
 // Package dev runs the whole product with no set-up: a private PostgreSQL, the
-// fake providers and the real daemon, with sample messages and a commentary.
+// fake providers and the real daemon, with sample messages, a commentary, and
+// background traffic for the dashboard.
 package dev
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
 	"log/slog"
 	"net"
 	"net/netip"
 	"os"
 	"strings"
+	"sync"
 
 	"github.com/outbox-dispatcher/dispatcher/internal/app"
 	"github.com/outbox-dispatcher/dispatcher/internal/config"
 	"github.com/outbox-dispatcher/dispatcher/internal/localpg"
+	"github.com/outbox-dispatcher/dispatcher/internal/secret"
 )
 
 // Options are all that a run takes from its caller.
@@ -55,24 +59,32 @@ func Run(ctx context.Context, o Options) (err error) {
 		return err
 	}
 	defer providers.close()
+	background, err := startDemo(ctx, cfg, providers)
+	if err != nil {
+		return err
+	}
+	log := slog.New(withoutDemo{o.Log.Handler()})
 
+	var traffic sync.WaitGroup
+	defer traffic.Wait()
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
 	started, ended := make(chan net.Addr, 1), make(chan error, 1)
 	go func() {
 		defer stop()
-		ended <- app.Run(ctx, cfg, app.Options{Log: o.Log, Migrate: true, Hurry: o.Hurry, Started: func(a net.Addr) { started <- a }})
+		ended <- app.Run(ctx, cfg, app.Options{Log: log, Migrate: true, Hurry: o.Hurry, Started: func(a net.Addr) { started <- a }})
 	}()
 	select {
 	case err := <-ended:
 		return err
 	case address := <-started:
+		traffic.Go(func() { background.run(ctx, cfg, log) })
 		if err := sendSamples(ctx, cfg, providers, voice); err != nil && ctx.Err() == nil {
 			stop()
 			return errors.Join(err, <-ended)
 		}
 		if ctx.Err() == nil {
-			invite(voice, database, address)
+			invite(voice, database, address, cfg.AdminToken)
 		}
 		return <-ended
 	}
@@ -99,6 +111,7 @@ func configure(ctx context.Context, databaseURL, listen string) (*config.Config,
 	if strings.TrimSpace(listen) == "" && !free(ctx, cfg.Listen) {
 		cfg.Listen = anyLoopbackPort
 	}
+	cfg.AdminToken = secret.New(rand.Text())
 	// The endpoints that a developer tries out are on this machine.
 	cfg.Endpoints.AllowNetworks = []netip.Prefix{netip.MustParsePrefix("127.0.0.0/8"), netip.MustParsePrefix("::1/128")}
 	return cfg, nil

@@ -12,6 +12,7 @@ import (
 	"github.com/outbox-dispatcher/dispatcher/internal/config"
 	"github.com/outbox-dispatcher/dispatcher/internal/localpg"
 	"github.com/outbox-dispatcher/dispatcher/internal/outbox"
+	"github.com/outbox-dispatcher/dispatcher/internal/secret"
 )
 
 const (
@@ -60,7 +61,7 @@ func sendSamples(ctx context.Context, cfg *config.Config, f *fakes, voice *narra
 }
 
 // invite says how to go on from the samples.
-func invite(voice *narrator, database *localpg.Server, address net.Addr) {
+func invite(voice *narrator, database *localpg.Server, address net.Addr, token secret.Value) {
 	psql := "psql"
 	if _, err := exec.LookPath(psql); err != nil {
 		if bundled, err := exec.LookPath(filepath.Join(database.BinDir(), psql)); err == nil {
@@ -68,10 +69,12 @@ func invite(voice *narrator, database *localpg.Server, address net.Addr) {
 		}
 	}
 	voice.say(`
+Dashboard:     http://%[2]s/sign-in?token=%[7]s
 Database:      %[1]s
 Metrics:       http://%[2]s/metrics
 Destinations:  %[3]s, %[4]s, %[5]s
 
+Whatever is named demo is made-up traffic and history, there to fill the dashboard.
 Send one yourself, from another terminal. Run it twice: it is sent once.
 
 %[6]s '%[1]s' <<'SQL'
@@ -80,5 +83,5 @@ VALUES ('hello/1', '%[3]s', '{"to": "you@acme.test", "subject": "It works", "tex
 ON CONFLICT (dedupe_key) DO NOTHING;
 SQL
 
-Ready. Ctrl-C stops everything and deletes the database.`, database.URL(), address, mail, billing, crm, psql)
+Ready. Ctrl-C stops everything and deletes the database.`, database.URL(), address, mail, billing, crm, psql, token.Reveal())
 }
