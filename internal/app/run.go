@@ -72,7 +72,7 @@ func Run(ctx context.Context, cfg *config.Config, o Options) error {
 		return err
 	}
 
-	version := cmp.Or(o.Version, "dev")
+	version := cmp.Or(o.Version, "devel")
 	registry := metrics.NewRegistry(store, version)
 	registry.MustRegister(&metrics.Jobs{Ledger: ledger})
 	keeper.tally = newTally(metrics.NewActivity(registry, keeper.names()), store)

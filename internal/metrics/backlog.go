@@ -133,9 +133,10 @@ func byLabel(lanes []outbox.Lane) map[string]*totals {
 	named := 0
 	for _, l := range lanes {
 		label := l.Destination
-		if l.Type == "endpoint" {
+		switch l.Type {
+		case "endpoint":
 			label = outbox.AllEndpoints
-		} else if l.Type == "" {
+		case "":
 			if named++; named > mostUnserved {
 				label = otherLabel
 			}
