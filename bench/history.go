@@ -54,13 +54,9 @@ func insertFinished(ctx context.Context, tx pgx.Tx, b batch, total int) error {
 		return err
 	}
 	_, err := tx.Exec(ctx, `
-		WITH sent AS (
-			INSERT INTO outbox.messages (dedupe_key, destination, payload, state, attempts, created_at, sent_at, finished_at)
-			SELECT `+hook.KeySQL+`, $3, (`+hook.BodySQL+`)::json, 'sent', 1, at, at, at
-			FROM `+numbersSQL+`, LATERAL (SELECT now() - interval '7 days' * (1 - n / $4::float8) AS at) t
-			RETURNING id, sent_at
-		)
-		INSERT INTO outbox.journal (message_id, at, attempt, duration_ms, http_status, kind, outcome)
-		SELECT id, sent_at, 1, 2, 204, 'attempt', 'sent' FROM sent`, b.first, b.count, destinationName, total)
+		INSERT INTO outbox.messages
+			(dedupe_key, destination, payload, state, attempts, created_at, sent_at, finished_at, delivery_at, delivery_ms, delivery_status)
+		SELECT `+hook.KeySQL+`, $3, (`+hook.BodySQL+`)::json, 'sent', 1, at, at, at, at, 2, 204
+		FROM `+numbersSQL+`, LATERAL (SELECT now() - interval '7 days' * (1 - n / $4::float8) AS at) t`, b.first, b.count, destinationName, total)
 	return err
 }

@@ -15,6 +15,10 @@ CREATE TABLE outbox.messages (
     due_since    timestamptz,
     priority     integer NOT NULL DEFAULT 2,
     attempts     integer NOT NULL DEFAULT 0,
+    -- The attempt that delivered a webhook. Most need no other, and then cost the journal nothing.
+    delivery_at     timestamptz,
+    delivery_ms     integer,
+    delivery_status smallint,
     state        text NOT NULL DEFAULT 'pending',
     dedupe_key   text COLLATE "C" NOT NULL UNIQUE,
     destination  text COLLATE "C" NOT NULL,
@@ -59,6 +63,12 @@ CREATE TABLE outbox.journal (
 
 CREATE INDEX journal_by_message ON outbox.journal (message_id);
 
+-- The journal's entry for the attempt that delivered a webhook.
+CREATE FUNCTION outbox.delivery(id bigint, started_at timestamptz, attempt integer, duration_ms integer, status smallint)
+RETURNS outbox.journal
+LANGUAGE sql IMMUTABLE
+RETURN ROW(id, started_at, attempt, duration_ms, status, false, 'attempt', 'sent', NULL, NULL, NULL, NULL, NULL)::outbox.journal;
+
 -- What a retry sends, once a request may have reached the other side.
 CREATE TABLE outbox.frozen (
     message_id bigint PRIMARY KEY,
@@ -84,35 +94,42 @@ RETURN CASE
     WHEN key <> btrim(key) THEN 'must not start or end with a space'
 END;
 
--- A trigger rather than constraints: the error names the rule, and does not
--- copy the row's payload into the server's log.
-CREATE FUNCTION outbox.check_message() RETURNS trigger
-LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+-- Refuses a row that breaks a rule. Unlike a constraint's, the error names the
+-- rule, and does not copy the row's payload into the server's log.
+CREATE FUNCTION outbox.check_rules(m outbox.messages) RETURNS void
+LANGUAGE plpgsql AS $$
 DECLARE
-    fault text;
-BEGIN
-    NEW.priority := coalesce(NEW.priority, 2);
-    NEW.created_at := coalesce(NEW.created_at, clock_timestamp());
-    NEW.ordering_key := nullif(NEW.ordering_key, '');
-
-    fault := coalesce(
-        'dedupe_key ' || outbox.key_fault(NEW.dedupe_key, 255),
-        'destination ' || outbox.key_fault(NEW.destination, 255),
+    fault text := coalesce(
+        'dedupe_key ' || outbox.key_fault(m.dedupe_key, 255),
+        'destination ' || outbox.key_fault(m.destination, 255),
         CASE
-            WHEN length(NEW.ordering_key) > 255 THEN 'ordering_key must be at most 255 characters long'
-            WHEN NEW.priority NOT BETWEEN 1 AND 3 THEN 'priority must be 1 (urgent), 2 (normal) or 3 (bulk)'
-            WHEN NEW.payload IS NULL AND NEW.state = ANY ('{pending,processing,unknown}')
-                THEN 'payload must not be null'
-            WHEN octet_length(NEW.payload::text) > 10485760 THEN 'payload must be at most 10 MiB (10485760 bytes)'
+            WHEN length(m.ordering_key) NOT BETWEEN 1 AND 255 THEN 'ordering_key must be 1 to 255 characters long, or null'
+            WHEN m.priority NOT BETWEEN 1 AND 3 THEN 'priority must be 1 (urgent), 2 (normal) or 3 (bulk)'
+            WHEN m.payload IS NULL AND m.state = ANY ('{pending,processing,unknown}') THEN 'payload must not be null'
+            WHEN octet_length(m.payload::text) > 10485760 THEN 'payload must be at most 10 MiB (10485760 bytes)'
         END);
+BEGIN
     IF fault IS NOT NULL THEN
         RAISE check_violation USING MESSAGE = fault;
     END IF;
+END $$;
 
-    IF TG_OP = 'UPDATE' AND greatest(OLD.created_at, OLD.send_after) < greatest(NEW.created_at, NEW.send_after)
-       AND greatest(OLD.created_at, OLD.send_after) <= clock_timestamp() THEN
-        NEW.due_since := least(OLD.due_since, greatest(OLD.created_at, OLD.send_after));
+CREATE FUNCTION outbox.check_message() RETURNS trigger
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    -- Each transaction pays to set up each expression that it reaches, so the
+    -- ordinary row gets by with one.
+    IF NEW.dedupe_key ~ '^[!-~]+$' AND NEW.destination ~ '^[!-~]+$'
+       AND greatest(octet_length(NEW.dedupe_key), octet_length(NEW.destination), octet_length(NEW.traceparent)) <= 255
+       AND NEW.priority BETWEEN 1 AND 3 AND NEW.state = 'pending' AND NEW.ordering_key IS NULL AND NEW.created_at IS NOT NULL
+       AND octet_length(NEW.payload::text) <= 10485760 THEN
+        RETURN NEW;
     END IF;
+
+    NEW.priority := coalesce(NEW.priority, 2);
+    NEW.created_at := coalesce(NEW.created_at, clock_timestamp());
+    NEW.ordering_key := nullif(NEW.ordering_key, '');
+    PERFORM outbox.check_rules(NEW);
     IF length(NEW.traceparent) > 512 THEN
         NEW.traceparent := NULL;
     END IF;
@@ -125,8 +142,9 @@ BEGIN
     RETURN NEW;
 END $$;
 
-CREATE TRIGGER check_message
-BEFORE INSERT OR UPDATE OF destination, payload, created_at, send_after, priority, ordering_key, traceparent ON outbox.messages
+-- Edits are checked afterwards, by queue_edited: any BEFORE UPDATE trigger would
+-- make every result lock its row once more.
+CREATE TRIGGER check_message BEFORE INSERT ON outbox.messages
 FOR EACH ROW EXECUTE FUNCTION outbox.check_message();
 
 -- Adds a message unless its key exists, and returns whether it did. The payload

@@ -25,7 +25,8 @@ CREATE TABLE outbox.queue (
     ordering_key text COLLATE "C",
     caution      text,
     heard_id     text -- a provider id that a late worker heard
-) WITH (autovacuum_vacuum_scale_factor = 0.02, autovacuum_vacuum_threshold = 5000, vacuum_index_cleanup = on);
+) WITH (fillfactor = 45, -- a lease is then written on the row's own page
+        autovacuum_vacuum_scale_factor = 0.02, autovacuum_vacuum_threshold = 5000, vacuum_index_cleanup = on);
 
 CREATE INDEX queue_due ON outbox.queue (destination, rank, due_at);
 CREATE INDEX queue_in_order ON outbox.queue (destination, ordering_key, message_id) WHERE ordering_key IS NOT NULL;
@@ -109,6 +110,9 @@ CROSS JOIN LATERAL (
            j.error_code, j.detail AS error, j.reply, j.provider_id, j.late
     FROM outbox.journal j
     WHERE j.message_id = m.id AND j.kind = 'attempt'
+    UNION ALL
+    SELECT m.attempts, m.delivery_at, m.delivery_ms, 'sent', m.delivery_status, NULL, NULL, NULL, NULL, false
+    WHERE m.delivery_at IS NOT NULL
     UNION ALL
     SELECT q.attempts, q.started_at, NULL, 'in_flight', NULL, NULL, NULL, NULL, NULL, false
     FROM outbox.queue q

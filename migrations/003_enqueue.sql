@@ -2,7 +2,22 @@
 
 CREATE FUNCTION outbox.queue_inserted() RETURNS trigger
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    seen integer;
 BEGIN
+    -- Most statements insert one row, and two plain statements start much faster
+    -- than the general one. A wake too many does no harm.
+    INSERT INTO outbox.wake (destination, rank, due_at)
+    SELECT destination, priority, greatest(least(created_at, clock_timestamp()), send_after) FROM inserted LIMIT 2;
+    GET DIAGNOSTICS seen = ROW_COUNT;
+    IF seen < 2 THEN
+        INSERT INTO outbox.queue (message_id, due_at, send_before, size, attempts, rank, watched, destination, ordering_key)
+        SELECT id, greatest(least(created_at, clock_timestamp()), send_after), send_before,
+               octet_length(payload::text), attempts, priority, state <> 'pending', destination, ordering_key
+        FROM inserted WHERE state = ANY ('{pending,processing,unknown}');
+        RETURN NULL;
+    END IF;
+
     WITH added AS (
         INSERT INTO outbox.queue (message_id, due_at, send_before, size, attempts, rank, watched, destination, ordering_key)
         SELECT id, greatest(least(created_at, clock_timestamp()), send_after), send_before,
@@ -57,6 +72,10 @@ BEGIN
     ELSIF NEW.payload IS NULL THEN
         RAISE check_violation USING MESSAGE = 'an erased message cannot become pending';
     END IF;
+    IF OLD.delivery_at IS NOT NULL THEN
+        INSERT INTO outbox.journal SELECT * FROM outbox.delivery(OLD.id, OLD.delivery_at, OLD.attempts, OLD.delivery_ms, OLD.delivery_status);
+        UPDATE outbox.messages SET delivery_at = NULL, delivery_ms = NULL, delivery_status = NULL WHERE id = OLD.id;
+    END IF;
     PERFORM outbox.requeue(NEW);
     RETURN NULL;
 END $$;
@@ -72,10 +91,15 @@ RETURN starts_with(name, 'ep_') OR EXISTS (SELECT FROM outbox.lanes WHERE destin
 CREATE FUNCTION outbox.queue_edited() RETURNS trigger
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    q outbox.queue;
+    q       outbox.queue;
+    was_due timestamptz := outbox.first_due(OLD.created_at, OLD.send_after, OLD.due_since);
 BEGIN
+    PERFORM outbox.check_rules(NEW);
     IF NEW.dedupe_key <> OLD.dedupe_key THEN
         RAISE check_violation USING MESSAGE = 'dedupe_key cannot change: it is what keeps the message from repeating';
+    END IF;
+    IF was_due <= clock_timestamp() AND was_due < outbox.first_due(NEW.created_at, NEW.send_after, NEW.due_since) THEN
+        UPDATE outbox.messages SET due_since = was_due WHERE id = NEW.id;
     END IF;
     SELECT * INTO q FROM outbox.queue WHERE message_id = NEW.id FOR UPDATE;
 
@@ -113,8 +137,9 @@ BEGIN
 END $$;
 
 CREATE TRIGGER queue_edited
-AFTER UPDATE OF dedupe_key, destination, payload, send_after, send_before, priority, ordering_key ON outbox.messages
-FOR EACH ROW WHEN (NEW.payload IS NOT NULL OR NEW.dedupe_key <> OLD.dedupe_key)
+AFTER UPDATE OF dedupe_key, destination, payload, created_at, send_after, send_before, priority, ordering_key
+ON outbox.messages
+FOR EACH ROW WHEN (NEW.payload IS NOT NULL OR NEW.finished_at IS NULL OR NEW.dedupe_key <> OLD.dedupe_key)
 EXECUTE FUNCTION outbox.queue_edited();
 
 -- Stands in for foreign keys, which would cost every insert a look-up.

@@ -134,9 +134,10 @@ CREATE TYPE outbox.lease AS (
 );
 
 -- Leases up to `room` due rows of one lane, which the caller has locked.
--- Rows over 32 KiB must fit in `bytes` together; smaller ones are bounded by count.
+-- Rows over 32 KiB must fit in `bytes` together, or the first of them alone in
+-- `first_bytes`. Smaller ones are bounded by count.
 CREATE FUNCTION outbox.claim_lane(
-    lane outbox.lanes, token bigint, lease_for interval, rate float8, room integer, bytes bigint
+    lane outbox.lanes, token bigint, lease_for interval, rate float8, room integer, bytes bigint, first_bytes bigint
 ) RETURNS SETOF outbox.lease
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -188,12 +189,16 @@ BEGIN
             FOR UPDATE SKIP LOCKED
         ), picked AS (
             SELECT *, ordering_key IS NULL OR outbox.is_next(lane.destination, ordering_key, message_id) AS in_turn,
-                   sum(CASE WHEN size > 32768 THEN size ELSE 0 END) OVER (ROWS UNBOUNDED PRECEDING) AS large
-            FROM due
+                   large <= bytes OR (large = largest AND large <= first_bytes) AS fits
+            FROM (
+                SELECT *, sum(CASE WHEN size > 32768 THEN size ELSE 0 END) OVER so_far AS large,
+                       max(size) OVER so_far AS largest
+                FROM due WINDOW so_far AS (ROWS UNBOUNDED PRECEDING)
+            ) summed
         ), expired AS (
             INSERT INTO outbox.journal
             SELECT lost.* FROM picked, outbox.lost_lease(message_id, started_at, attempts) lost
-            WHERE in_turn AND large <= bytes AND started_at IS NOT NULL
+            WHERE in_turn AND fits AND started_at IS NOT NULL
         ), leased AS (
             UPDATE outbox.queue q
             SET lease_id = token, rank = 0, due_at = moment + lease_for,
@@ -203,17 +208,20 @@ BEGIN
                 attempts = q.attempts + counted::integer,
                 started_at = CASE WHEN counted THEN moment END
             FROM picked p
-            WHERE q.message_id = p.message_id AND p.in_turn AND p.large <= bytes
+            WHERE q.message_id = p.message_id AND p.in_turn AND p.fits
             RETURNING ROW(q.message_id, q.destination, q.size, q.attempts, q.waits, q.lost_leases, probe,
                           date_part('epoch', lane_time - q.tried_since), p.due_at, moment, slot_in,
                           q.doubt_until, q.permit_until, q.caution, q.heard_id)::outbox.lease AS lease
         )
-        SELECT ARRAY(SELECT lease FROM leased), bool_or(NOT in_turn), bool_or(large > bytes), max(large)
+        SELECT ARRAY(SELECT lease FROM leased), bool_or(NOT in_turn), bool_or(NOT fits), max(large)
         INTO batch, blocked, too_large, used FROM picked;
 
         RETURN QUERY SELECT * FROM unnest(batch);
         taken := taken + cardinality(batch);
-        bytes := bytes - coalesce(used, 0);
+        IF used > 0 THEN
+            bytes := greatest(bytes - used, 0);
+            first_bytes := 0;
+        END IF;
 
         -- Parking takes followers out of the way of later claims. Only the
         -- holder of the lane parks and unparks, so no turn is lost in between.
@@ -310,6 +318,7 @@ DECLARE
     room   integer;
     spare  bigint;
     share  bigint;
+    first_bytes bigint;
     lease  outbox.lease;
 BEGIN
     moment := clock_timestamp();
@@ -344,14 +353,15 @@ BEGIN
             spare := bytes;
         END IF;
 
-        -- A destination may hold as many bytes as it leaves free. One that holds
-        -- none may take the largest payload, if that fits at all.
-        share := greatest((spare - (mine -> 'bytes')::bigint) / 2,
-                          CASE WHEN mine -> 'bytes' = '0' THEN least(spare, 10 << 20) END, 0);
+        -- A destination may hold as many bytes as it leaves free, and an endpoint
+        -- an eighth of that. One that holds none may take one payload of any size that fits.
+        share := greatest(CASE WHEN starts_with(lane.destination, 'ep_') THEN spare / 8 - (mine -> 'bytes')::bigint
+                               ELSE (spare - (mine -> 'bytes')::bigint) / 2 END, 0);
+        first_bytes := CASE WHEN mine -> 'bytes' = '0' THEN spare ELSE 0 END;
 
         FOR lease IN
             SELECT * FROM outbox.claim_lane(lane, token, make_interval(secs => (want -> 'lease')::float8),
-                                            (want -> 'rate')::float8, room, share)
+                                            (want -> 'rate')::float8, room, share, first_bytes)
         LOOP
             taken := taken + 1;
             free := free - starts_with(lane.destination, 'ep_')::integer;

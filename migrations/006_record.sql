@@ -78,7 +78,7 @@ BEGIN
     -- A batch whose commit went unheard is written again.
     IF entry.kind IS DISTINCT FROM 'attempt' OR EXISTS (
         SELECT FROM outbox.journal WHERE message_id = entry.message_id AND at = entry.at AND duration_ms IS NOT NULL
-    ) THEN
+    ) OR EXISTS (SELECT FROM outbox.messages WHERE id = entry.message_id AND delivery_at = entry.at) THEN
         RETURN;
     END IF;
     entry.late := true;
@@ -164,7 +164,6 @@ DECLARE
     moment timestamptz := clock_timestamp();
     done   bigint[];
     lost   bigint[] := '{}';
-    entry  outbox.journal;
 BEGIN
     WITH gone AS (
         DELETE FROM outbox.queue q
@@ -173,11 +172,9 @@ BEGIN
         RETURNING r.id, r.at, r.duration_ms, r.status, r.n, q.attempts, q.destination, q.ordering_key
     ), ledger AS (
         UPDATE outbox.messages m
-        SET state = 'sent', sent_at = moment, finished_at = moment, attempts = gone.attempts, error_code = NULL, last_error = NULL
+        SET state = 'sent', sent_at = moment, finished_at = moment, attempts = gone.attempts, error_code = NULL, last_error = NULL,
+            delivery_at = gone.at, delivery_ms = gone.duration_ms, delivery_status = gone.status
         FROM gone WHERE m.id = gone.id
-    ), logged AS (
-        INSERT INTO outbox.journal (message_id, at, attempt, duration_ms, http_status, kind, outcome)
-        SELECT id, at, attempts, duration_ms, status, 'attempt', 'sent' FROM gone
     ), turns AS (
         INSERT INTO outbox.wake (destination, ordering_key)
         SELECT destination, ordering_key FROM gone WHERE ordering_key IS NOT NULL
@@ -190,8 +187,7 @@ BEGIN
     IF cardinality(done) < cardinality(ids) THEN
         FOR i IN 1 .. cardinality(ids) LOOP
             CONTINUE WHEN i = ANY (done);
-            entry := ROW(ids[i], starts[i], tries[i], durations[i], statuses[i], true, 'attempt', 'sent', NULL, NULL, NULL, NULL, NULL);
-            PERFORM outbox.record_late(entry, NULL);
+            PERFORM outbox.record_late(outbox.delivery(ids[i], starts[i], tries[i], durations[i], statuses[i]), NULL);
             lost := lost || ids[i];
         END LOOP;
     END IF;

@@ -11,5 +11,5 @@ CREATE TABLE outbox.activity (
     PRIMARY KEY (at, destination)
 );
 
-CREATE INDEX messages_by_age ON outbox.messages USING brin (created_at) WITH (autosummarize = on);
+CREATE INDEX messages_by_age ON outbox.messages (created_at);
 CREATE INDEX charges_by_customer ON outbox.charges (customer);

@@ -46,7 +46,7 @@ var producerTables = []right{
 // The dispatcher cannot delete a message, and so cannot free a key.
 var dispatcherTables = []right{
 	{"SELECT", "migrations", ""},
-	{"UPDATE", "messages", "state, attempts, doubt_since, sent_at, finished_at, provider_id, error_code, last_error"},
+	{"UPDATE", "messages", "state, attempts, doubt_since, sent_at, finished_at, provider_id, error_code, last_error, delivery_at, delivery_ms, delivery_status"},
 	{allRows, "queue", ""},
 	{"SELECT, INSERT, DELETE", "wake", ""},
 	{"SELECT, INSERT, UPDATE", "lanes", ""},

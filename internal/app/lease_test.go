@@ -108,6 +108,7 @@ func TestSendsStayBoundedWhenResultsCannotBeWritten(t *testing.T) {
 		r.Settings(destination).Timeout = 500 * time.Millisecond
 		r.Settings(destination).Retry.GiveUpAfter = time.Millisecond
 		r.Exec(`ALTER TABLE outbox.journal ADD CHECK (kind <> 'attempt' OR duration_ms IS NULL)`)
+		r.Exec(`ALTER TABLE outbox.messages ADD CHECK (delivery_at IS NULL)`)
 		r.Enqueue("k", destination, validPayload[destination])
 		r.Start()
 

@@ -73,7 +73,10 @@ func (s *Store) Detail(ctx context.Context, key string) (Detail, error) {
 		                     THEN coalesce(e.disabled_reason, CASE WHEN l.held_since IS NOT NULL THEN l.hold_reason END) END, ''),
 		       ARRAY(SELECT a FROM unnest('{retry,cancel,resolve,erase}'::text[]) a WHERE outbox.refusal(a, m.dedupe_key) IS NULL),
 		       (SELECT coalesce(json_agg(j ORDER BY at), '[]')
-		        FROM (SELECT * FROM outbox.journal WHERE message_id = m.id ORDER BY at DESC LIMIT $3) j)
+		        FROM (SELECT * FROM outbox.journal WHERE message_id = m.id
+		              UNION ALL
+		              SELECT * FROM outbox.delivery(m.id, m.delivery_at, m.attempts, m.delivery_ms, m.delivery_status) WHERE m.delivery_at IS NOT NULL
+		              ORDER BY at DESC LIMIT $3) j)
 		FROM outbox.messages m
 		LEFT JOIN outbox.queue q ON q.message_id = m.id
 		LEFT JOIN outbox.lanes l ON l.destination = m.destination
