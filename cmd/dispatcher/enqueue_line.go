@@ -25,6 +25,11 @@ var errPayloadSize = errors.New("payload must be at most 10 MiB (10485760 bytes)
 // parseDraft reads one line of JSON. It walks the fields itself, since
 // unmarshalling would let a repeated one silently win.
 func parseDraft(line []byte) (d outbox.Draft, _ error) {
+	for _, start := range []string{"```", "#", "//"} {
+		if bytes.HasPrefix(line, []byte(start)) {
+			return d, errors.New("JSON Lines has no comments or Markdown fences; remove this line")
+		}
+	}
 	if line[0] != '{' || len(line) == 1 {
 		return d, errors.New(`expected one whole JSON object on each line; jq -c converts indented JSON, and jq -c '.[]' an array`)
 	}

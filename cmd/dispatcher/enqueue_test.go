@@ -62,6 +62,7 @@ func TestEnqueueNamesABadLineAndLoadsNothing(t *testing.T) {
 		"priority must be":          line("k", `1, "priority": 0`),
 		"it is too long":            line("k", `"`+strings.Repeat("x", 11<<20)+`"`),
 		"this is not UTF-8":         line("caf\xe9", "1"),
+		"JSON Lines has no comm":    "# October\n",
 		"expected one whole":        "[\n",
 	} {
 		s.Stdin = line("good", "1") + "\n" + bad + line("later", "1")

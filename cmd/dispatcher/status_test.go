@@ -44,7 +44,7 @@ func TestStatusEstimatesTheTimeToDrain(t *testing.T) {
 	s.EnqueueMany("k", apptest.CRM, "1", 60)
 	s.ok("status").expect(0, "2m at best")
 	s.Exec(`UPDATE outbox.queue SET due_at = now() - interval '1 hour'`)
-	s.ok("status").expect(0, "not draining", "Check that a dispatcher runs")
+	s.ok("status").expect(0, "not draining", "none is in flight")
 	s.Must(s.Store.AddActivity(t.Context(), []outbox.Tally{{Destination: apptest.CRM, Sent: 1_000_000}}))
 	s.ok("status").expect(0, "drains in 1s")
 	s.ok("pause", apptest.CRM)

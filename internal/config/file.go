@@ -17,7 +17,10 @@ import (
 	"golang.org/x/text/transform"
 )
 
-const maxFileSize = 1 << 20
+const (
+	maxFileSize  = 1 << 20
+	noBreakSpace = "\u00a0"
+)
 
 var errTwoDocuments = errors.New("a second YAML document starts here; remove the --- line before it")
 
@@ -40,7 +43,10 @@ func parseFile(path string) (*yaml.Node, *Problem) {
 			return nil, &Problem{File: path, Line: i + 1, Message: "this is not UTF-8 text; save the file as UTF-8"}
 		}
 		// YAML refuses a tab even on a line that is otherwise blank.
-		lines[i] = strings.TrimRight(line, " \t\r")
+		line = strings.TrimRight(line, " \t\r"+noBreakSpace)
+		// Text copied from a web page has no-break spaces, which YAML takes for letters.
+		lead := beforeValue.FindString(line)
+		lines[i] = strings.ReplaceAll(lead, noBreakSpace, " ") + line[len(lead):]
 	}
 	root, err := parseLines(lines)
 	if err == nil {
@@ -93,6 +99,7 @@ func parseLines(lines []string) (*yaml.Node, error) {
 
 var (
 	parserPrefix   = regexp.MustCompile(`^yaml: (line \d+: )?`)
+	beforeValue    = regexp.MustCompile(`^[ \x{a0}-]*([\w.-]+[ \x{a0}]*:[ \x{a0}]*)?`)
 	tabIndent      = regexp.MustCompile(`^ *\t`)
 	variableInFlow = regexp.MustCompile(`[\[{][^"']*\$\{`)
 )
@@ -102,6 +109,8 @@ func explainSyntax(err error, line string) string {
 	switch {
 	case errors.Is(err, errTwoDocuments):
 		return cause
+	case strings.HasPrefix(line, "```"):
+		return "this is a Markdown fence; remove it, and the one at the end"
 	case tabIndent.MatchString(line):
 		return "this line is indented with a tab, which YAML forbids; use spaces"
 	case strings.Contains(cause, "anchor"):
