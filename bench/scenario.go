@@ -25,6 +25,7 @@ var scenarios = []scenario{
 	{"isolation", isolationPlan},
 	{"claim", claimPlan},
 	{"rate", ratePlan},
+	{"operate", operatePlan},
 }
 
 type scenario struct {
