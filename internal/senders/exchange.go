@@ -74,7 +74,7 @@ func (x *Exchange) gotConn(info httptrace.GotConnInfo) {
 
 // RoundTrip sends req, which it may change, over a transport from NewTransport.
 // The request must carry the context that Watch returned with x.
-func (x *Exchange) RoundTrip(transport *http.Transport, req *http.Request) (*http.Response, error) {
+func (x *Exchange) RoundTrip(transport http.RoundTripper, req *http.Request) (*http.Response, error) {
 	x.seen = true
 	x.Status, x.Header, x.Body, x.err = 0, nil, nil, nil
 	if Passed(x.notAfter) {

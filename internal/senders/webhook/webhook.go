@@ -37,7 +37,7 @@ type Config struct {
 
 // Sender implements senders.Sender.
 type Sender struct {
-	transport *http.Transport
+	transport *transport
 	// config is nil when each request names its endpoint.
 	config  *Config
 	targets cache[target]
@@ -53,9 +53,7 @@ func New(cfg Config, concurrency int) (*Sender, error) {
 	if err := CheckSecret(cfg.Secret.Reveal()); err != nil {
 		return nil, err
 	}
-	transport := senders.NewTransport(max(concurrency, 1))
-	transport.DisableCompression = true
-	return &Sender{transport: transport, config: &cfg}, nil
+	return &Sender{transport: newTransport(senders.NewTransport(max(concurrency, 1))), config: &cfg}, nil
 }
 
 // NewForEndpoints returns the sender for customers' endpoints. It reaches public
@@ -72,11 +70,10 @@ func NewForEndpoints(allow []netip.Prefix, concurrency, maxIdle int) *Sender {
 func newGuarded(g *guard, concurrency, maxIdle int) *Sender {
 	transport := senders.NewTransport(max(maxIdle, 1))
 	transport.MaxIdleConnsPerHost = max(concurrency, 1)
-	transport.DisableCompression = true
 	// A proxy would resolve the name itself, out of the guard's sight.
 	transport.Proxy = nil
 	transport.DialContext = g.dialContext
-	return &Sender{transport: transport}
+	return &Sender{transport: newTransport(transport)}
 }
 
 // Close drops the idle connections.

@@ -178,13 +178,13 @@ func TestLateRequestIsNotSent(t *testing.T) {
 }
 
 type countedConn struct {
-	net.Conn
+	*net.TCPConn
 	writes *atomic.Int32
 }
 
 func (c countedConn) Write(p []byte) (int, error) {
 	c.writes.Add(1)
-	return c.Conn.Write(p)
+	return c.TCPConn.Write(p)
 }
 
 func TestSmallRequestsShareAConnectionAndTakeOneWriteEach(t *testing.T) {
@@ -196,7 +196,10 @@ func TestSmallRequestsShareAConnectionAndTakeOneWriteEach(t *testing.T) {
 	s.transport.DialContext = func(ctx context.Context, network, address string) (net.Conn, error) {
 		dials.Add(1)
 		conn, err := new(net.Dialer).DialContext(ctx, network, address)
-		return countedConn{conn, &writes}, err
+		if err != nil {
+			return nil, err
+		}
+		return countedConn{conn.(*net.TCPConn), &writes}, nil
 	}
 	for range 10 {
 		want(t, s.Send(t.Context(), message), dedupe.Sent, "")
