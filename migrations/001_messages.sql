@@ -1,5 +1,9 @@
 -- The ledger: one row for ever per dedupe key, and what is known about it.
 
+-- A domain's check is prepared once a session, and a table's for every statement.
+CREATE DOMAIN outbox.state AS text
+CHECK (VALUE = ANY ('{pending,processing,sent,declined,failed,unknown,cancelled}'));
+
 CREATE TABLE outbox.messages (
     id           bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
     created_at   timestamptz NOT NULL DEFAULT clock_timestamp(),
@@ -19,7 +23,7 @@ CREATE TABLE outbox.messages (
     delivery_at     timestamptz,
     delivery_ms     integer,
     delivery_status smallint,
-    state        text NOT NULL DEFAULT 'pending',
+    state        outbox.state NOT NULL DEFAULT 'pending',
     dedupe_key   text COLLATE "C" NOT NULL UNIQUE,
     destination  text COLLATE "C" NOT NULL,
     ordering_key text COLLATE "C",
@@ -30,9 +34,6 @@ CREATE TABLE outbox.messages (
     -- json rather than jsonb, so that the bytes survive. Null once erased.
     payload      json,
 
-    CONSTRAINT state_is_known CHECK (
-        state = ANY ('{pending,processing,sent,declined,failed,unknown,cancelled}')),
-    CONSTRAINT sent_at_only_when_sent CHECK ((state = 'sent') = (sent_at IS NOT NULL)),
     CONSTRAINT doubt_is_never_no_effect CHECK (doubt_since IS NULL OR state <> ALL ('{failed,cancelled}'))
 );
 
@@ -105,6 +106,7 @@ DECLARE
         CASE
             WHEN length(m.ordering_key) NOT BETWEEN 1 AND 255 THEN 'ordering_key must be 1 to 255 characters long, or null'
             WHEN m.priority NOT BETWEEN 1 AND 3 THEN 'priority must be 1 (urgent), 2 (normal) or 3 (bulk)'
+            WHEN (m.state = 'sent') <> (m.sent_at IS NOT NULL) THEN 'sent_at must be set in the state sent, and only there'
             WHEN m.payload IS NULL AND m.state = ANY ('{pending,processing,unknown}') THEN 'payload must not be null'
             WHEN octet_length(m.payload::text) > 10485760 THEN 'payload must be at most 10 MiB (10485760 bytes)'
         END);
@@ -121,8 +123,8 @@ BEGIN
     -- ordinary row gets by with one.
     IF NEW.dedupe_key ~ '^[!-~]+$' AND NEW.destination ~ '^[!-~]+$'
        AND greatest(octet_length(NEW.dedupe_key), octet_length(NEW.destination), octet_length(NEW.traceparent)) <= 255
-       AND NEW.priority BETWEEN 1 AND 3 AND NEW.state = 'pending' AND NEW.ordering_key IS NULL AND NEW.created_at IS NOT NULL
-       AND octet_length(NEW.payload::text) <= 10485760 THEN
+       AND NEW.priority BETWEEN 1 AND 3 AND NEW.state = 'pending' AND NEW.sent_at IS NULL
+       AND NEW.ordering_key IS NULL AND NEW.created_at IS NOT NULL AND octet_length(NEW.payload::text) <= 10485760 THEN
         RETURN NEW;
     END IF;
 

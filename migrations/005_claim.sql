@@ -182,7 +182,7 @@ BEGIN
         CONTINUE WHEN lane.next_at[this_rank] > moment;
 
         WITH due AS (
-            SELECT message_id, due_at, size, started_at, attempts, ordering_key FROM outbox.queue
+            SELECT ctid AS place, message_id, due_at, size, started_at, attempts, ordering_key FROM outbox.queue
             WHERE destination = lane.destination AND rank = this_rank AND due_at BETWEEN lane.next_at[this_rank] AND moment
               AND (waits = 0 OR NOT untried)
             ORDER BY due_at LIMIT room - taken
@@ -195,10 +195,6 @@ BEGIN
                        max(size) OVER so_far AS largest
                 FROM due WINDOW so_far AS (ROWS UNBOUNDED PRECEDING)
             ) summed
-        ), expired AS (
-            INSERT INTO outbox.journal
-            SELECT lost.* FROM picked, outbox.lost_lease(message_id, started_at, attempts) lost
-            WHERE in_turn AND fits AND started_at IS NOT NULL
         ), leased AS (
             UPDATE outbox.queue q
             SET lease_id = token, rank = 0, due_at = moment + lease_for,
@@ -208,10 +204,14 @@ BEGIN
                 attempts = q.attempts + counted::integer,
                 started_at = CASE WHEN counted THEN moment END
             FROM picked p
-            WHERE q.message_id = p.message_id AND p.in_turn AND p.fits
+            WHERE q.ctid = p.place AND p.in_turn AND p.fits
             RETURNING ROW(q.message_id, q.destination, q.size, q.attempts, q.waits, q.lost_leases, probe,
                           date_part('epoch', lane_time - q.tried_since), p.due_at, moment, slot_in,
-                          q.doubt_until, q.permit_until, q.caution, q.heard_id)::outbox.lease AS lease
+                          q.doubt_until, q.permit_until, q.caution, q.heard_id)::outbox.lease AS lease,
+                      p.message_id, p.started_at, p.attempts
+        ), expired AS (
+            INSERT INTO outbox.journal
+            SELECT lost.* FROM leased, outbox.lost_lease(message_id, started_at, attempts) lost WHERE started_at IS NOT NULL
         )
         SELECT ARRAY(SELECT lease FROM leased), bool_or(NOT in_turn), bool_or(NOT fits), max(large)
         INTO batch, blocked, too_large, used FROM picked;

@@ -10,7 +10,7 @@ import (
 // Polling alone finds the work, so producers pay for no NOTIFY. The pause
 // between polls is a share of the time since there last was any.
 const (
-	shortestPoll = 2 * time.Millisecond
+	shortestPoll = 3 * time.Millisecond
 	longestPoll  = 220 * time.Millisecond
 	// claimGrace lets a claim under way at shutdown finish, so that its rows
 	// are given back rather than left to their leases.
