@@ -1,6 +1,13 @@
 -- Erasing content. Keys, states and error codes stay for ever, and so do a
 -- charge's customer, amount and currency.
 
+-- The retention that daemons last started with. Nothing is erased sooner, so a
+-- drain with less than the daemon's configuration cannot shorten it.
+CREATE TABLE outbox.retention (
+    scope text COLLATE "C" PRIMARY KEY, -- a destination, 'ep_' for endpoints and events, or '' for the rest
+    keep  interval NOT NULL
+);
+
 CREATE INDEX messages_to_erase ON outbox.messages (destination, finished_at)
 WHERE payload IS NOT NULL AND state = ANY ('{sent,declined,cancelled}');
 

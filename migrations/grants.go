@@ -55,6 +55,7 @@ var dispatcherTables = []right{
 	{"SELECT, INSERT, UPDATE", "charges", ""},
 	{"SELECT, INSERT, DELETE", "notify_rules", ""},
 	{allRows, "activity", ""},
+	{"SELECT, INSERT, UPDATE", "retention", ""},
 	{"SELECT, INSERT, UPDATE", "jobs", ""},
 	{"SELECT, INSERT", "job_alerts", ""},
 	{"SELECT, DELETE", "job_duplicates", ""},

@@ -121,8 +121,19 @@ func (h *housekeeper) eraseEvery() time.Duration {
 	return min(max(shortest/2, 10*time.Millisecond), 5*time.Minute)
 }
 
+func (h *housekeeper) retention() outbox.Retention {
+	r := outbox.Retention{General: h.cfg.Retention, Endpoints: h.cfg.Endpoints.Retention, Destinations: map[string]time.Duration{}}
+	for _, d := range h.cfg.Destinations {
+		r.Destinations[d.Name] = d.Retention
+	}
+	return r
+}
+
 func (h *housekeeper) erase(ctx context.Context) error {
-	n, err := h.store.EraseOld(ctx, h.cfg.Retention, h.cfg.Endpoints.Retention)
+	if err := h.store.ForgetOldSecrets(ctx); err != nil {
+		return err
+	}
+	n, err := h.store.EraseOld(ctx, h.retention(), !h.draining)
 	if n > 0 {
 		h.log.Debug("erased messages that were past their retention", "messages", n)
 	}

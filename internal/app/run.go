@@ -66,6 +66,11 @@ func Run(ctx context.Context, cfg *config.Config, o Options) error {
 			return err
 		}
 	}
+	if !o.Drain {
+		if err := store.SetRetention(ctx, keeper.retention()); err != nil {
+			return err
+		}
+	}
 	ledger := jobs.Ledger{Store: store}
 	keeper.jobs, keeper.draining = jobs.Watcher{Ledger: ledger, Jobs: cfg.Jobs, Every: cfg.ReconcileInterval, Log: o.Log}, o.Drain
 	if err := keeper.jobs.Register(ctx); err != nil {

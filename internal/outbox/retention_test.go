@@ -97,6 +97,7 @@ func TestRetentionLeavesNoCopyOfContentAndKeepsWhatWasCharged(t *testing.T) {
 	}
 
 	retain(r, time.Millisecond)
+	r.Start().Stop()
 	r.Drain()
 	if got := markedTables(r); got != nil {
 		t.Errorf("the content is still in %v", got)
@@ -125,6 +126,11 @@ func TestEachDestinationHasItsRetentionAndOnlySettledRowsAreErased(t *testing.T)
 	r.Exec(`INSERT INTO outbox.events (dedupe_key, type, data, created_at)
 		SELECT age, 't', '{}', now() - age * interval '1 day' FROM unnest('{2,5}'::int[]) age`)
 	r.Drain()
+	if got := unerased(r); !strings.Contains(got, "retired/200") || strings.Contains(got, "batch") || strings.Contains(got, "ep_a/5") {
+		t.Fatalf("a drain must erase what it serves and no more, but kept %.300s", got)
+	}
+	r.Start()
+	r.Until("the daemon has erased the rest", func() bool { return !strings.Contains(unerased(r), "retired/200") })
 
 	const want = "billing/0 billing/2 billing/5 billing/50 crm/0 email/0 email/2 email/5 ep_a/0 ep_a/2 " +
 		"failed pending processing retired/0 retired/2 retired/5 unknown"
@@ -133,6 +139,36 @@ func TestEachDestinationHasItsRetentionAndOnlySettledRowsAreErased(t *testing.T)
 	}
 	if got := apptest.Value[string](r, `SELECT string_agg(dedupe_key, ' ') FROM outbox.events WHERE data IS NOT NULL`); got != "2" {
 		t.Errorf("kept the events aged %s days; want 2", got)
+	}
+}
+
+func TestDrainCannotShortenTheDaemonsRetention(t *testing.T) {
+	r := newRig(t)
+	const day = 24 * time.Hour
+	retain(r, 100*day)
+	r.Start().Stop()
+	r.Exec(`INSERT INTO outbox.messages (dedupe_key, destination, payload, state, created_at, sent_at)
+		SELECT d || '/' || age, d, '{}', 'sent', now() - interval '1 year', now() - age * interval '1 day'
+		FROM unnest('{crm,ep_a,retired}'::text[]) d, unnest('{50,200}'::int[]) age`)
+	r.Exec(`INSERT INTO outbox.events (dedupe_key, type, data, created_at) VALUES ('e', 't', '{}', now() - interval '50 days')`)
+
+	retain(r, 30*day)
+	r.Drain()
+	if got, want := unerased(r), "crm/50 ep_a/50 retired/200 retired/50"; got != want {
+		t.Errorf("kept %s, want %s", got, want)
+	}
+	if apptest.Value[bool](r, `SELECT data IS NULL FROM outbox.events`) {
+		t.Error("the event's data was erased")
+	}
+}
+
+func TestPreviousSecretIsRemovedOnceItsOverlapEnds(t *testing.T) {
+	r := newRig(t)
+	r.Exec(`INSERT INTO outbox.endpoints (id, url) VALUES ('ep_ended', $1), ('ep_overlaps', $1)`, r.ReceiverURL)
+	r.Exec(`SELECT outbox.rotate_secret('ep_ended', '1 microsecond'), outbox.rotate_secret('ep_overlaps', '1 day')`)
+	as(r, migrations.Dispatcher).Drain()
+	if got := apptest.Value[string](r, `SELECT string_agg(id, ' ') FROM outbox.endpoints WHERE previous_secret IS NOT NULL`); got != "ep_overlaps" {
+		t.Errorf("%s kept a previous secret; want only ep_overlaps", got)
 	}
 }
 
