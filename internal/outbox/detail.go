@@ -111,12 +111,24 @@ func (d Detail) nextStep() string {
 }
 
 func (d Detail) unknownStep() string {
-	where := fmt.Sprintf("Look in Resend for an email with the tag value %s.", dedupe.Hash(d.Key))
-	if d.Type == "stripe" {
-		where = fmt.Sprintf("Look in Stripe for a payment whose metadata has the billing_key %s.", dedupe.WireKey(d.Key))
+	const lead = "It may have had its effect, so do not send it another way. "
+	const notThere = "If you are sure that it is not, resolve it as failed; it can then be retried."
+	if d.Type != "stripe" {
+		return lead + fmt.Sprintf("Look in Resend for an email with the tag value %s. If it is there, resolve it as sent. ", dedupe.Hash(d.Key)) + notThere
 	}
-	return "It may have had its effect, so do not send it another way. " + where +
-		" If it is there, resolve it as sent. If you are sure that it is not, resolve it as failed; it can then be retried."
+	look := lead + fmt.Sprintf("Look in Stripe for a payment whose metadata has the billing_key %s. ", dedupe.WireKey(d.Key))
+	const paid = "If it is there and paid, resolve it as sent. "
+	if d.ErrorCode != nil {
+		switch *d.ErrorCode {
+		case string(dedupe.ProviderError), string(dedupe.StoredError):
+			return look + paid + "If it is not, Stripe may still complete it: wait, or ask Stripe's support before you resolve it as failed and retry."
+		case "multiple_matches":
+			return look + "There are several: refund all but one that is paid, and resolve it as sent. If none is paid, resolve it as failed."
+		case "amount_mismatch":
+			return look + "Its amount or currency differs: if it is paid, put the difference right and resolve it as sent."
+		}
+	}
+	return look + paid + notThere
 }
 
 func (d Detail) unsentStep() string {

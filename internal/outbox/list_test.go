@@ -70,3 +70,19 @@ func TestDetailHasTheHistoryAndTheSafeNextStep(t *testing.T) {
 		t.Errorf("an unknown key gave %v", err)
 	}
 }
+
+func TestNextStepForAnUnknownChargeFitsItsCause(t *testing.T) {
+	r := newRig(t)
+	r.Drain()
+	for code, want := range map[string]string{
+		"provider_error": "Stripe may still complete it", "stored_error": "Stripe may still complete it",
+		"multiple_matches": "refund all but one", "amount_mismatch": "put the difference right", "not_found": "there and paid",
+	} {
+		r.Exec(`INSERT INTO outbox.messages (dedupe_key, destination, payload, state, error_code) VALUES ($1, 'billing', $2, 'unknown', $1)`,
+			code, apptest.ChargePayload)
+		d, err := r.Store.Detail(t.Context(), code)
+		if r.Must(err); !strings.Contains(d.NextStep, want) {
+			t.Errorf("%s: %q does not say %q", code, d.NextStep, want)
+		}
+	}
+}
