@@ -24,7 +24,7 @@ services:
       database:
         condition: service_healthy
     restart: unless-stopped
-    stop_grace_period: 30s  # shutdown_timeout (20s), 5s to record results, and some to spare.
+    stop_grace_period: 35s  # shutdown_timeout (20s), 9s to record and flush, and some to spare.
     mem_limit: 512m
     read_only: true
     cap_drop: [ALL]

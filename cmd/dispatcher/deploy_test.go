@@ -22,8 +22,8 @@ import (
 )
 
 // afterDrain is what a shutdown may take beyond shutdown_timeout, to record
-// results and close its connections.
-const afterDrain = 5 * time.Second
+// results, flush activity and traces, and close its connections.
+const afterDrain = 9 * time.Second
 
 type manifest struct {
 	Kind     string

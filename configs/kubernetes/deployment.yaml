@@ -11,7 +11,7 @@ spec:
     metadata:
       labels: {app.kubernetes.io/name: dispatcher}
     spec:
-      terminationGracePeriodSeconds: 30  # shutdown_timeout (20s), 5s to record results, and some to spare.
+      terminationGracePeriodSeconds: 35  # shutdown_timeout (20s), 9s to record and flush, and some to spare.
       automountServiceAccountToken: false
       containers:
         - name: dispatcher

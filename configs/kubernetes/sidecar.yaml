@@ -13,8 +13,8 @@ spec:
       labels: {app.kubernetes.io/name: shop}
     spec:
       # A sidecar is told to stop only once the application has. So: 30s for the
-      # application, then shutdown_timeout (20s), 5s to record results, and some to spare.
-      terminationGracePeriodSeconds: 60
+      # application, then shutdown_timeout (20s), 9s to record and flush, and some to spare.
+      terminationGracePeriodSeconds: 65
       initContainers:
         - name: dispatcher
           restartPolicy: Always  # This makes it a sidecar.
