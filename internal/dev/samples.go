@@ -83,5 +83,10 @@ VALUES ('hello/1', '%[3]s', '{"to": "you@acme.test", "subject": "It works", "tex
 ON CONFLICT (dedupe_key) DO NOTHING;
 SQL
 
+Or use the command line. An unknown charge appears within seconds, for you to settle.
+
+export DATABASE_URL='%[1]s'
+dispatcher status
+
 Ready. Ctrl-C stops everything and deletes the database.`, database.URL(), address, mail, billing, crm, psql, token.Reveal())
 }
