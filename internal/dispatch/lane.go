@@ -16,6 +16,8 @@ const (
 	// concurrency, and maxClaim those claimed for it at once.
 	maxAhead = 1000
 	maxClaim = 1000
+	// maxEndpointClaim keeps a claim short, since other endpoints' rows wait for it.
+	maxEndpointClaim = 32
 	// endpointShare is the part of the free slots that one endpoint may hold.
 	// outbox.claim has the same figure.
 	endpointShare = 8
@@ -96,7 +98,7 @@ func (e *Engine) plan() (plan outbox.Plan, wanted bool) {
 			if l.held > 0 {
 				room = min(room, max(free/endpointShare-l.held, 0))
 			}
-			plan.Busy[name] = outbox.Want{Room: room, Held: l.held, Bytes: l.bytes}
+			plan.Busy[name] = outbox.Want{Room: min(room, maxEndpointClaim), Held: l.held, Bytes: l.bytes}
 		}
 	}
 	// With every destination full, a poll could find only endpoints' rows, and
