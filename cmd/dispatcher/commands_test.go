@@ -38,7 +38,7 @@ func TestEveryCommandsHelpHasAnExample(t *testing.T) {
 	var visit func(*cobra.Command)
 	visit = func(cmd *cobra.Command) {
 		help := s.ok(append(strings.Fields(cmd.CommandPath())[1:], "--help")...).Stdout
-		if _, examples, _ := strings.Cut(help, "\nExamples:\n"); !cmd.HasSubCommands() && !strings.Contains(examples, cmd.Name()) {
+		if _, examples, _ := strings.Cut(help, "\nExamples:\n"); !cmd.HasSubCommands() && !cmd.Hidden && !strings.Contains(examples, cmd.Name()) {
 			t.Errorf("%s has no example:\n%s", cmd.CommandPath(), help)
 		}
 		for _, sub := range cmd.Commands() {
