@@ -13,6 +13,10 @@ import (
 	"github.com/outbox-dispatcher/dispatcher/internal/outbox"
 )
 
+// reasonPlaceholder stands for the reason in the commands that show suggests.
+// It is refused, so that pasting one cannot settle a charge that nobody checked.
+const reasonPlaceholder = "HOW YOU KNOW"
+
 func (c *cli) resolveCommand() *cobra.Command {
 	var r outbox.Resolution
 	var as string
@@ -34,6 +38,8 @@ It also gives up on a pending webhook whose receiver did not answer.`,
 				return wrongCall("say what happened with --as sent or --as failed")
 			case strings.TrimSpace(r.Reason) == "":
 				return wrongCall("say how you know with --reason TEXT; it is kept in the message's history")
+			case strings.EqualFold(strings.TrimSpace(r.Reason), reasonPlaceholder):
+				return wrongCall("check with the provider, then replace %q with what you found", reasonPlaceholder)
 			case r.ProviderID != "" && r.As != dedupe.StateSent:
 				return wrongCall("--provider-id goes with --as sent")
 			}

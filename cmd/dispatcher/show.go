@@ -54,7 +54,7 @@ func trimKey(key string) string { return strings.Trim(key, " \t\r\n") }
 
 func (c *cli) nextCommands(d outbox.Detail) []string {
 	can := func(action string) bool { return slices.Contains(d.Actions, action) }
-	resolve := func(as string) string { return c.suggest("resolve", d.Key, "--as", as, "--reason", "HOW YOU KNOW") }
+	resolve := func(as string) string { return c.suggest("resolve", d.Key, "--as", as, "--reason", reasonPlaceholder) }
 	commands := []string{}
 	switch {
 	case d.State == dedupe.StateUnknown:

@@ -32,12 +32,16 @@ func TestSuggestedCommandsLeadFromStatusToASettledCharge(t *testing.T) {
 	for i, want := range []dedupe.State{dedupe.StateSent, dedupe.StateFailed} {
 		command := decode[showReport](s.ok("show", "--json", "--", keys[i])).Commands[i]
 		s.ok("show", "--", keys[i]).expect(0, command, "do not send it another way")
-		s.follow(command)
+		s.spawn("bash", "-c", "PATH="+binDir+"; "+command).wait().expect(2, `replace "HOW YOU KNOW"`)
+		if got := s.Row(keys[i]).State; got != dedupe.StateUnknown {
+			t.Errorf("%s, pasted unchanged, made it %s", command, got)
+		}
+		s.follow(strings.Replace(command, "HOW YOU KNOW", "asked Stripe", 1))
 		if got := s.Row(keys[i]).State; got != want {
 			t.Errorf("%s left it %s", command, got)
 		}
 	}
-	s.ok("show", keys[1]).expect(0, "resolve by ", "as failed: HOW YOU KNOW", "dispatcher retry ")
+	s.ok("show", keys[1]).expect(0, "resolve by ", "as failed: asked Stripe", "dispatcher retry ")
 }
 
 func TestShowHasTheChargeAndItsAttempts(t *testing.T) {
