@@ -42,6 +42,11 @@ database; 124 for a timeout; 126 or 127 if the command cannot start.`,
 				if err := checkOutput(r, period); err != nil {
 					return err
 				}
+				if cmd.Flags().Changed("period") && !scheduled.IsZero() {
+					if err := warnIfEarly(ctx, r, period, scheduled); err != nil {
+						return err
+					}
+				}
 				return r.Run(ctx, period, scheduled)
 			})
 		},
@@ -49,6 +54,19 @@ database; 124 for a timeout; 126 or 127 if the command cannot start.`,
 	when.add(cmd)
 	flags.add(cmd)
 	return cmd
+}
+
+// warnIfEarly does not refuse, since a person may mean to run a period ahead of time.
+func warnIfEarly(ctx context.Context, r jobs.Runner, period string, scheduled time.Time) error {
+	now, err := r.Ledger.Now(ctx)
+	if err != nil {
+		return jobs.TempFail(err)
+	}
+	if scheduled.After(now) {
+		r.Log.Warn("the period's scheduled time has not come; once it is done, its scheduled run will do nothing",
+			"job", r.Job.Name, "period", period, "scheduled_at", scheduled.Format(time.RFC3339))
+	}
+	return nil
 }
 
 // jobGuardCommand is the second process of every command that runs a job.

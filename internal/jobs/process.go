@@ -74,6 +74,8 @@ func interrupted(s os.Signal) error {
 type process struct {
 	cmd    *exec.Cmd
 	exited chan struct{}
+	// leftBehind is set by supervise if the command ended before the rest of its group.
+	leftBehind bool
 }
 
 func (c Command) start(env []string) (*process, error) {
@@ -95,7 +97,7 @@ func (c Command) start(env []string) (*process, error) {
 		}
 		return nil, exitError(code, "the command cannot start: %w", err)
 	}
-	p := &process{cmd, make(chan struct{})}
+	p := &process{cmd: cmd, exited: make(chan struct{})}
 	go func() {
 		_ = cmd.Wait() // The result is in ProcessState.
 		close(p.exited)
@@ -166,6 +168,17 @@ func (p *process) supervise(signals <-chan os.Signal, g *guard, l limits) (verdi
 	if l.deadline != nil {
 		deadline = l.deadline()
 	}
+	lost := func() error {
+		if l.lost == nil {
+			return nil
+		}
+		err := l.lost()
+		if err == nil && passed(deadline) {
+			// A renewal that the guard never heard of has not saved the command.
+			err = exitError(ExitTempFail, "the command was stopped, because this process stood still for most of its lease")
+		}
+		return err
+	}
 	g.watch(p.group(), deadline)
 	defer g.watch(0, time.Time{})
 	tick := time.NewTicker(20 * time.Millisecond)
@@ -181,22 +194,23 @@ func (p *process) supervise(signals <-chan os.Signal, g *guard, l limits) (verdi
 			exited = nil
 			result := p.result()
 			// The guard may have killed it while this process was frozen.
-			if result != nil && l.lost != nil && l.lost() != nil {
-				result = l.lost()
+			if result != nil && lost() != nil {
+				result = lost()
 			}
+			p.leftBehind = killAt.IsZero() && !p.gone()
 			stop(result)
 		case <-tick.C:
 		}
 		if exited == nil && p.gone() {
 			return verdict
 		}
-		if l.lost != nil {
+		if err := lost(); err != nil && exited != nil {
+			stop(err)
+		}
+		if l.deadline != nil && !passed(deadline) {
 			if next := l.deadline(); !next.Equal(deadline) {
 				deadline = next
 				g.watch(p.group(), deadline)
-			}
-			if err := l.lost(); err != nil && exited != nil {
-				stop(err)
 			}
 		}
 		if !killAt.IsZero() && (passed(killAt) || !deadline.IsZero() && passed(deadline)) {

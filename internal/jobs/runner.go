@@ -175,7 +175,11 @@ func (r Runner) work(ctx context.Context, l *lease, scheduled time.Time) (*int64
 	if err != nil {
 		return nil, err
 	}
-	if err := p.supervise(command.Signals, g, limits{r.Job.Timeout, l.deadline, l.lost, &l.stopping}); err != nil {
+	err = p.supervise(command.Signals, g, limits{r.Job.Timeout, l.deadline, l.lost, &l.stopping})
+	if p.leftBehind {
+		r.Log.Warn("stopped processes that the command left behind; make it wait for them, or their work may be unfinished")
+	}
+	if err != nil {
 		return nil, err
 	}
 	if output != nil {
