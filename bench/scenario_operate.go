@@ -19,10 +19,9 @@ import (
 	"github.com/outbox-dispatcher/dispatcher/bench/internal/report"
 )
 
-const (
-	answerTime  report.Metric = "answer, ms"
-	waitingRows               = 100_000
-)
+const answerTime report.Metric = "answer, ms"
+
+const waitingRows = 100_000
 
 // question is a command line, or a path on the daemon, and a text that the right answer holds.
 type question struct{ ask, want string }

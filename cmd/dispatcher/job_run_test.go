@@ -51,6 +51,15 @@ func (s runnerSite) files() string {
 	return strings.Join(names, " ")
 }
 
+// awaitSupervision waits until a runner with a started command has renewed its
+// lease. By then its guard knows the command's group.
+func (s runnerSite) awaitSupervision() {
+	s.T.Helper()
+	leaseEnd := func() time.Time { return apptest.Value[time.Time](s.Rig, `SELECT lease_until FROM outbox.job_runs`) }
+	first := leaseEnd()
+	s.Until("the lease is renewed", func() bool { return leaseEnd().After(first) })
+}
+
 // awaitEnd waits until a process is gone, or only waits to be reaped.
 func (s runnerSite) awaitEnd(pid string) {
 	s.T.Helper()
@@ -150,6 +159,7 @@ func TestKilledRunnerLeavesNothingAndItsReplacementDoesTheWork(t *testing.T) {
 	s := newRunnerSite(t)
 	first := s.job(withGrandchild, "--lease", "3s", "--output", "orders-{period}.csv")
 	pid := first.await(`pid (\d+)`)
+	s.awaitSupervision()
 	first.signal(syscall.SIGKILL)
 	s.awaitEnd(pid)
 	s.Until("the temporary files to go", func() bool { return s.files() == "" })
@@ -165,6 +175,7 @@ func TestFrozenRunnersCommandDoesNotOutliveTheLease(t *testing.T) {
 	s := newRunnerSite(t)
 	p := s.job(withGrandchild, "--lease", "3s")
 	pid := p.await(`pid (\d+)`)
+	s.awaitSupervision()
 	p.signal(syscall.SIGSTOP)
 	s.awaitEnd(pid)
 	p.signal(syscall.SIGCONT).wait().expect(75, "lease")
