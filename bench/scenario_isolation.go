@@ -55,6 +55,8 @@ func isolationPlan(l *lab) plan {
 			{fast, c, run(trouble{backlog, 100, 0})},
 		},
 		targets: []report.Target{
+			// A slow baseline would flatter the ratios.
+			{Metric: p99, Of: alone, AtMost: true, Must: 30},
 			{Metric: p99, Of: slow, Against: alone, AtMost: true, Must: 2},
 			{Metric: p99, Of: fast, Against: alone, AtMost: true, Must: 2},
 			{Metric: peakRSS, Of: slow, AtMost: true, Must: 300},

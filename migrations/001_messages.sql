@@ -1,38 +1,38 @@
--- The ledger: one row for ever per dedupe key, and what is known about it.
+-- The ledger: one row per dedupe key, and what is known about it. The dispatcher never deletes one.
 
 -- A domain's check is prepared once a session, and a table's for every statement.
-CREATE DOMAIN outbox.state AS text
+CREATE DOMAIN outbox.message_state AS text
 CHECK (VALUE = ANY ('{pending,processing,sent,declined,failed,unknown,cancelled}'));
 
 CREATE TABLE outbox.messages (
-    id           bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
-    created_at   timestamptz NOT NULL DEFAULT clock_timestamp(),
-    send_after   timestamptz,
-    send_before  timestamptz,
-    sent_at      timestamptz,
-    finished_at  timestamptz,
+    id              bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+    created_at      timestamptz NOT NULL DEFAULT clock_timestamp(),
+    send_after      timestamptz,
+    send_before     timestamptz,
+    sent_at         timestamptz,
+    finished_at     timestamptz,
     -- Set before the first request for an email or a charge, and cleared only
     -- by an answer that rules its effect in or out.
-    doubt_since  timestamptz,
+    doubt_since     timestamptz,
     -- When it first became due, if an edit has since moved that later. A charge's
     -- key window must not open again.
-    due_since    timestamptz,
-    priority     integer NOT NULL DEFAULT 2,
-    attempts     integer NOT NULL DEFAULT 0,
+    due_since       timestamptz,
+    priority        integer NOT NULL DEFAULT 2,
+    attempts        integer NOT NULL DEFAULT 0,
     -- The attempt that delivered a webhook. Most need no other, and then cost the journal nothing.
     delivery_at     timestamptz,
     delivery_ms     integer,
     delivery_status smallint,
-    state        outbox.state NOT NULL DEFAULT 'pending',
-    dedupe_key   text COLLATE "C" NOT NULL UNIQUE,
-    destination  text COLLATE "C" NOT NULL,
-    ordering_key text COLLATE "C",
-    traceparent  text,
-    provider_id  text,
-    error_code   text,
-    last_error   text,
+    state           outbox.message_state NOT NULL DEFAULT 'pending',
+    dedupe_key      text COLLATE "C" NOT NULL UNIQUE,
+    destination     text COLLATE "C" NOT NULL,
+    ordering_key    text COLLATE "C",
+    traceparent     text,
+    provider_id     text,
+    error_code      text,
+    last_error      text,
     -- json rather than jsonb, so that the bytes survive. Null once erased.
-    payload      json,
+    payload         json,
 
     CONSTRAINT doubt_is_never_no_effect CHECK (doubt_since IS NULL OR state <> ALL ('{failed,cancelled}'))
 );
@@ -42,9 +42,10 @@ LANGUAGE sql IMMUTABLE
 RETURN least(greatest(created_at, send_after), due_since);
 
 CREATE INDEX messages_by_destination ON outbox.messages (destination, id);
+CREATE INDEX messages_by_age ON outbox.messages (created_at);
 CREATE INDEX messages_not_sent ON outbox.messages (state, id) INCLUDE (destination) WHERE state <> ALL ('{pending,sent}');
 
--- Every request, look and operator's action, in the order written.
+-- Every look, operator's action and request, but for the one in messages.delivery_at.
 CREATE TABLE outbox.journal (
     message_id  bigint NOT NULL,
     at          timestamptz NOT NULL DEFAULT clock_timestamp(),
@@ -65,7 +66,7 @@ CREATE TABLE outbox.journal (
 CREATE INDEX journal_by_message ON outbox.journal (message_id);
 
 -- The journal's entry for the attempt that delivered a webhook.
-CREATE FUNCTION outbox.delivery(id bigint, started_at timestamptz, attempt integer, duration_ms integer, status smallint)
+CREATE FUNCTION outbox.delivery_entry(id bigint, started_at timestamptz, attempt integer, duration_ms integer, status smallint)
 RETURNS outbox.journal
 LANGUAGE sql IMMUTABLE
 RETURN ROW(id, started_at, attempt, duration_ms, status, false, 'attempt', 'sent', NULL, NULL, NULL, NULL, NULL)::outbox.journal;
@@ -84,6 +85,8 @@ CREATE TABLE outbox.charges (
     customer   text NOT NULL,
     account    text NOT NULL
 );
+
+CREATE INDEX charges_by_customer ON outbox.charges (customer);
 
 -- Why a text cannot serve as a key, or null if it can.
 CREATE FUNCTION outbox.key_fault(key text, longest integer) RETURNS text

@@ -44,8 +44,9 @@ CREATE TABLE outbox.wake (
     ordering_key text COLLATE "C"
 ) WITH (autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 1000);
 
--- One row per destination: its flow control, shared by all processes. Only the
--- dispatcher writes here, and only in single short statements.
+-- One row per destination: its flow control, shared by all processes. The dispatcher
+-- writes here in single short statements, and an application only to end the
+-- pause of an endpoint that it removes.
 CREATE TABLE outbox.lanes (
     destination   text COLLATE "C" PRIMARY KEY,
     type          text, -- resend, stripe, webhook or endpoint; null if never served
@@ -95,7 +96,7 @@ WHEN ((NEW.paused_at IS NOT NULL OR NEW.held_since IS NOT NULL OR NEW.disabled) 
 EXECUTE FUNCTION outbox.keep_lane_clock();
 
 -- The journal's entry for an attempt whose result was never recorded.
-CREATE FUNCTION outbox.lost_lease(id bigint, started_at timestamptz, attempt integer) RETURNS outbox.journal
+CREATE FUNCTION outbox.lost_lease_entry(id bigint, started_at timestamptz, attempt integer) RETURNS outbox.journal
 LANGUAGE sql IMMUTABLE
 RETURN ROW(id, started_at, attempt, NULL, NULL, false, 'attempt', 'doubt',
            'lease_expired', 'no result was recorded before the lease ran out', NULL, NULL, NULL)::outbox.journal;

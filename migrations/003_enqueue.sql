@@ -3,16 +3,17 @@
 CREATE FUNCTION outbox.queue_inserted() RETURNS trigger
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    seen integer;
+    moment timestamptz := clock_timestamp();
+    seen   integer;
 BEGIN
     -- Most statements insert one row, and two plain statements start much faster
     -- than the general one. A wake too many does no harm.
     INSERT INTO outbox.wake (destination, rank, due_at)
-    SELECT destination, priority, greatest(least(created_at, clock_timestamp()), send_after) FROM inserted LIMIT 2;
+    SELECT destination, priority, greatest(least(created_at, moment), send_after) FROM inserted LIMIT 2;
     GET DIAGNOSTICS seen = ROW_COUNT;
     IF seen < 2 THEN
         INSERT INTO outbox.queue (message_id, due_at, send_before, size, attempts, rank, watched, destination, ordering_key)
-        SELECT id, greatest(least(created_at, clock_timestamp()), send_after), send_before,
+        SELECT id, greatest(least(created_at, moment), send_after), send_before,
                octet_length(payload::text), attempts, priority, state <> 'pending', destination, ordering_key
         FROM inserted WHERE state = ANY ('{pending,processing,unknown}');
         RETURN NULL;
@@ -20,7 +21,7 @@ BEGIN
 
     WITH added AS (
         INSERT INTO outbox.queue (message_id, due_at, send_before, size, attempts, rank, watched, destination, ordering_key)
-        SELECT id, greatest(least(created_at, clock_timestamp()), send_after), send_before,
+        SELECT id, greatest(least(created_at, moment), send_after), send_before,
                octet_length(payload::text), attempts,
                -- Followers within one statement start out parked.
                CASE WHEN ordering_key IS NOT NULL AND row_number() OVER same_key > 1 THEN 4 ELSE priority END,
@@ -73,7 +74,7 @@ BEGIN
         RAISE check_violation USING MESSAGE = 'an erased message cannot become pending';
     END IF;
     IF OLD.delivery_at IS NOT NULL THEN
-        INSERT INTO outbox.journal SELECT * FROM outbox.delivery(OLD.id, OLD.delivery_at, OLD.attempts, OLD.delivery_ms, OLD.delivery_status);
+        INSERT INTO outbox.journal SELECT * FROM outbox.delivery_entry(OLD.id, OLD.delivery_at, OLD.attempts, OLD.delivery_ms, OLD.delivery_status);
         UPDATE outbox.messages SET delivery_at = NULL, delivery_ms = NULL, delivery_status = NULL WHERE id = OLD.id;
     END IF;
     PERFORM outbox.requeue(NEW);
@@ -83,6 +84,18 @@ END $$;
 CREATE TRIGGER queue_reopened AFTER UPDATE OF state ON outbox.messages
 FOR EACH ROW WHEN (NEW.state = 'pending' AND OLD.state <> 'pending')
 EXECUTE FUNCTION outbox.queue_reopened();
+
+CREATE FUNCTION outbox.check_state() RETURNS trigger
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    PERFORM outbox.check_rules(NEW);
+    RETURN NULL;
+END $$;
+
+-- As a constraint, this would be prepared anew for every insert.
+CREATE TRIGGER check_state AFTER UPDATE OF state, sent_at ON outbox.messages
+FOR EACH ROW WHEN ((NEW.state = 'sent') <> (NEW.sent_at IS NOT NULL))
+EXECUTE FUNCTION outbox.check_state();
 
 CREATE FUNCTION outbox.is_webhook(name text) RETURNS boolean
 LANGUAGE sql STABLE
@@ -139,7 +152,7 @@ END $$;
 CREATE TRIGGER queue_edited
 AFTER UPDATE OF dedupe_key, destination, payload, created_at, send_after, send_before, priority, ordering_key
 ON outbox.messages
-FOR EACH ROW WHEN (NEW.payload IS NOT NULL OR NEW.finished_at IS NULL OR NEW.dedupe_key <> OLD.dedupe_key)
+FOR EACH ROW WHEN (NEW.payload IS NOT NULL OR NEW.state = ANY ('{pending,processing,unknown}') OR NEW.dedupe_key <> OLD.dedupe_key)
 EXECUTE FUNCTION outbox.queue_edited();
 
 -- Stands in for foreign keys, which would cost every insert a look-up.

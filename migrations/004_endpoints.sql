@@ -95,10 +95,11 @@ CREATE FUNCTION outbox.cancel_backlog(endpoint text, most integer) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
     ids bigint[] := ARRAY(
-        SELECT m.id FROM outbox.queue q JOIN outbox.messages m ON m.id = q.message_id
-        WHERE q.destination = endpoint AND (q.lease_id IS NULL OR q.due_at <= clock_timestamp())
-        LIMIT most
-        FOR NO KEY UPDATE SKIP LOCKED);
+        SELECT m.id
+        FROM (SELECT message_id FROM outbox.queue
+              WHERE destination = endpoint AND (lease_id IS NULL OR due_at <= clock_timestamp()) FOR UPDATE SKIP LOCKED) q,
+             LATERAL (SELECT id FROM outbox.messages WHERE id = q.message_id FOR NO KEY UPDATE SKIP LOCKED) m
+        LIMIT most);
 BEGIN
     PERFORM outbox.finish_unsent(ids, 'cancelled', 'endpoint_removed', 'the endpoint was removed');
 END $$;

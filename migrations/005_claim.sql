@@ -53,6 +53,7 @@ LANGUAGE plpgsql AS $$
 DECLARE
     notes tid[];
     keyed boolean;
+    news  record;
 BEGIN
     PERFORM FROM outbox.wake LIMIT 1;
     IF NOT FOUND THEN
@@ -73,7 +74,7 @@ BEGIN
     ), opened AS (
         INSERT INTO outbox.lanes (destination)
         SELECT destination FROM held
-        WHERE NOT locked AND NOT EXISTS (SELECT FROM outbox.lanes WHERE destination = held.destination)
+        WHERE NOT locked AND (SELECT true FROM outbox.lanes WHERE destination = held.destination) IS NULL
         ORDER BY destination
         ON CONFLICT DO NOTHING
     )
@@ -83,23 +84,26 @@ BEGIN
         notes := notes || outbox.pass_turns(notes);
     END IF;
 
-    WITH gone AS (
-        DELETE FROM outbox.wake WHERE ctid = ANY (notes) AND ordering_key IS NULL
-        RETURNING destination, rank, coalesce(due_at, '-infinity') AS due_at
-    ), news AS (
+    -- A loop, because a join planned while there were few lanes would read them all.
+    FOR news IN
+        WITH gone AS (
+            DELETE FROM outbox.wake WHERE ctid = ANY (notes) AND ordering_key IS NULL
+            RETURNING destination, rank, coalesce(due_at, '-infinity') AS due_at
+        )
         SELECT destination, bool_or(rank IS NULL) AS afresh,
                min(due_at) FILTER (WHERE coalesce(rank, 0) = 0) AS at0, min(due_at) FILTER (WHERE coalesce(rank, 1) = 1) AS at1,
                min(due_at) FILTER (WHERE coalesce(rank, 2) = 2) AS at2, min(due_at) FILTER (WHERE coalesce(rank, 3) = 3) AS at3
         FROM gone GROUP BY destination
-    )
-    UPDATE outbox.lanes l
-    SET next_at[0] = least(next_at[0], at0), next_at[1] = least(next_at[1], at1),
-        next_at[2] = least(next_at[2], at2), next_at[3] = least(next_at[3], at3),
-        held_since = CASE WHEN NOT afresh THEN held_since END,
-        held_until = CASE WHEN NOT afresh THEN held_until END,
-        failing_since = CASE WHEN NOT afresh THEN failing_since END,
-        failing = CASE WHEN NOT afresh THEN failing ELSE '{}' END
-    FROM news WHERE l.destination = news.destination;
+    LOOP
+        UPDATE outbox.lanes
+        SET next_at[0] = least(next_at[0], news.at0), next_at[1] = least(next_at[1], news.at1),
+            next_at[2] = least(next_at[2], news.at2), next_at[3] = least(next_at[3], news.at3)
+        WHERE destination = news.destination;
+        IF news.afresh THEN
+            UPDATE outbox.lanes SET held_since = NULL, held_until = NULL, failing_since = NULL, failing = '{}'
+            WHERE destination = news.destination AND (held_since IS NOT NULL OR failing_since IS NOT NULL);
+        END IF;
+    END LOOP;
     RETURN true;
 END $$;
 
@@ -211,7 +215,7 @@ BEGIN
                       p.message_id, p.started_at, p.attempts
         ), expired AS (
             INSERT INTO outbox.journal
-            SELECT lost.* FROM leased, outbox.lost_lease(message_id, started_at, attempts) lost WHERE started_at IS NOT NULL
+            SELECT lost.* FROM leased, outbox.lost_lease_entry(message_id, started_at, attempts) lost WHERE started_at IS NOT NULL
         )
         SELECT ARRAY(SELECT lease FROM leased), bool_or(NOT in_turn), bool_or(NOT fits), max(large)
         INTO batch, blocked, too_large, used FROM picked;

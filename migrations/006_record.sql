@@ -35,7 +35,8 @@ BEGIN
 
         UPDATE outbox.queue
         SET attempts = attempts + 1, started_at = moment, doubt_until = due_at, permit_until = NULL
-        WHERE message_id = ids[i] AND lease_id = tokens[i] AND due_at > moment AND started_at IS NULL
+        WHERE message_id = ids[i] AND lease_id = tokens[i] AND started_at IS NULL
+          AND (due_at > moment) IS TRUE -- Written so that queue_due cannot be chosen for it.
         RETURNING attempts INTO attempt;
         CONTINUE WHEN NOT FOUND;
 
@@ -153,7 +154,8 @@ BEGIN
     RETURN true;
 END $$;
 
--- The common case, set-based: webhooks that their receivers accepted.
+-- The common case, set-based: webhooks that their receivers accepted, in order
+-- of id and then of claim.
 -- Returns the ids whose leases were lost. The short timeout does the work of
 -- NOWAIT without the cost of locking each row twice.
 CREATE FUNCTION outbox.record_delivered(
@@ -165,29 +167,30 @@ DECLARE
     done   bigint[];
     lost   bigint[] := '{}';
 BEGIN
+    -- No joins: one planned while a table was tiny can scan all of it for each
+    -- result. The ids are sorted, so width_bucket finds a row's place among them.
     WITH gone AS (
-        DELETE FROM outbox.queue q
-        USING unnest(ids, tokens, starts, durations, statuses) WITH ORDINALITY r (id, token, at, duration_ms, status, n)
-        WHERE q.message_id = r.id AND q.lease_id = r.token
-        RETURNING r.id, r.at, r.duration_ms, r.status, r.n, q.attempts, q.destination, q.ordering_key
-    ), ledger AS (
-        UPDATE outbox.messages m
-        SET state = 'sent', sent_at = moment, finished_at = moment, attempts = gone.attempts, error_code = NULL, last_error = NULL,
-            delivery_at = gone.at, delivery_ms = gone.duration_ms, delivery_status = gone.status
-        FROM gone WHERE m.id = gone.id
+        DELETE FROM outbox.queue WHERE message_id = ANY (ids) AND lease_id = tokens[width_bucket(message_id, ids)]
+        RETURNING message_id, destination, ordering_key
     ), turns AS (
         INSERT INTO outbox.wake (destination, ordering_key)
         SELECT destination, ordering_key FROM gone WHERE ordering_key IS NOT NULL
     )
-    SELECT coalesce(array_agg(n), '{}') INTO done FROM gone;
+    SELECT coalesce(array_agg(message_id), '{}') INTO done FROM gone;
+
+    UPDATE outbox.messages
+    SET state = 'sent', sent_at = moment, finished_at = moment, error_code = NULL, last_error = NULL,
+        attempts = tries[width_bucket(id, ids)], delivery_at = starts[width_bucket(id, ids)],
+        delivery_ms = durations[width_bucket(id, ids)], delivery_status = statuses[width_bucket(id, ids)]
+    WHERE id = ANY (done);
 
     IF EXISTS (SELECT FROM outbox.notify_rules WHERE event = 'message.sent') THEN
-        PERFORM outbox.notify_about(m) FROM unnest(done) n JOIN outbox.messages m ON m.id = ids[n];
+        PERFORM outbox.notify_about(m) FROM outbox.messages m WHERE id = ANY (done);
     END IF;
     IF cardinality(done) < cardinality(ids) THEN
         FOR i IN 1 .. cardinality(ids) LOOP
-            CONTINUE WHEN i = ANY (done);
-            PERFORM outbox.record_late(outbox.delivery(ids[i], starts[i], tries[i], durations[i], statuses[i]), NULL);
+            CONTINUE WHEN ids[i] = ANY (done) AND i = width_bucket(ids[i], ids);
+            PERFORM outbox.record_late(outbox.delivery_entry(ids[i], starts[i], tries[i], durations[i], statuses[i]), NULL);
             lost := lost || ids[i];
         END LOOP;
     END IF;

@@ -6,7 +6,7 @@ CREATE FUNCTION outbox.finish_unsent(ids bigint[], new_state text, code text, de
 LANGUAGE plpgsql AS $$
 BEGIN
     INSERT INTO outbox.journal
-    SELECT lost.* FROM outbox.queue q, outbox.lost_lease(q.message_id, q.started_at, q.attempts) lost
+    SELECT lost.* FROM outbox.queue q, outbox.lost_lease_entry(q.message_id, q.started_at, q.attempts) lost
     WHERE q.message_id = ANY (ids) AND q.started_at IS NOT NULL;
 
     UPDATE outbox.messages m
@@ -101,7 +101,7 @@ END $$;
 
 -- Sends a failed or cancelled message again, hurries a waiting one, or replays a sent webhook.
 CREATE FUNCTION outbox.retry(key text) RETURNS boolean
-LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
 DECLARE
     target bigint := outbox.begin_action('retry', key);
 BEGIN
@@ -121,7 +121,7 @@ END $$;
 
 -- Cancels a pending message that is not in flight and cannot have had its effect.
 CREATE FUNCTION outbox.cancel(key text) RETURNS boolean
-LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
 DECLARE
     target bigint := outbox.begin_action('cancel', key);
 BEGIN
@@ -133,7 +133,7 @@ END $$;
 
 -- A person's word on an unknown message: the one way to end doubt without the provider.
 CREATE FUNCTION outbox.resolve(key text, as_state text, reason text, actor text, known_id text) RETURNS boolean
-LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
 DECLARE
     target bigint;
     moment timestamptz := clock_timestamp();
@@ -172,13 +172,15 @@ BEGIN
     FROM (
         SELECT m.id, outbox.is_webhook(m.destination) AND (
             q.started_at IS NOT NULL OR EXISTS (SELECT FROM outbox.journal WHERE message_id = m.id AND outcome = 'doubt')) AS maybe
-        FROM outbox.queue q JOIN outbox.messages m ON m.id = q.message_id
-        WHERE q.send_before <= moment AND (q.lease_id IS NULL OR q.due_at <= moment) AND m.doubt_since IS NULL
+        FROM (SELECT * FROM outbox.queue
+              WHERE send_before <= moment AND doubt_until IS NULL AND (lease_id IS NULL OR due_at <= moment)
+              FOR UPDATE SKIP LOCKED) q,
+             LATERAL (SELECT * FROM outbox.messages WHERE id = q.message_id FOR NO KEY UPDATE SKIP LOCKED) m
+        WHERE m.doubt_since IS NULL
           AND NOT EXISTS (
               SELECT FROM outbox.lanes l, outbox.first_due(m.created_at, m.send_after, m.due_since) became_due
               WHERE l.destination = q.destination AND became_due < m.send_before AND became_due <= moment - l.key_window)
         LIMIT 1000
-        FOR NO KEY UPDATE SKIP LOCKED
     ) due;
     IF unsent <> '{}' OR unsure <> '{}' THEN
         PERFORM outbox.finish_unsent(unsent, 'cancelled', 'expired', 'send_before passed');

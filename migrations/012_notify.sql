@@ -52,11 +52,10 @@ BEGIN
 END $$;
 
 -- Delivered webhooks are too many for a call each: record_delivered sees to those.
--- It is the one write that counts an attempt as it sets a message to sent.
 CREATE TRIGGER notify_changed AFTER UPDATE OF state ON outbox.messages
 FOR EACH ROW
 WHEN (NEW.state <> OLD.state AND NEW.state <> 'pending'
-      AND (NEW.state <> 'sent' OR NEW.attempts <= OLD.attempts))
+      AND NEW.delivery_at IS NULL)
 EXECUTE FUNCTION outbox.notify_changed();
 
 CREATE TRIGGER notify_changed AFTER UPDATE OF disabled_at ON outbox.endpoints

@@ -1,4 +1,4 @@
--- What operators look at: a day of activity, and the indexes behind their searches.
+-- What operators look at: a day of activity.
 
 -- Ten-second buckets, per configured destination and for all endpoints together.
 -- They feed charts and estimates only, so a killed process may leave a few out.
@@ -10,6 +10,3 @@ CREATE TABLE outbox.activity (
     backlog     bigint,                    -- due or in flight, where it was sampled
     PRIMARY KEY (at, destination)
 );
-
-CREATE INDEX messages_by_age ON outbox.messages (created_at);
-CREATE INDEX charges_by_customer ON outbox.charges (customer);

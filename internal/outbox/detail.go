@@ -75,7 +75,7 @@ func (s *Store) Detail(ctx context.Context, key string) (Detail, error) {
 		       (SELECT coalesce(json_agg(j ORDER BY at), '[]')
 		        FROM (SELECT * FROM outbox.journal WHERE message_id = m.id
 		              UNION ALL
-		              SELECT * FROM outbox.delivery(m.id, m.delivery_at, m.attempts, m.delivery_ms, m.delivery_status) WHERE m.delivery_at IS NOT NULL
+		              SELECT * FROM outbox.delivery_entry(m.id, m.delivery_at, m.attempts, m.delivery_ms, m.delivery_status) WHERE m.delivery_at IS NOT NULL
 		              ORDER BY at DESC LIMIT $3) j)
 		FROM outbox.messages m
 		LEFT JOIN outbox.queue q ON q.message_id = m.id

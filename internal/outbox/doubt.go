@@ -28,7 +28,7 @@ func (s *Store) LeaseOverdue(
 			FOR UPDATE OF q SKIP LOCKED
 		), expired AS (
 			INSERT INTO outbox.journal
-			SELECT lost.* FROM picked, outbox.lost_lease(message_id, started_at, attempts) lost WHERE started_at IS NOT NULL
+			SELECT lost.* FROM picked, outbox.lost_lease_entry(message_id, started_at, attempts) lost WHERE started_at IS NOT NULL
 		), woken AS (
 			INSERT INTO outbox.wake (destination, rank, due_at) SELECT $1, 0, now() + $6 FROM picked LIMIT 1
 		), leased AS (

@@ -1,7 +1,9 @@
 package outbox
 
 import (
+	"cmp"
 	"context"
+	"slices"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -78,6 +80,9 @@ type Results struct {
 // Record writes results, each fenced by its lease, and returns the ids of the
 // messages whose leases were lost. Writing the same results again is harmless.
 func (s *Store) Record(ctx context.Context, r Results) (lost []int64, err error) {
+	slices.SortFunc(r.Deliveries, func(a, b Delivery) int {
+		return cmp.Or(cmp.Compare(a.Message.ID, b.Message.ID), a.Message.Asked.Compare(b.Message.Asked))
+	})
 	n := len(r.Deliveries)
 	ids, tokens, starts := make([]int64, n), make([]int64, n), make([]time.Time, n)
 	tries, durations, statuses := make([]int32, n), make([]int32, n), make([]int16, n)

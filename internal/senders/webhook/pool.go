@@ -2,7 +2,9 @@ package webhook
 
 import (
 	"crypto/tls"
+	"errors"
 	"net"
+	"os"
 	"slices"
 	"sync"
 	"syscall"
@@ -39,21 +41,24 @@ func (p *pool) get(to origin) *conn {
 		p.count--
 		p.mu.Unlock()
 
-		if time.Since(c.idleSince) < p.maxAge && quiet(c.Conn) {
+		if time.Since(c.idleSince) < p.maxAge && c.drained() && quiet(c.Conn) {
 			return c
 		}
 		c.drop()
 	}
 }
 
-// put keeps a connection for later, or closes it if there is no room.
+// put keeps a connection for later.
 func (p *pool) put(to origin, c *conn) {
 	c.idleSince = time.Now()
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.count >= p.most || len(p.idle[to]) >= p.perOrigin {
+	if len(p.idle[to]) >= p.perOrigin {
 		c.drop()
 		return
+	}
+	if p.count >= p.most {
+		p.evict()
 	}
 	if p.idle == nil {
 		p.idle = map[origin][]*conn{}
@@ -63,6 +68,22 @@ func (p *pool) put(to origin, c *conn) {
 	if p.sweeper == nil {
 		p.sweeper = time.AfterFunc(p.maxAge/4, func() { p.closeOlder(p.maxAge) })
 	}
+}
+
+// evict closes the connection that has been idle longest.
+func (p *pool) evict() {
+	var from origin
+	var oldest *conn
+	for to, conns := range p.idle {
+		if len(conns) == 0 {
+			delete(p.idle, to)
+		} else if oldest == nil || conns[0].idleSince.Before(oldest.idleSince) {
+			from, oldest = to, conns[0]
+		}
+	}
+	oldest.drop()
+	p.idle[from] = slices.Delete(p.idle[from], 0, 1)
+	p.count--
 }
 
 // closeOlder closes the connections that have been idle for the given time.
@@ -98,6 +119,17 @@ func socket(c net.Conn) net.Conn {
 		return secure.NetConn()
 	}
 	return c
+}
+
+// drained reports whether TLS holds nothing that was read with the last reply.
+// It would be taken for the next one.
+func (c *conn) drained() bool {
+	if socket(c.Conn) == c.Conn {
+		return true
+	}
+	_ = c.SetReadDeadline(time.Unix(1, 0))
+	_, err := c.reader.Peek(1)
+	return c.SetReadDeadline(time.Time{}) == nil && errors.Is(err, os.ErrDeadlineExceeded)
 }
 
 // quiet reports whether a connection is open with nothing to read. Anything else

@@ -144,8 +144,10 @@ func (c *conn) exchange(req *http.Request, headerBytes int64) (*http.Response, e
 	}
 	w.Reset(nil)
 	writers.Put(w)
-	if err != nil {
-		return nil, err
+	// A receiver may answer and hang up before it has read everything.
+	writeErr := err
+	if writeErr != nil {
+		_ = c.SetReadDeadline(time.Now().Add(maxReadTime))
 	}
 
 	// Interim replies count against the limit too.
@@ -156,9 +158,9 @@ func (c *conn) exchange(req *http.Request, headerBytes int64) (*http.Response, e
 		case err != nil && c.limit.N <= 0:
 			return nil, errors.New("the reply's headers are too long")
 		case err != nil:
-			return nil, err
+			return nil, cmp.Or(writeErr, err)
 		case resp.StatusCode/100 != 1 || resp.StatusCode == http.StatusSwitchingProtocols:
-			c.limit.N = math.MaxInt64
+			c.limit.N, resp.Close = math.MaxInt64, resp.Close || writeErr != nil
 			return resp, nil
 		}
 	}

@@ -7,6 +7,7 @@ import (
 	"net"
 	"net/http"
 	"net/http/httptest"
+	"net/netip"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -128,5 +129,72 @@ func TestCertificateIsCheckedAndItsConnectionReused(t *testing.T) {
 	}
 	if requests.Load() != 3 || connections.Load() != 2 {
 		t.Errorf("%d requests over %d connections", requests.Load(), connections.Load())
+	}
+}
+
+func TestBytesLeftInsideTLSAreNotTakenForTheNextReply(t *testing.T) {
+	t.Parallel()
+	var requests atomic.Int32
+	server := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
+		_, _ = io.Copy(io.Discard, req.Body)
+		if requests.Add(1) > 1 {
+			w.WriteHeader(http.StatusNotFound)
+			return
+		}
+		// Two records in one segment, the second of them unasked for.
+		c, _, _ := http.NewResponseController(w).Hijack()
+		t.Cleanup(func() { _ = c.Close() })
+		link := socket(c).(*corked)
+		link.held = []byte{}
+		for range 2 {
+			_, _ = io.WriteString(c, "HTTP/1.1 204 No Content\r\n\r\n")
+		}
+		_, _ = link.Conn.Write(link.held)
+	}))
+	server.Listener = corkedListener{server.Listener}
+	server.StartTLS()
+	t.Cleanup(server.Close)
+
+	s := configured(t, server.URL)
+	s.transport.TLSClientConfig = server.Client().Transport.(*http.Transport).TLSClientConfig
+	want(t, s.Send(t.Context(), message), dedupe.Sent, "")
+	want(t, s.Send(t.Context(), message), dedupe.Retry, "http_404")
+}
+
+// corked keeps back what is written while held is not nil.
+type corked struct {
+	net.Conn
+	held []byte
+}
+
+func (c *corked) Write(p []byte) (int, error) {
+	if c.held == nil {
+		return c.Conn.Write(p)
+	}
+	c.held = append(c.held, p...)
+	return len(p), nil
+}
+
+type corkedListener struct{ net.Listener }
+
+func (l corkedListener) Accept() (net.Conn, error) {
+	c, err := l.Listener.Accept()
+	return &corked{Conn: c}, err
+}
+
+func TestFullPoolClosesItsOldestConnection(t *testing.T) {
+	t.Parallel()
+	const ok = "HTTP/1.1 204 No Content\r\n\r\n"
+	old, _, closed := scripted(t, ok, false)
+	busy, opened, _ := scripted(t, ok, false)
+	s := NewForEndpoints([]netip.Prefix{netip.MustParsePrefix("127.0.0.1/32")}, 1, 1)
+	t.Cleanup(s.Close)
+	for _, url := range []string{old, busy, busy} {
+		req := message
+		req.Endpoint = &senders.Endpoint{URL: url, Secrets: []string{secretA}}
+		want(t, s.Send(t.Context(), req), dedupe.Sent, "")
+	}
+	if until(t, "the old connection is closed", func() bool { return closed.Load() == 1 }); opened.Load() != 1 {
+		t.Errorf("the busy endpoint took %d connections", opened.Load())
 	}
 }

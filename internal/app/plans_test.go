@@ -1,0 +1,32 @@
+package app_test
+
+import (
+	"testing"
+
+	"github.com/outbox-dispatcher/dispatcher/internal/app/apptest"
+	"github.com/outbox-dispatcher/dispatcher/internal/dedupe"
+)
+
+func TestPlansMadeWhileTheTablesWereEmptySurviveABurst(t *testing.T) {
+	const burst = 3000
+	r := newRig(t)
+	r.Exec(`ALTER TABLE outbox.queue SET (autovacuum_enabled = off)`)
+	r.Enqueue("before", apptest.CRM, "1")
+	r.Drain()
+	r.Exec(`ANALYZE outbox.messages, outbox.queue, outbox.lanes`)
+	// One connection, so that the plans of the first message serve the burst.
+	r.Config.Database.MaxConnections = 1
+	d := r.Start()
+	r.Enqueue("first", apptest.CRM, "1")
+	r.Await("first", dedupe.StateSent)
+	r.EnqueueMany("k", apptest.CRM, "1", burst)
+	r.Until("all have arrived", func() bool { return r.Receiver.Stats().Distinct == burst+2 })
+	d.Stop()
+
+	const queue = `FROM pg_stat_user_tables WHERE relid = 'outbox.queue'::regclass`
+	r.Until("the statistics are in", func() bool { return apptest.Value[int](r, `SELECT n_tup_del `+queue) == burst+2 })
+	// The engine's statements can use indexes only.
+	if fetched := apptest.Value[int](r, `SELECT idx_tup_fetch `+queue); fetched > 4*burst {
+		t.Errorf("%d queue rows were read for %d messages", fetched, burst)
+	}
+}
