@@ -5,7 +5,7 @@ CREATE DOMAIN outbox.message_state AS text
 CHECK (VALUE = ANY ('{pending,processing,sent,declined,failed,unknown,cancelled}'));
 
 CREATE TABLE outbox.messages (
-    id              bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+    id              bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY WITH (fillfactor = 48),
     created_at      timestamptz NOT NULL DEFAULT clock_timestamp(),
     send_after      timestamptz,
     send_before     timestamptz,
@@ -24,7 +24,7 @@ CREATE TABLE outbox.messages (
     delivery_ms     integer,
     delivery_status smallint,
     state           outbox.message_state NOT NULL DEFAULT 'pending',
-    dedupe_key      text COLLATE "C" NOT NULL UNIQUE,
+    dedupe_key      text COLLATE "C" NOT NULL UNIQUE WITH (fillfactor = 48),
     destination     text COLLATE "C" NOT NULL,
     ordering_key    text COLLATE "C",
     traceparent     text,
@@ -41,8 +41,10 @@ CREATE FUNCTION outbox.first_due(created_at timestamptz, send_after timestamptz,
 LANGUAGE sql IMMUTABLE
 RETURN least(greatest(created_at, send_after), due_since);
 
-CREATE INDEX messages_by_destination ON outbox.messages (destination, id);
-CREATE INDEX messages_by_age ON outbox.messages (created_at);
+-- A result adds a second entry to each full index. The fill factors leave room
+-- for it, so that draining a backlog splits no pages.
+CREATE INDEX messages_by_destination ON outbox.messages (destination, id) WITH (fillfactor = 48);
+CREATE INDEX messages_by_age ON outbox.messages (created_at) WITH (fillfactor = 48);
 CREATE INDEX messages_not_sent ON outbox.messages (state, id) INCLUDE (destination) WHERE state <> ALL ('{pending,sent}');
 
 -- Every look, operator's action and request, but for the one in messages.delivery_at.

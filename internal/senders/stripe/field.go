@@ -8,6 +8,7 @@ import (
 	"regexp"
 	"strconv"
 	"strings"
+	"sync"
 	"unicode/utf8"
 
 	"github.com/outbox-dispatcher/dispatcher/internal/senders"
@@ -16,7 +17,7 @@ import (
 var (
 	errSyntax = errors.New("payload: is not valid JSON")
 
-	idShape      = regexp.MustCompile(`^[\w-]{1,255}$`)
+	idShape      = lazyRegexp(`^[\w-]{1,255}$`)
 	decimalShape = regexp.MustCompile(`^-?\d*\.\d*$`)
 )
 
@@ -128,7 +129,7 @@ func (f field) id(example string) (*string, error) {
 	switch {
 	case isString && id == "":
 		return nil, nil
-	case !idShape.MatchString(id):
+	case !idShape().MatchString(id):
 		return nil, f.fault(fmt.Sprintf("must be a Stripe id, such as %q", example))
 	}
 	return &id, nil
@@ -142,4 +143,10 @@ func (f field) account() (*string, error) {
 		return nil, f.fault(`must be a connected account's id, such as "acct_123"`)
 	}
 	return id, err
+}
+
+// lazyRegexp is for long repetitions, which compile to a quarter of a megabyte
+// that a process with no Stripe destination would never use.
+func lazyRegexp(pattern string) func() *regexp.Regexp {
+	return sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(pattern) })
 }

@@ -2,7 +2,6 @@ package stripe
 
 import (
 	"cmp"
-	"regexp"
 	"strings"
 	"time"
 
@@ -39,9 +38,9 @@ type intentJSON struct {
 	LastError *apiError               `json:"last_payment_error"`
 }
 
-var intentID = regexp.MustCompile(`^pi_[\w-]{1,252}$`)
+var intentID = lazyRegexp(`^pi_[\w-]{1,252}$`)
 
-func (i intentJSON) valid() bool { return intentID.MatchString(i.ID) && i.Status != "" }
+func (i intentJSON) valid() bool { return intentID().MatchString(i.ID) && i.Status != "" }
 
 func (i intentJSON) export() Intent {
 	intent := Intent{
