@@ -24,35 +24,40 @@ linters:
 
     # Imports point down this list, never up:
     #
-    #   cmd, dev, app, config, dashboard, metrics, dispatch, reconcile, jobs, outbox,
-    #   senders, dedupe, fakes, localpg; then the leaves secret, duration and migrations.
+    #   cmd, dev, app, config, dashboard, metrics, tracing, dispatch, reconcile, jobs,
+    #   outbox, senders, dedupe, fakes, localpg; then the leaves secret, duration and migrations.
     #
     # Each rule closes one layer to those below it.
     # Tests may import anything.
     depguard:
       rules:
         below-dev:
-          files: ["**/internal/{app,config,dashboard,metrics,dispatch,reconcile,jobs,outbox,senders,dedupe,fakes,localpg}/**", "!$test"]
+          files: ["**/internal/{app,config,dashboard,metrics,tracing,dispatch,reconcile,jobs,outbox,senders,dedupe,fakes,localpg}/**", "!$test"]
           deny:
             - pkg: github.com/outbox-dispatcher/dispatcher/internal/dev
               desc: imports point down, and dev is a higher layer
         below-app:
-          files: ["**/internal/{config,dashboard,metrics,dispatch,reconcile,jobs,outbox,senders,dedupe,fakes,localpg}/**", "!$test"]
+          files: ["**/internal/{config,dashboard,metrics,tracing,dispatch,reconcile,jobs,outbox,senders,dedupe,fakes,localpg}/**", "!$test"]
           deny:
             - pkg: github.com/outbox-dispatcher/dispatcher/internal/app
               desc: imports point down, and app is a higher layer
         below-config:
-          files: ["**/internal/{dashboard,metrics,dispatch,reconcile,jobs,outbox,senders,dedupe,fakes,localpg}/**", "!$test"]
+          files: ["**/internal/{dashboard,metrics,tracing,dispatch,reconcile,jobs,outbox,senders,dedupe,fakes,localpg}/**", "!$test"]
           deny:
             - pkg: github.com/outbox-dispatcher/dispatcher/internal/config
               desc: imports point down, and config is a higher layer
         below-dashboard:
-          files: ["**/internal/{metrics,dispatch,reconcile,jobs,outbox,senders,dedupe,fakes,localpg}/**", "!$test"]
+          files: ["**/internal/{metrics,tracing,dispatch,reconcile,jobs,outbox,senders,dedupe,fakes,localpg}/**", "!$test"]
           deny:
             - pkg: github.com/outbox-dispatcher/dispatcher/internal/dashboard
               desc: imports point down, and dashboard is a higher layer
-        below-metrics:
+        below-tracing:
           files: ["**/internal/{dispatch,reconcile,jobs,outbox,senders,dedupe,fakes,localpg}/**", "!$test"]
+          deny:
+            - pkg: github.com/outbox-dispatcher/dispatcher/internal/tracing
+              desc: imports point down, and tracing is a higher layer
+        below-metrics:
+          files: ["**/internal/{tracing,dispatch,reconcile,jobs,outbox,senders,dedupe,fakes,localpg}/**", "!$test"]
           deny:
             - pkg: github.com/outbox-dispatcher/dispatcher/internal/metrics
               desc: imports point down, and metrics is a higher layer

@@ -142,6 +142,8 @@ func (t *transcript) String() string {
 
 // process is a running program. The test fails if it prints one of the rig's secrets.
 type process struct {
+	// building is extra patience for a command that first compiles.
+	building       time.Duration
 	t              testing.TB
 	cmd            *exec.Cmd
 	stdout, stderr transcript
@@ -172,7 +174,7 @@ func (p *process) signal(signal syscall.Signal) *process {
 func (p *process) await(pattern string) string {
 	p.t.Helper()
 	wanted := regexp.MustCompile(pattern)
-	for deadline := time.Now().Add(apptest.Patience); ; time.Sleep(10 * time.Millisecond) {
+	for deadline := time.Now().Add(apptest.Patience + p.building); ; time.Sleep(10 * time.Millisecond) {
 		hopeless := !p.running() || time.Now().After(deadline)
 		if match := wanted.FindStringSubmatch(p.output()); match != nil {
 			return match[len(match)-1]
@@ -193,7 +195,7 @@ func (p *process) wait() result {
 	p.t.Helper()
 	select {
 	case <-p.exited:
-	case <-time.After(apptest.Patience):
+	case <-time.After(apptest.Patience + p.building):
 		p.t.Fatalf("%q did not end:\n%s", p.cmd.Args, p.output())
 	}
 	return result{p.t, p.cmd.Args, p.stdout.String(), p.stderr.String(), p.cmd.ProcessState.ExitCode()}

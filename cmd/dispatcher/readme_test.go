@@ -8,6 +8,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/outbox-dispatcher/dispatcher/internal/app/apptest"
 	"github.com/outbox-dispatcher/dispatcher/internal/localpg/pgtest"
@@ -88,6 +89,9 @@ func (r *reader) command(t *testing.T, line string) {
 		t.Fatalf("this test does not know whether it is safe to run %q", line)
 	default:
 		p := r.spawn("sh", "-ec", r.exports+"exec "+line)
+		if words[0] == "go" {
+			p.building = 4 * time.Minute
+		}
 		switch {
 		case slices.Contains(words, "dev"):
 			r.dev = p

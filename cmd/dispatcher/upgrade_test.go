@@ -57,7 +57,7 @@ func TestOlderBinaryKeepsWorkingAsTheSchemaGrows(t *testing.T) {
 	daemon.url()
 	s.exercise("restarted")
 	// A lease that ran out is written to the journal by a path of its own.
-	if lost := s.sql(`SELECT outcome FROM outbox.lost_lease(1, now(), 1)`); lost != "doubt" {
+	if lost := s.sql(`SELECT outcome FROM outbox.lost_lease_entry(1, now(), 1)`); lost != "doubt" {
 		t.Errorf("a lost lease's outcome is %q", lost)
 	}
 	for _, command := range [][]string{{"check"}, {"status"}, {"retry", "restarted-bad"}, {"job", "list"}, {"endpoint", "list"}} {
