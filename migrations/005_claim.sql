@@ -55,8 +55,9 @@ DECLARE
     keyed boolean;
     news  record;
 BEGIN
-    PERFORM FROM outbox.wake LIMIT 1;
-    IF NOT FOUND THEN
+    -- The table is read once: under an old snapshot it holds many dead rows.
+    notes := ARRAY(SELECT ctid FROM outbox.wake LIMIT 2000);
+    IF notes = '{}' THEN
         RETURN false;
     END IF;
 
@@ -64,7 +65,7 @@ BEGIN
     -- sees all that their last holder did.
     WITH seen AS (
         SELECT destination, array_agg(ctid) AS tids, bool_or(ordering_key IS NOT NULL) AS has_keys
-        FROM (SELECT ctid, destination, ordering_key FROM outbox.wake LIMIT 2000) w
+        FROM outbox.wake WHERE ctid = ANY (notes)
         GROUP BY destination
     ), held AS MATERIALIZED (
         SELECT seen.*, l.destination IS NOT NULL AS locked

@@ -58,6 +58,7 @@ func (e *Engine) claimLoop(p phases) error {
 			pause = min(max(trouble.lasted()/2, 50*time.Millisecond), time.Second)
 		case len(claimed) > 0:
 			lastWork, pause, stirred = time.Now(), shortestPoll, 0
+			e.claimTook = lastWork.Sub(began)
 		case more:
 			// Rows are being sorted out, or are locked: back off if that lasts.
 			stirred++

@@ -74,6 +74,9 @@ type Engine struct {
 	endpointJobs int
 	largeBytes   int64
 
+	// claimTook is how long the last claim that found work took. Only the claimer uses it.
+	claimTook time.Duration
+
 	// sending counts jobs from their claim until they reach results.
 	sending sync.WaitGroup
 	// unrecorded counts them until their result is committed.

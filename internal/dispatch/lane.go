@@ -68,6 +68,8 @@ func (e *Engine) plan() (plan outbox.Plan, wanted bool) {
 	defer e.mu.Unlock()
 
 	now := time.Now()
+	// Slow claims, as under an old snapshot or over a long link, must be larger to keep up.
+	window := min(max(120*time.Millisecond, 3*e.claimTook), e.LeaseMargin/8)
 	free := max(e.MaxInFlight-e.endpointJobs, 0)
 	plan = outbox.Plan{
 		Bytes: largeBudget - e.largeBytes, Lanes: map[string]outbox.Want{}, Busy: map[string]outbox.Want{},
@@ -79,7 +81,7 @@ func (e *Engine) plan() (plan outbox.Plan, wanted bool) {
 		if n := len(l.waiting); n > 0 && (now.After(l.waiting[0].startBy) || now.After(l.waiting[n-1].startBy)) {
 			stale, l.waiting = append(stale, l.waiting...), nil
 		}
-		ahead := l.ahead(now, min(120*time.Millisecond, e.LeaseMargin/8))
+		ahead := l.ahead(now, window)
 		room := min(l.dest.Settings.Concurrency+ahead-l.held, maxClaim)
 		// While workers have jobs waiting, let the room grow into a batch.
 		if l.alarms > 0 || room < 0 || (len(l.waiting) > 0 && room < ahead/2) {
