@@ -76,7 +76,8 @@ CREATE TABLE outbox.lanes (
         END) STORED
 ) WITH (autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 1000, vacuum_index_cleanup = on);
 
-CREATE INDEX lanes_of_endpoints ON outbox.lanes (ready_at) WHERE starts_with(destination, 'ep_');
+CREATE INDEX lanes_working ON outbox.lanes (ready_at) WHERE starts_with(destination, 'ep_') AND failing_since IS NULL;
+CREATE INDEX lanes_failing ON outbox.lanes (ready_at) WHERE starts_with(destination, 'ep_') AND failing_since IS NOT NULL;
 
 CREATE FUNCTION outbox.keep_lane_clock() RETURNS trigger
 LANGUAGE plpgsql AS $$

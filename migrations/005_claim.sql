@@ -333,12 +333,26 @@ BEGIN
                 SELECT * FROM outbox.lanes WHERE destination = name AND ready_at <= moment FOR UPDATE SKIP LOCKED) l
         ) configured
         UNION ALL
-        SELECT * FROM (
-            SELECT * FROM outbox.lanes
-            WHERE starts_with(destination, 'ep_') AND ready_at <= moment AND (busy -> destination -> 'room') IS DISTINCT FROM '0'
-            ORDER BY ready_at LIMIT least(free, 100)
-            FOR UPDATE SKIP LOCKED
-        ) endpoints
+        -- Endpoints that hang time out together. Taken a few at a time, they
+        -- do not make one long claim for the working ones to wait behind.
+        (
+            SELECT * FROM (
+                SELECT * FROM outbox.lanes
+                WHERE starts_with(destination, 'ep_') AND ready_at <= moment AND failing_since IS NULL
+                  AND (busy -> destination -> 'room') IS DISTINCT FROM '0'
+                ORDER BY ready_at LIMIT least(free, 100)
+                FOR UPDATE SKIP LOCKED
+            ) working
+            UNION ALL
+            SELECT * FROM (
+                SELECT * FROM outbox.lanes
+                WHERE starts_with(destination, 'ep_') AND ready_at <= moment AND failing_since IS NOT NULL
+                  AND (busy -> destination -> 'room') IS DISTINCT FROM '0'
+                ORDER BY ready_at LIMIT least(free, 2)
+                FOR UPDATE SKIP LOCKED
+            ) failing
+            ORDER BY ready_at
+        )
     LOOP
         visits := visits + 1;
         IF starts_with(lane.destination, 'ep_') THEN

@@ -185,6 +185,26 @@ func TestBreakerHoldsOnlyTheFailingEndpoint(t *testing.T) {
 	})
 }
 
+func TestEndpointThatFailedGetsItsTurnWhileOthersFillThePool(t *testing.T) {
+	r := newRig(t)
+	const backlog = 2000
+	r.Config.Endpoints.MaxInFlight = 1
+	endpointsAt(r, "ep_busy", "/", 2)
+	endpointsAt(r, "ep_shaky", "/", 1)
+	// A new endpoint's wake would clear its troubles.
+	r.Exec(`DELETE FROM outbox.wake WHERE destination = 'ep_shaky1'`)
+	r.Exec(`INSERT INTO outbox.lanes (destination, type, failing_since, failed_at) VALUES ('ep_shaky1', 'endpoint', now(), now())`)
+	r.EnqueueMany("one/", "ep_busy1", apptest.WebhookPayload, backlog)
+	r.EnqueueMany("two/", "ep_busy2", apptest.WebhookPayload, backlog)
+	r.Start()
+	r.Until("the others are under way", func() bool { return r.Count(dedupe.StateSent) > 0 })
+	r.EnqueueMany("shaky/", "ep_shaky1", apptest.WebhookPayload, 1)
+	r.Until("the shaky endpoint is served", func() bool { return effectsOf(r, "shaky/1") == 1 })
+	if sent := r.Count(dedupe.StateSent); sent >= backlog {
+		t.Errorf("it waited behind %d messages of the others", sent)
+	}
+}
+
 func TestEndpointsTogetherStayWithinMaxInFlight(t *testing.T) {
 	r := newRig(t)
 	const most, endpoints, rows = 16, 40, 200

@@ -6,6 +6,7 @@ import (
 
 	"github.com/outbox-dispatcher/dispatcher/internal/dedupe"
 	"github.com/outbox-dispatcher/dispatcher/internal/outbox"
+	"github.com/outbox-dispatcher/dispatcher/internal/senders"
 )
 
 const (
@@ -212,7 +213,9 @@ func (l *lane) learn(j *job) {
 		l.recent, l.earlier = 0, 0
 	case unused, undecided, unsure, faulty:
 	}
-	if j.health == faulty || j.result.Pause > 0 || (j.health == failing && l.failures >= failingRun) {
+	// After an endpoint's timeout, the next claim must already know that it is failing.
+	hung := j.Endpoint != nil && j.result.Code == senders.CodeTimeout
+	if j.health == faulty || j.result.Pause > 0 || (j.health == failing && (hung || l.failures >= failingRun)) {
 		j.alarm = true
 		l.alarms++
 	}
