@@ -73,7 +73,7 @@ func dumpJournal(ctx context.Context, url, path string) error {
 		return err
 	}
 	_, err = conn.PgConn().CopyTo(ctx, file, `
-		COPY (SELECT m.dedupe_key, m.state, m.ordering_key, m.created_at, j.*
+		COPY (SELECT m.dedupe_key, m.state, m.ordering_key, m.created_at, m.delivery_at, j.*
 		      FROM outbox.messages m LEFT JOIN outbox.journal j ON j.message_id = m.id
 		      ORDER BY m.id, j.at)
 		TO STDOUT WITH (FORMAT csv, HEADER)`)
