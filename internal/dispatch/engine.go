@@ -74,8 +74,10 @@ type Engine struct {
 	endpointJobs int
 	largeBytes   int64
 
-	// claimTook is how long the last claim that found work took. Only the claimer uses it.
-	claimTook time.Duration
+	// Only the claimer uses these: how long the last claim that found work took,
+	// and a second after an idle endpoint last got some.
+	claimTook    time.Duration
+	crowdedUntil time.Time
 
 	// sending counts jobs from their claim until they reach results.
 	sending sync.WaitGroup

@@ -19,6 +19,9 @@ const (
 	maxClaim = 1000
 	// maxEndpointClaim keeps a claim short, since other endpoints' rows wait for it.
 	maxEndpointClaim = 32
+	// crowdedPace spaces one endpoint's messages while others are getting work too.
+	// Flat out, a backlog to a fast receiver would take the processors from them.
+	crowdedPace = time.Millisecond
 	// endpointShare is the part of the free slots that one endpoint may hold.
 	// outbox.claim has the same figure.
 	endpointShare = 8
@@ -43,6 +46,8 @@ type lane struct {
 	// recent and earlier count deliveries in the window that began at windowStart, and the one before.
 	recent, earlier int
 	windowStart     time.Time
+	// restUntil is when crowdedPace allows an endpoint its next claim.
+	restUntil time.Time
 }
 
 // ahead is how many messages to claim beyond the concurrency: what the
@@ -98,7 +103,9 @@ func (e *Engine) plan() (plan outbox.Plan, wanted bool) {
 		case l.held == 0 && l.workers == 0 && l.alarms == 0 && ahead <= l.dest.Settings.Concurrency:
 			delete(e.lanes, name)
 		default:
-			if l.held > 0 {
+			if now.Before(l.restUntil) {
+				room = 0
+			} else if l.held > 0 {
 				room = min(room, max(free/endpointShare-l.held, 0))
 			}
 			plan.Busy[name] = outbox.Want{Room: min(room, maxEndpointClaim), Held: l.held, Bytes: l.bytes}
@@ -125,7 +132,10 @@ func (e *Engine) admit(claimed []*outbox.Message) []*job {
 		l := e.lanes[m.Destination]
 		if l == nil {
 			l = &lane{name: m.Destination, dest: e.Endpoints}
-			e.lanes[m.Destination] = l
+			e.lanes[m.Destination], e.crowdedUntil = l, m.Asked.Add(time.Second)
+		}
+		if m.Asked.Before(e.crowdedUntil) {
+			l.restUntil = m.Asked.Add(max(l.restUntil.Sub(m.Asked), 0) + crowdedPace)
 		}
 		lease := e.lease(l.dest)
 		// A tiny margin must still leave time to get going on a busy machine.
