@@ -94,11 +94,14 @@ func TestAnotherProcessResumesWithTheSameKeyAfterSIGKILL(t *testing.T) {
 func TestResultStandsWhenAStoppedProcessResumes(t *testing.T) {
 	t.Parallel()
 	s, first, release := midRequest(t, 500)
-	first.signal(syscall.SIGSTOP)
+	first.freeze()
 	release()
 	second := s.start("run")
 	s.AwaitCount(dedupe.StateSent, len(crashKeys))
 	second.signal(syscall.SIGTERM).wait().expect(0)
+	if n := apptest.Value[int](s.Rig, `SELECT count(*) FROM outbox.attempts WHERE error_code = 'lease_expired'`); n != len(crashKeys) {
+		t.Fatalf("only %d leases ran out while the first process was stopped", n)
+	}
 	const ledger = `SELECT json_agg(m ORDER BY id)::text FROM outbox.messages m`
 	before := apptest.Value[string](s.Rig, ledger)
 

@@ -170,6 +170,16 @@ func (p *process) signal(signal syscall.Signal) *process {
 	return p
 }
 
+// freeze returns once every thread has stopped. Some run on for a moment after the signal.
+func (p *process) freeze() {
+	p.t.Helper()
+	p.signal(syscall.SIGSTOP)
+	var status syscall.WaitStatus
+	if _, err := syscall.Wait4(p.cmd.Process.Pid, &status, syscall.WUNTRACED, nil); err != nil || status.Exited() {
+		p.t.Fatalf("%q did not stop: %v\n%s", p.cmd.Args, err, p.output())
+	}
+}
+
 // await waits for output that matches, and returns the pattern's last group.
 func (p *process) await(pattern string) string {
 	p.t.Helper()

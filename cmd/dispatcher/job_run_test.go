@@ -176,7 +176,7 @@ func TestFrozenRunnersCommandDoesNotOutliveTheLease(t *testing.T) {
 	p := s.job(withGrandchild, "--lease", "3s")
 	pid := p.await(`pid (\d+)`)
 	s.awaitSupervision()
-	p.signal(syscall.SIGSTOP)
+	p.freeze()
 	s.awaitEnd(pid)
 	p.signal(syscall.SIGCONT).wait().expect(75, "lease")
 }
