@@ -86,7 +86,7 @@ func (r *relay) answered(id string) []int {
 func checkReceiver(t *testing.T, program string, args ...string) {
 	s := newSite(t)
 	via := &relay{t: t, target: s.spawn(program, args...), answers: map[string][]int{}}
-	s.Destination(apptest.CRM).Webhook.URL = s.Serve(via)
+	s.WebhookConfig().URL = s.Serve(via)
 	s.Start()
 
 	const payload = `{"type":  "invoice.paid", "name": "Zoë 🧾", "n": 12345678901234567890}`

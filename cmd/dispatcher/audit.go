@@ -7,13 +7,12 @@ import (
 	"slices"
 	"time"
 
-	"github.com/outbox-dispatcher/dispatcher/internal/dedupe"
 	"github.com/outbox-dispatcher/dispatcher/internal/outbox"
 	"github.com/outbox-dispatcher/dispatcher/internal/reconcile"
 )
 
 func (c *cli) audit(ctx context.Context, store *outbox.Store, all []*reconcile.Reconciler, period time.Duration) error {
-	all = slices.DeleteFunc(all, func(r *reconcile.Reconciler) bool { return r.Policy.Kind != dedupe.Charge })
+	all = slices.DeleteFunc(all, func(r *reconcile.Reconciler) bool { return !r.Policy.MovesMoney })
 	if len(all) == 0 {
 		return wrongCall("there is nothing to audit: the configuration has no stripe destination")
 	}

@@ -77,7 +77,7 @@ func (r *checkReport) add(name, detail string, err error) error {
 func (r *checkReport) run(ctx context.Context, cfg *config.Config, store *outbox.Store) error {
 	served := []string{}
 	for _, d := range cfg.Destinations {
-		served = append(served, fmt.Sprintf("%s (%s)", d.Name, d.Type))
+		served = append(served, fmt.Sprintf("%s (%s)", d.Name, d.Type.Name))
 	}
 	_ = r.add("configuration", "serves "+strings.Join(append(served, "customers' endpoints"), ", "), nil)
 

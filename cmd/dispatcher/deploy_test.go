@@ -218,7 +218,7 @@ func TestComposeFileFitsTheProgram(t *testing.T) {
 		})
 	}
 	cfg, port := loadInImage(t, service.Environment)
-	if len(cfg.Destinations) != 1 || cfg.Destinations[0].Type != config.TypeResend {
+	if len(cfg.Destinations) != 1 || cfg.Destinations[0].Type.Name != "resend" {
 		t.Errorf("a Resend key alone gives the destinations %+v", cfg.Destinations)
 	}
 	if need := cfg.ShutdownTimeout + afterDrain; service.Grace < need {

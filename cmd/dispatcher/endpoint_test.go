@@ -120,7 +120,7 @@ func TestEndpointsAreGuardedAndNeverProxied(t *testing.T) {
 
 		// net/http uses no proxy for "localhost", but does for this spelling.
 		url := strings.Replace(s.ReceiverURL, "127.0.0.1", "LOCALHOST", 1)
-		s.Destination(apptest.CRM).Webhook.URL = url
+		s.WebhookConfig().URL = url
 		s.write("dispatcher.yaml", strings.Replace(s.configText(), "127.0.0.0/8", allowed, 1))
 		s.Env = append(s.Env, "HTTP_PROXY="+proxy.URL, "HTTPS_PROXY="+proxy.URL, "ALL_PROXY="+proxy.URL)
 		s.Exec(`INSERT INTO outbox.endpoints (id, url, secret) VALUES ('ep_name', $1, $3), ('ep_address', $2, $3)`,

@@ -73,7 +73,7 @@ func setPaused(ctx context.Context, cfg *config.Config, store *outbox.Store, nam
 	// No daemon has served it yet, so only the configuration can know the name.
 	for _, d := range cfg.Destinations {
 		if d.Name == name {
-			err := store.Register(ctx, d.Name, d.Type, d.Settings.KeyWindow, d.Retention)
+			err := store.Register(ctx, d.Name, d.Type.Name, d.Settings.Policy(), d.Retention)
 			if err == nil {
 				_, err = set(ctx, name)
 			}

@@ -57,7 +57,7 @@ func TestShowHasTheChargeAndItsAttempts(t *testing.T) {
 func TestRepliesAndPayloadsCannotDriveTheTerminal(t *testing.T) {
 	t.Parallel()
 	s := newSite(t, apptest.Options{})
-	s.Destination(apptest.CRM).Webhook.URL = s.Serve(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+	s.WebhookConfig().URL = s.Serve(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 		http.Error(w, "\x1b[2Jgotcha\a\u009b", http.StatusBadRequest)
 	}))
 	s.Enqueue("k\u202e", apptest.CRM, "\"\u009b\u202e\"")

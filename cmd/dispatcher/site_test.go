@@ -6,7 +6,9 @@ import (
 	"testing"
 
 	"github.com/outbox-dispatcher/dispatcher/internal/app/apptest"
-	"github.com/outbox-dispatcher/dispatcher/internal/config"
+	"github.com/outbox-dispatcher/dispatcher/internal/senders/email"
+	"github.com/outbox-dispatcher/dispatcher/internal/senders/stripe"
+	"github.com/outbox-dispatcher/dispatcher/internal/senders/webhook"
 	"github.com/outbox-dispatcher/dispatcher/migrations"
 )
 
@@ -39,15 +41,15 @@ func (s *site) configText() string {
 	for _, d := range c.Destinations {
 		o := d.Settings
 		say(&b, "  %s:\n    type: %s\n    timeout: %s\n    concurrency: %d\n    rate: %v\n    retry: {initial: %s, max: %s}\n",
-			d.Name, d.Type, o.Timeout, o.Concurrency, o.Rate, o.Retry.Initial, o.Retry.Max)
+			d.Name, d.Type.Name, o.Timeout, o.Concurrency, o.Rate, o.Retry.Initial, o.Retry.Max)
 		window := fmt.Sprintf("    key_window: %s\n    settle: %s\n", o.KeyWindow, o.Settle)
-		switch d.Type {
-		case config.TypeResend:
-			say(&b, "    api_key: %s\n    base_url: %s\n    from: %q\n%s", d.Email.APIKey.Reveal(), d.Email.BaseURL, d.Email.From, window)
-		case config.TypeStripe:
-			say(&b, "    api_key: %s\n    base_url: %s\n%s", d.Stripe.APIKey.Reveal(), d.Stripe.BaseURL, window)
-		default:
-			say(&b, "    secret: %s\n    url: %s\n", d.Webhook.Secret.Reveal(), d.Webhook.URL)
+		switch own := d.Sender.(type) {
+		case *email.Config:
+			say(&b, "    api_key: %s\n    base_url: %s\n    from: %q\n%s", own.APIKey.Reveal(), own.BaseURL, own.From, window)
+		case *stripe.Config:
+			say(&b, "    api_key: %s\n    base_url: %s\n%s", own.APIKey.Reveal(), own.BaseURL, window)
+		case *webhook.Config:
+			say(&b, "    secret: %s\n    url: %s\n", own.Secret.Reveal(), own.URL)
 		}
 	}
 	return b.String()

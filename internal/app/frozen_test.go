@@ -21,7 +21,7 @@ func TestRetryKeepsTheSenderThatWasTheDefault(t *testing.T) {
 	attemptOnce(r, apptest.Email)
 
 	sendsMeet(r, mishap{})
-	r.Destination(apptest.Email).Email.From = "news@acme.test"
+	r.ResendConfig().From = "news@acme.test"
 	r.Exec(`SELECT outbox.retry('old')`)
 	r.Enqueue("new", apptest.Email, apptest.EmailPayload)
 	r.Drain()

@@ -35,7 +35,7 @@ func TestLargestPayloadArrivesByteForByte(t *testing.T) {
 	payload, text := largestPayload()
 	r.Receiver.Keep()
 	bodies := make(chan []byte, 10)
-	r.Destination(apptest.Email).Email.BaseURL = r.Serve(http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
+	r.ResendConfig().BaseURL = r.Serve(http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
 		body, _ := io.ReadAll(req.Body)
 		bodies <- body
 		req.Body = io.NopCloser(bytes.NewReader(body))
@@ -119,7 +119,7 @@ destinations:
   crm: {type: webhook, url: %q, secret: %q}
   email: {type: resend, base_url: %q, api_key: %q, from: reports@acme.test, rate: 0}
 `, r.Config.Database.URL.Reveal(), r.Config.Database.Schema, r.ReceiverURL, apptest.WebhookSecret,
-		r.Destination(apptest.Email).Email.BaseURL, apptest.ResendKey), 0o600))
+		r.ResendConfig().BaseURL, apptest.ResendKey), 0o600))
 	daemon := exec.CommandContext(r.T.Context(), binary, "run", "--config", path)
 	daemon.Stderr = r.T.Output()
 	r.Must(daemon.Start())

@@ -45,7 +45,7 @@ func TestLookFirstSendsNothingWhileTheKeyMayNotRead(t *testing.T) {
 
 func TestOnNoMatchHoldKeepsBackOnlyChargesInDoubt(t *testing.T) {
 	r := newRig(t)
-	r.Settings(apptest.Billing).HoldOnNoMatch = true
+	r.Settings(apptest.Billing).ResentIfNotFound = false
 	oneOfTwoArrives(r, apptest.Billing)
 	attemptOnce(r, apptest.Billing)
 	sendsMeet(r, mishap{})

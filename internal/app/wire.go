@@ -8,13 +8,10 @@ import (
 	"time"
 
 	"github.com/outbox-dispatcher/dispatcher/internal/config"
-	"github.com/outbox-dispatcher/dispatcher/internal/dedupe"
 	"github.com/outbox-dispatcher/dispatcher/internal/dispatch"
 	"github.com/outbox-dispatcher/dispatcher/internal/outbox"
 	"github.com/outbox-dispatcher/dispatcher/internal/reconcile"
 	"github.com/outbox-dispatcher/dispatcher/internal/senders"
-	"github.com/outbox-dispatcher/dispatcher/internal/senders/email"
-	"github.com/outbox-dispatcher/dispatcher/internal/senders/stripe"
 	"github.com/outbox-dispatcher/dispatcher/internal/senders/webhook"
 )
 
@@ -32,7 +29,7 @@ func Destinations(ctx context.Context, cfg *config.Config, store *outbox.Store) 
 		if err != nil {
 			return nil, fmt.Errorf("destination %s: %w", c.Name, err)
 		}
-		if err := store.Register(ctx, c.Name, c.Type, c.Settings.KeyWindow, c.Retention); err != nil {
+		if err := store.Register(ctx, c.Name, c.Type.Name, d.Policy, c.Retention); err != nil {
 			return nil, err
 		}
 		all = append(all, d)
@@ -42,36 +39,32 @@ func Destinations(ctx context.Context, cfg *config.Config, store *outbox.Store) 
 
 func destination(cfg *config.Config, c config.Destination, store *outbox.Store) (*dispatch.Destination, error) {
 	s := c.Settings
-	d := &dispatch.Destination{Name: c.Name, Settings: s}
-	var provider senders.Provider
-	var err error
-	switch c.Type {
-	case config.TypeResend:
-		d.Policy = s.Policy(dedupe.Email)
-		provider, err = email.New(*c.Email)
-	case config.TypeStripe:
-		d.Policy = s.Policy(dedupe.Charge)
-		provider, err = stripe.New(*c.Stripe)
-	default:
-		d.Policy = s.Policy(dedupe.Webhook)
-		d.Sender, err = webhook.New(*c.Webhook, s.Concurrency)
-		return d, err
+	sender, err := c.Sender.Open(s)
+	if err != nil {
+		return nil, err
 	}
-	d.Sender = provider
+	d := &dispatch.Destination{Name: c.Name, Settings: s, Policy: s.Policy(), Sender: sender}
+	if s.MayRepeat {
+		return d, nil
+	}
+	provider, ok := sender.(senders.Provider)
+	if !ok {
+		return nil, fmt.Errorf("the type %s must not repeat, but its sender cannot prepare or look up a request", c.Type.Name)
+	}
 	d.Reconciler = &reconcile.Reconciler{
 		Store: store, Destination: c.Name, Provider: provider, Policy: d.Policy,
 		LookBack: s.LookFirst, Rate: s.Rate, Concurrency: s.Concurrency,
 		Timeout: s.Timeout, Lease: s.Timeout + cfg.LeaseMargin,
 		Interval: cfg.ReconcileInterval, Backoff: s.Retry.Delay,
 	}
-	return d, err
+	return d, nil
 }
 
 // Endpoints builds the destination that serves every row of outbox.endpoints.
 func Endpoints(cfg *config.Config) *dispatch.Destination {
 	c := cfg.Endpoints
 	return &dispatch.Destination{
-		Name: outbox.AllEndpoints, Settings: c.Settings, Policy: c.Settings.Policy(dedupe.Webhook),
+		Name: outbox.AllEndpoints, Settings: c.Settings, Policy: c.Settings.Policy(),
 		Sender: webhook.NewForEndpoints(c.AllowNetworks, c.MaxInFlight, c.MaxInFlight),
 	}
 }

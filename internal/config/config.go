@@ -6,20 +6,10 @@ import (
 	"net/netip"
 	"time"
 
-	"github.com/outbox-dispatcher/dispatcher/internal/dispatch"
 	"github.com/outbox-dispatcher/dispatcher/internal/jobs"
 	"github.com/outbox-dispatcher/dispatcher/internal/outbox"
 	"github.com/outbox-dispatcher/dispatcher/internal/secret"
-	"github.com/outbox-dispatcher/dispatcher/internal/senders/email"
-	"github.com/outbox-dispatcher/dispatcher/internal/senders/stripe"
-	"github.com/outbox-dispatcher/dispatcher/internal/senders/webhook"
-)
-
-// The types of destination.
-const (
-	TypeResend  = "resend"
-	TypeWebhook = "webhook"
-	TypeStripe  = "stripe"
+	"github.com/outbox-dispatcher/dispatcher/internal/senders"
 )
 
 // Config is the whole configuration, with defaults applied.
@@ -54,22 +44,26 @@ type Database struct {
 
 // Destination is a name that rows can be addressed to.
 type Destination struct {
-	Name     string
-	Type     string
-	Settings dispatch.Settings
+	Name string
+	Type senders.Type `json:"-"`
+	// Settings are those that every type has, and Sender holds the type's own.
+	Settings senders.Settings
+	Sender   senders.Config
 	// Retention is the destination's own, or else the general one.
 	Retention time.Duration
+}
 
-	// Only the one that matches Type is set.
-	Email   *email.Config
-	Webhook *webhook.Config
-	Stripe  *stripe.Config
+// Add appends a destination with its type's defaults. The pointer that it
+// returns is good until the next Add.
+func (c *Config) Add(name string, t senders.Type, sender senders.Config) *Destination {
+	c.Destinations = append(c.Destinations, Destination{Name: name, Type: t, Settings: t.Defaults, Sender: sender, Retention: c.Retention})
+	return &c.Destinations[len(c.Destinations)-1]
 }
 
 // Endpoints holds what the rows of outbox.endpoints share.
 type Endpoints struct {
 	// Settings apply to each endpoint separately.
-	Settings  dispatch.Settings
+	Settings  senders.Settings
 	Retention time.Duration
 	// AllowNetworks lists the private ranges that endpoints may reach.
 	AllowNetworks []netip.Prefix

@@ -3,7 +3,6 @@ package config
 import (
 	"errors"
 	"path/filepath"
-	"strings"
 
 	"github.com/outbox-dispatcher/dispatcher/internal/secret"
 )
@@ -43,21 +42,4 @@ func (s *section) requireSecret(key string, check func(string) error) secret.Val
 
 func (v value) setSecret(target *secret.Value, check func(string) error) bool {
 	return set(v, target, func(text string) (secret.Value, error) { return secret.New(text), check(text) })
-}
-
-func checkAPIKey(key string) error {
-	if strings.ContainsFunc(key, func(r rune) bool { return r <= ' ' || r > '~' || r == '"' || r == '\'' }) {
-		return errors.New("an API key has no spaces, quotes or characters outside ASCII; copy the key alone")
-	}
-	if strings.HasPrefix(key, "$") {
-		return errors.New("this looks like a variable, not a key; in the file, write it as ${NAME}")
-	}
-	return nil
-}
-
-func checkStripeKey(key string) error {
-	if strings.HasPrefix(key, "pk_") {
-		return errors.New("a publishable key cannot charge; use a secret (sk_) or restricted (rk_) key")
-	}
-	return checkAPIKey(key)
 }

@@ -4,6 +4,8 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+
+	"github.com/outbox-dispatcher/dispatcher/internal/senders/catalog"
 )
 
 func readEndpoints(top *section, c *Config) {
@@ -21,11 +23,11 @@ func readEndpoints(top *section, c *Config) {
 	}
 
 	s.elsewhere = map[string]string{"type": "does not apply to endpoints, which are all webhooks; remove it"}
-	for key, types := range typesOf {
-		s.elsewhere[key] = "belongs to " + types + " destinations, not to endpoints; remove it"
-		if types == TypeWebhook {
-			s.elsewhere[key] = "is each endpoint's own, in the endpoints table; remove it"
-		}
+	for key, types := range typesByKey() {
+		s.elsewhere[key] = "belongs to " + listOf(types, "and") + " destinations, not to endpoints; remove it"
+	}
+	for _, key := range keysOf(catalog.Endpoints) {
+		s.elsewhere[key] = "is each endpoint's own, in the endpoints table; remove it"
 	}
 	s.rejectUnknown()
 }

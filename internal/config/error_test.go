@@ -120,7 +120,7 @@ func TestNoSecretLeaks(t *testing.T) {
 		}
 	}
 	c := mustLoad(t, Source{Path: "../../configs/dispatcher.yaml", Getenv: fullEnv.get})
-	for _, v := range []any{c, c.Database.URL, c.Destinations[0].Stripe, c.Destinations[1].Webhook, c.Destinations[2].Email} {
+	for _, v := range []any{c, c.Database.URL, c.Destinations[0].Sender, c.Destinations[1].Sender, c.Destinations[2].Sender} {
 		show(v)
 	}
 	for _, text := range []string{

@@ -11,8 +11,12 @@ import (
 	"time"
 	"unicode/utf16"
 
-	"github.com/outbox-dispatcher/dispatcher/internal/dispatch"
+	"github.com/outbox-dispatcher/dispatcher/internal/dedupe"
 	"github.com/outbox-dispatcher/dispatcher/internal/duration"
+	"github.com/outbox-dispatcher/dispatcher/internal/senders"
+	"github.com/outbox-dispatcher/dispatcher/internal/senders/email"
+	"github.com/outbox-dispatcher/dispatcher/internal/senders/stripe"
+	"github.com/outbox-dispatcher/dispatcher/internal/senders/webhook"
 )
 
 const (
@@ -77,13 +81,13 @@ func TestExampleLoadsAndStatesTheDefaults(t *testing.T) {
 	var names []string
 	for _, d := range c.Destinations {
 		names = append(names, d.Name)
-		equal(t, d.Settings, DefaultSettings(d.Type))
+		equal(t, d.Settings, d.Type.Defaults)
 	}
 	equal(t, names, []string{"billing", "crm", "email"})
-	equal(t, c.Destinations[0].Stripe.APIKey.Reveal(), "sk_test_hunter2")
-	equal(t, c.Destinations[1].Webhook.Secret.Reveal(), signingSecret)
-	equal(t, c.Destinations[1].Webhook.URL, "https://crm.acme.test/hooks")
-	equal(t, c.Destinations[2].Email.From, "Reports <reports@acme.test>")
+	equal(t, c.Destinations[0].Sender.(*stripe.Config).APIKey.Reveal(), "sk_test_hunter2")
+	equal(t, c.Destinations[1].Sender.(*webhook.Config).Secret.Reveal(), signingSecret)
+	equal(t, c.Destinations[1].Sender.(*webhook.Config).URL, "https://crm.acme.test/hooks")
+	equal(t, c.Destinations[2].Sender.(*email.Config).From, "Reports <reports@acme.test>")
 }
 
 func TestEverySettingTakesEffect(t *testing.T) {
@@ -119,12 +123,12 @@ endpoints: {rate: 14, max_in_flight: 15, disable_after: 16s, allow_networks: [10
 	})
 	equal(t, c.Database.URL.Reveal(), "host=db password=${x}${N}#")
 	d := c.Destinations[0]
-	equal(t, d.Settings, dispatch.Settings{
-		Timeout: s, Concurrency: 3, Rate: 0.5, Retry: dispatch.Retry{Initial: 2 * s, Max: 3 * s, GiveUpAfter: 4 * s},
-		KeyWindow: 5 * s, Settle: 6 * s, HoldOnNoMatch: true, LookFirst: 7 * s,
+	equal(t, d.Settings, senders.Settings{
+		Timeout: s, Concurrency: 3, Rate: 0.5, Retry: senders.Retry{Initial: 2 * s, Max: 3 * s, GiveUpAfter: 4 * s},
+		KeyWindow: 5 * s, Settle: 6 * s, Traits: dedupe.Traits{RetriedInDoubt: true, MovesMoney: true}, LookFirst: 7 * s,
 	})
 	equal(t, d.Retention, 8*s)
-	equal(t, d.Stripe.BaseURL, "http://127.0.0.1:1")
+	equal(t, d.Sender.(*stripe.Config).BaseURL, "http://127.0.0.1:1")
 }
 
 func TestEnvironmentAloneIsEnough(t *testing.T) {
@@ -132,9 +136,9 @@ func TestEnvironmentAloneIsEnough(t *testing.T) {
 	c := mustLoad(t, Source{Getenv: fullEnv.get})
 	equal(t, c.Database.URL.Reveal(), databaseURL)
 	billing, mail := c.Destinations[0], c.Destinations[1]
-	equal(t, []string{billing.Name, billing.Stripe.APIKey.Reveal()}, []string{"billing", "sk_test_hunter2"})
-	equal(t, []string{mail.Name, mail.Email.APIKey.Reveal(), mail.Email.From}, []string{"email", "re_hunter2", "a@acme.test"})
-	equal(t, mail.Settings, DefaultSettings(TypeResend))
+	equal(t, []string{billing.Name, billing.Sender.(*stripe.Config).APIKey.Reveal()}, []string{"billing", "sk_test_hunter2"})
+	equal(t, []string{mail.Name, mail.Sender.(*email.Config).APIKey.Reveal(), mail.Sender.(*email.Config).From}, []string{"email", "re_hunter2", "a@acme.test"})
+	equal(t, mail.Settings, email.Type.Defaults)
 	equal(t, mail.Retention, 30*duration.Day)
 
 	c = mustLoad(t, Source{Getenv: env{"DATABASE_URL": databaseURL, "DISPATCHER_LISTEN": ":1", "RESEND_API_KEY": ""}.get})
@@ -172,7 +176,7 @@ func TestFileReadsTheSameHoweverItWasSaved(t *testing.T) {
 		src := source(t, saved, fullEnv)
 		writeFile(t, filepath.Dir(src.Path), "key", "\ufeffre_1 \r\n")
 		d := mustLoad(t, src).Destinations[0]
-		equal(t, []string{d.Type, d.Email.APIKey.Reveal(), d.Email.From}, []string{"resend", "re_1", "Zoë <z@acme.test>"})
+		equal(t, []string{d.Type.Name, d.Sender.(*email.Config).APIKey.Reveal(), d.Sender.(*email.Config).From}, []string{"resend", "re_1", "Zoë <z@acme.test>"})
 		equal(t, d.Settings.Timeout, 5*time.Second)
 	}
 }
@@ -194,7 +198,7 @@ func TestRetryDefaultMakesWayForTheOneThatIsSet(t *testing.T) {
 	t.Parallel()
 	for setting, want := range map[string]time.Duration{"initial: 1h": time.Hour, "max: 5ms": 5 * time.Millisecond} {
 		c := mustLoad(t, source(t, resendHead+"    retry: {"+setting+"}", fullEnv))
-		equal(t, c.Destinations[0].Settings.Retry, dispatch.Retry{Initial: want, Max: want, GiveUpAfter: 3 * duration.Day})
+		equal(t, c.Destinations[0].Settings.Retry, senders.Retry{Initial: want, Max: want, GiveUpAfter: 3 * duration.Day})
 	}
 }
 
@@ -212,7 +216,7 @@ destinations:
 	src.Need = NeedNothing
 	c := mustLoad(t, src)
 	equal(t, c.Destinations[0].Settings.Rate, 2)
-	equal(t, c.Destinations[1].Settings, DefaultSettings(TypeWebhook))
+	equal(t, c.Destinations[1].Settings, webhook.Type.Defaults)
 
 	// Printed SQL would name the wrong schema, and a slip in the file is one for every command.
 	for _, text := range []string{`database: {schema: "${SCHEMA}"}`, resendHead + "    rate: fast"} {

@@ -8,11 +8,8 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/outbox-dispatcher/dispatcher/internal/outbox"
-	"github.com/outbox-dispatcher/dispatcher/internal/senders/email"
+	"github.com/outbox-dispatcher/dispatcher/internal/senders"
 )
-
-// mostRecipients is Resend's limit for one email.
-const mostRecipients = 50
 
 var notifyEvents = []string{
 	"message.sent", "message.processing", "message.declined", "message.failed", "message.unknown", "message.cancelled",
@@ -35,29 +32,14 @@ func readNotify(top *section, c *Config) {
 
 func readNotifyRule(s *section, c *Config) {
 	var target Destination
-	name := s.require(s.value("destination"), "add the name of a webhook or resend destination")
+	name := s.require(s.value("destination"), "add the name of a "+notifiableTypes()+" destination")
 	set(name, &target, c.notifyTarget)
-
-	var to []string
-	recipients := s.list("to")
-	for _, v := range recipients {
-		var address string
-		if v.setString(&address, email.CheckAddress) {
-			to = append(to, address)
+	to := readRecipients(s, target)
+	// An earlier problem may be why the destination lacks a setting.
+	if n := target.Type.Notifications; n != nil && n.Ready != nil && s.needed() && len(s.problems) == 0 {
+		if err := n.Ready(target.Sender); err != nil {
+			name.report(err.Error())
 		}
-	}
-	slices.Sort(to)
-	to = slices.Compact(to)
-	switch addressed := anyGiven(recipients); {
-	case target.Type == TypeWebhook && addressed:
-		recipients[0].report("is for a resend destination, and this one is a webhook; remove it")
-	case target.Type == TypeResend && !addressed:
-		s.child("to").report("missing; add the address, or a list of addresses, that gets the email")
-	case len(to) > mostRecipients:
-		recipients[0].report(fmt.Sprintf("an email has at most %d recipients; split this entry", mostRecipients))
-	// An earlier problem may be why the sender is empty.
-	case target.Type == TypeResend && target.Email.From == "" && s.needed() && len(s.problems) == 0:
-		name.report("this destination has no sender for notifications; set its from")
 	}
 
 	events := s.list("events")
@@ -73,6 +55,42 @@ func readNotifyRule(s *section, c *Config) {
 	s.rejectUnknown()
 }
 
+// readRecipients reads "to", which only some types of destination take.
+func readRecipients(s *section, target Destination) []string {
+	values, n := s.list("to"), target.Type.Notifications
+	switch {
+	case n == nil: // The destination is wrong, and that is reported.
+		return nil
+	case !addressed(target.Type):
+		if anyGiven(values) {
+			values[0].report("is for a " + listOf(typeNames(addressed), "or") + " destination, and this one is a " + target.Type.Name + "; remove it")
+		}
+		return nil
+	case !anyGiven(values):
+		s.child("to").report("missing; add the address, or a list of addresses, that gets the email")
+	}
+	var to []string
+	for _, v := range values {
+		var address string
+		if v.setString(&address, n.CheckRecipient) {
+			to = append(to, address)
+		}
+	}
+	slices.Sort(to)
+	if to = slices.Compact(to); len(to) > n.MostRecipients {
+		values[0].report(fmt.Sprintf("an email has at most %d recipients; split this entry", n.MostRecipients))
+	}
+	return to
+}
+
+func addressed(t senders.Type) bool {
+	return t.Notifications != nil && t.Notifications.MostRecipients > 0
+}
+
+func notifiableTypes() string {
+	return listOf(typeNames(func(t senders.Type) bool { return t.Notifications != nil }), "or")
+}
+
 func anyGiven(values []value) bool {
 	return slices.ContainsFunc(values, func(v value) bool { return v.given })
 }
@@ -80,8 +98,8 @@ func anyGiven(values []value) bool {
 func (c *Config) notifyTarget(name string) (Destination, error) {
 	var names []string
 	for _, d := range c.Destinations {
-		if d.Name == name && d.Type == TypeStripe {
-			return d, errors.New("a stripe destination cannot take notifications; name a webhook or resend one")
+		if d.Name == name && d.Sender != nil && d.Type.Notifications == nil {
+			return d, fmt.Errorf("a %s destination cannot take notifications; name a %s one", d.Type.Name, notifiableTypes())
 		} else if d.Name == name {
 			return d, nil
 		}
@@ -90,5 +108,5 @@ func (c *Config) notifyTarget(name string) (Destination, error) {
 	if guess := closest(name, names); guess != "" {
 		return Destination{}, fmt.Errorf("no destination has this name; did you mean %q?", guess)
 	}
-	return Destination{}, errors.New("no destination has this name; add a webhook or resend one under destinations")
+	return Destination{}, errors.New("no destination has this name; add a " + notifiableTypes() + " one under destinations")
 }

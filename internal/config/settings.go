@@ -3,14 +3,12 @@ package config
 import (
 	"errors"
 	"strconv"
-	"strings"
 
-	"github.com/outbox-dispatcher/dispatcher/internal/dispatch"
-	"github.com/outbox-dispatcher/dispatcher/internal/duration"
+	"github.com/outbox-dispatcher/dispatcher/internal/senders"
 )
 
 // readSettings reads what every type of destination has, over the defaults in to.
-func readSettings(s *section, to *dispatch.Settings) {
+func readSettings(s *section, to *senders.Settings) {
 	s.value("timeout").setDuration(&to.Timeout)
 	s.value("concurrency").setInt(&to.Concurrency, 10_000)
 	set(s.value("rate"), &to.Rate, parseRate)
@@ -25,7 +23,7 @@ func parseRate(text string) (float64, error) {
 	return 0, errors.New("write requests per second as a number from 0.000001 to 1000000, such as 5 or 0.5, or 0 for no limit")
 }
 
-func readRetry(s *section, to *dispatch.Retry) {
+func readRetry(s *section, to *senders.Retry) {
 	initial := s.value("initial")
 	hasInitial := initial.setDuration(&to.Initial)
 	hasMax := s.value("max").setDuration(&to.Max)
@@ -39,24 +37,5 @@ func readRetry(s *section, to *dispatch.Retry) {
 		to.Max = to.Initial
 	default:
 		to.Initial = to.Max
-	}
-}
-
-// readKeySettings reads the settings of providers that remember idempotency keys.
-func readKeySettings(s *section, to *dispatch.Settings) {
-	if v := s.value("key_window"); v.setDuration(&to.KeyWindow) && to.KeyWindow > maxKeyWindow {
-		v.reject("the provider forgets a key after a day, and a retry would then repeat the effect; write " +
-			duration.Format(maxKeyWindow) + " or less")
-		to.KeyWindow = maxKeyWindow
-	}
-	s.value("settle").setDuration(&to.Settle)
-}
-
-func readChargeSettings(s *section, to *dispatch.Settings) {
-	var onNoMatch string
-	s.value("on_no_match").setChoice(&onNoMatch, "send", "hold")
-	to.HoldOnNoMatch = onNoMatch == "hold"
-	if v := s.value("look_first"); !strings.EqualFold(v.text, "off") {
-		v.setDuration(&to.LookFirst)
 	}
 }

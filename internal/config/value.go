@@ -13,9 +13,6 @@ import (
 	"github.com/outbox-dispatcher/dispatcher/internal/duration"
 )
 
-// maxDuration is low enough that settings can be added up without overflow.
-const maxDuration = 36500 * duration.Day
-
 // value is one setting's text. Its setters leave their target alone, at its
 // default, unless the text is there and good, and return whether it was.
 type value struct {
@@ -123,13 +120,7 @@ func (v value) setInt(target *int, most int) bool {
 }
 
 func (v value) setDuration(target *time.Duration) bool {
-	return set(v, target, func(text string) (time.Duration, error) {
-		d, err := duration.Parse(text)
-		if d > maxDuration {
-			return 0, fmt.Errorf("too long; the most is %s", duration.Format(maxDuration))
-		}
-		return d, err
-	})
+	return set(v, target, duration.ParseSetting)
 }
 
 func (v value) setChoice(target *string, choices ...string) bool {

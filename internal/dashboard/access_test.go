@@ -97,7 +97,7 @@ func TestSessionHidesTheTokenAndEndsWithIt(t *testing.T) {
 
 func TestOnlyAPostFromTheSameOriginActs(t *testing.T) {
 	s := newSite(t).alone(secret.New(token))
-	s.Must(s.Store.Register(t.Context(), apptest.CRM, "webhook", 0, time.Hour))
+	s.Must(s.Store.Register(t.Context(), apptest.CRM, "webhook", s.Settings(apptest.CRM).Policy(), time.Hour))
 	s.Enqueue("k", apptest.CRM, "{}")
 	form, cookie := url.Values{"key": {"k"}}, "dispatcher_session="+dashboard.Session(token, time.Now().Add(time.Hour))
 	for _, path := range append([]string{"/sign-in", "/sign-out"}, actions...) {

@@ -12,7 +12,8 @@ const (
 	Again
 	// At is at Next.Time.
 	At
-	// Watch is at the reconciler's next look, which come less and less often.
+	// Watch is at the next look at a processing or unknown message.
+	// Those looks come less and less often.
 	Watch
 	// Never is until a person acts.
 	Never
@@ -39,11 +40,11 @@ type Next struct {
 	Spent bool
 }
 
-// Reply is what a request showed.
-type Reply struct {
+// SendResult is what a request showed.
+type SendResult struct {
 	Outcome Outcome
 	Caution Caution
-	// Started and Ended bracket the request, from its intent on.
+	// Started and Ended bracket the request, from the moment its attempt was begun in the database.
 	Started, Ended time.Time
 	// Excused is for a probe of a held destination, or a request cut short by
 	// a shutdown. Neither is the message's fault, so neither ends its retries.
@@ -52,7 +53,7 @@ type Reply struct {
 
 // AfterSend applies a reply to the row as it was before the request.
 // Doubt is sticky: only an answer about the object itself ends it.
-func (p Policy) AfterSend(r Row, reply Reply) Next {
+func (p Policy) AfterSend(r Row, reply SendResult) Next {
 	r.PermitUntil = time.Time{}
 	switch reply.Outcome {
 	case Sent, Processing, Declined:
@@ -68,7 +69,7 @@ func (p Policy) AfterSend(r Row, reply Reply) Next {
 			return next
 		}
 	case Doubt:
-		if p.Kind != Webhook {
+		if !p.MayRepeat {
 			r.DoubtSince = earliest(r.DoubtSince, reply.Started)
 			r.DoubtUntil = reply.Ended
 			if reply.Caution != "" {
@@ -101,8 +102,8 @@ func (r Row) Refuse() Next {
 	return r.end(StateFailed, "")
 }
 
-// Sight is what a look showed.
-type Sight struct {
+// LookResult is what a look showed.
+type LookResult struct {
 	Verdict Verdict
 	// Outcome is a match's real status. Otherwise Throttled or Held mean that
 	// the destination is at fault.
@@ -121,7 +122,7 @@ const listLife = 12 * time.Hour
 
 // AfterLook applies a look to a row. Only a complete list, begun after the last
 // request in doubt has settled, can permit a send.
-func (p Policy) AfterLook(r Row, s Sight) Next {
+func (p Policy) AfterLook(r Row, s LookResult) Next {
 	r.PermitUntil = time.Time{}
 	settledAt := r.DoubtUntil.Add(p.Settle)
 	settled := !r.InDoubt() || !s.Listed.Before(settledAt)
@@ -131,7 +132,7 @@ func (p Policy) AfterLook(r Row, s Sight) Next {
 		return r.adopt(s.Outcome, s.Ended)
 	case s.Verdict == Conflict:
 		return r.unknown("", s.Ended)
-	case r.State == StateUnknown && p.Kind == Email && (s.Verdict == Unavailable || (s.Verdict == NoMatch && settled)):
+	case r.State == StateUnknown && p.FinalAtOnce && (s.Verdict == Unavailable || (s.Verdict == NoMatch && settled)):
 		return Next{Row: r, When: Never}
 	case r.State != StatePending:
 		return Next{Row: r, When: Watch}
@@ -144,7 +145,8 @@ func (p Policy) AfterLook(r Row, s Sight) Next {
 	case r.Caution != "":
 		return r.unknown(Cause(r.Caution), s.Ended)
 	case !r.InDoubt():
-	case p.Kind == Email || p.HoldOnNoMatch:
+		// No request is on record and none was found: permit the first.
+	case !p.ResentIfNotFound:
 		return r.unknown(CauseNotFound, s.Ended)
 	case !r.SendBefore.IsZero() && !s.Ended.Before(r.SendBefore):
 		return r.unknown(CauseExpired, s.Ended)
@@ -154,14 +156,15 @@ func (p Policy) AfterLook(r Row, s Sight) Next {
 	if s.Ended.Sub(s.Listed) >= listLife {
 		return Next{Row: r, When: Again}
 	}
-	// The key outlives the permit, so it covers a send that a restore forgets.
+	// A restore could bring this permit back after it was used. It lapses before
+	// the provider forgets the key, so a second request would be a harmless replay.
 	r.PermitUntil = s.Ended.Add(min(permitLife, p.KeyWindow))
 	return Next{Row: r, When: Again}
 }
 
 // afterFailedLook never fails a row: it was looked at because it may have had
 // its effect, on record or not.
-func (p Policy) afterFailedLook(r Row, s Sight) Next {
+func (p Policy) afterFailedLook(r Row, s LookResult) Next {
 	outOfTime := r.TriedFor >= p.GiveUpAfter && s.Outcome != Throttled && s.Outcome != Held
 	if r.InDoubt() {
 		outOfTime = !s.Ended.Before(r.DoubtSince.Add(p.DoubtLimit())) && !s.Ended.Before(r.DoubtUntil.Add(p.DoubtGrace()))

@@ -9,9 +9,9 @@ const (
 	Doubt Outcome = iota
 	// Sent means accepted; for a charge, paid.
 	Sent
-	// Processing means that Stripe took the charge and answers later.
+	// Processing means that the provider took the request and answers later.
 	Processing
-	// Declined means that the charge exists at Stripe and is not paid.
+	// Declined means that the charge exists at the provider and is not paid.
 	Declined
 	// Rejected means no effect, and the same request will never succeed.
 	Rejected
@@ -47,11 +47,11 @@ func (o Outcome) String() string {
 type Caution string
 
 const (
-	// ProviderError is a 500 from Stripe, which may complete that payment at
-	// any later time. Retries under the live key are safe; an empty list is no
+	// ProviderError is a 500 from a provider that may still complete the request
+	// at any later time. Retries under the live key are safe; an empty list is no
 	// proof.
 	ProviderError Caution = "provider_error"
-	// StoredError is a 500 that Stripe replayed: retrying shows nothing new.
+	// StoredError is a 500 that the provider replayed: retrying shows nothing new.
 	StoredError Caution = "stored_error"
 	// KeyReused means that the key was used with another body, and that
 	// request may have had its effect.

@@ -10,6 +10,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/outbox-dispatcher/dispatcher/internal/dedupe"
+	"github.com/outbox-dispatcher/dispatcher/internal/senders/catalog"
 )
 
 // TestMain makes the histories the same on every run. To search further:
@@ -24,14 +25,29 @@ func TestMain(m *testing.M) {
 	os.Exit(m.Run())
 }
 
-func TestNoHistoryRepeatsOrLosesACharge(t *testing.T) {
+func TestNoHistoryRepeatsOrLosesAMessageOfAnyType(t *testing.T) {
 	t.Parallel()
-	rapid.Check(t, func(t *rapid.T) { newWorld(t, dedupe.Charge).live() })
+	for _, kind := range catalog.Types {
+		if !kind.Defaults.MayRepeat {
+			t.Run(kind.Name, func(t *testing.T) {
+				t.Parallel()
+				rapid.Check(t, func(t *rapid.T) { newWorld(t, kind.Defaults.Traits).live() })
+			})
+		}
+	}
 }
 
-func TestNoHistoryRepeatsOrLosesAnEmail(t *testing.T) {
+// The provider is as weak as the traits allow. Without RetriedInDoubt, for one,
+// it ignores the idempotency key.
+func TestNoHistoryRepeatsOrLosesAMessageWithAnyTraits(t *testing.T) {
 	t.Parallel()
-	rapid.Check(t, func(t *rapid.T) { newWorld(t, dedupe.Email).live() })
+	rapid.Check(t, func(t *rapid.T) {
+		has := func(name string) bool { return rapid.Bool().Draw(t, name) }
+		newWorld(t, dedupe.Traits{
+			RetriedInDoubt: has("retried in doubt"), WindowFromDoubt: has("window from doubt"),
+			ResentIfNotFound: has("resent if not found"), FinalAtOnce: has("final at once"),
+		}).live()
+	})
 }
 
 // world is one message, the workers that have leased it, and its provider.
@@ -53,15 +69,15 @@ func oneOf[T any](w *world, label string, values ...T) T {
 	return rapid.SampledFrom(values).Draw(w.t, label)
 }
 
-func newWorld(t *rapid.T, kind dedupe.Kind) *world {
-	w := &world{t: t, now: epoch}
+func newWorld(t *rapid.T, traits dedupe.Traits) *world {
+	w := &world{t: t, now: epoch, provider: provider{ignoresKeys: !traits.RetriedInDoubt}}
+	traits.ResentIfNotFound = traits.ResentIfNotFound && oneOf(w, "on_no_match: send", true, true, false)
 	w.policy = dedupe.Policy{
-		Kind:          kind,
-		KeyWindow:     oneOf(w, "key_window", 23*time.Hour, time.Minute),
-		Settle:        oneOf(w, "settle", 10*time.Minute, time.Second),
-		GiveUpAfter:   oneOf(w, "give_up_after", 1000*time.Hour, 72*time.Hour, time.Minute),
-		LookFirst:     oneOf(w, "look_first", false, true),
-		HoldOnNoMatch: oneOf(w, "hold", false, false, true),
+		Traits:      traits,
+		KeyWindow:   oneOf(w, "key_window", 23*time.Hour, time.Minute),
+		Settle:      oneOf(w, "settle", 10*time.Minute, time.Second),
+		GiveUpAfter: oneOf(w, "give_up_after", 1000*time.Hour, 72*time.Hour, time.Minute),
+		LookFirst:   oneOf(w, "look_first", false, true),
 	}
 	w.db = database{due: epoch, Row: dedupe.Row{
 		State: dedupe.StatePending, CreatedAt: epoch,
@@ -76,10 +92,10 @@ func newWorld(t *rapid.T, kind dedupe.Kind) *world {
 func (w *world) live() {
 	const toTheEnd = 4
 	for range 30 {
-		switch oneOf(w, "event", "work", "work with a pause", "wait", "restore", "work and stall", "resume", "provider", "operator", "crash loop") {
+		switch oneOf(w, "event", "work", "work with a wait", "wait", "restore", "work and stall", "resume", "provider", "operator", "crash loop") {
 		case "work":
 			w.claim().run(toTheEnd)
-		case "work with a pause":
+		case "work with a wait":
 			k := w.claim()
 			k.run(oneOf(w, "steps", 1, 2, 0))
 			w.wait()
@@ -137,9 +153,9 @@ func (w *world) pass(d time.Duration) {
 }
 
 // restore goes back to a backup, with or without reconcile --after-restore.
-// Emails are left out, since the guarantees say that a restore can repeat one.
+// Surviving one takes a key and a window that runs from when the message became due.
 func (w *world) restore() {
-	if w.policy.Kind != dedupe.Charge {
+	if w.policy.WindowFromDoubt || !w.policy.RetriedInDoubt {
 		return
 	}
 	w.db, w.amnesia = oneOf(w, "backup", w.backups...), true
@@ -148,7 +164,7 @@ func (w *world) restore() {
 	}
 	db := &w.db
 	if db.State == dedupe.StatePending && !w.now.Before(db.SendAfter) && oneOf(w, "after-restore", false, true) {
-		db.holder, db.due, db.PermitUntil, db.DoubtSince = nil, w.now, time.Time{}, db.FirstDue()
+		db.owner, db.due, db.PermitUntil, db.DoubtSince = nil, w.now, time.Time{}, db.FirstDue()
 		db.DoubtUntil = slices.MaxFunc([]time.Time{db.DoubtUntil, w.now}, time.Time.Compare)
 		w.amnesia = false
 	}
@@ -164,9 +180,9 @@ func (w *world) operate() {
 		}}
 	case dedupe.StatePending:
 		switch {
-		case db.holder != nil && db.due.After(w.now):
+		case db.owner != nil && db.due.After(w.now):
 		case !db.InDoubt() && oneOf(w, "action", "hurry", "cancel") == "cancel":
-			db.State, db.holder = dedupe.StateCancelled, nil
+			db.State, db.owner = dedupe.StateCancelled, nil
 		default:
 			db.due = w.now
 		}
@@ -174,18 +190,18 @@ func (w *world) operate() {
 		writing := slices.ContainsFunc(w.workers, func(k *worker) bool { return k.mayWrite && w.now.Before(k.leaseEnd) })
 		switch {
 		case len(p.effects) == 1 && p.effects[0].status == dedupe.Sent:
-			db.State, db.DoubtSince, db.holder = dedupe.StateSent, time.Time{}, nil
+			db.State, db.DoubtSince, db.owner = dedupe.StateSent, time.Time{}, nil
 		case len(p.effects) == 0 && len(p.underway) == 0 && !writing:
 			for _, e := range p.errors {
 				e.closed = true // The provider's support has said so.
 			}
-			db.State, db.DoubtSince, db.holder = dedupe.StateFailed, time.Time{}, nil
+			db.State, db.DoubtSince, db.owner = dedupe.StateFailed, time.Time{}, nil
 		}
 	default:
 	}
 }
 
-// judge holds the row's state against the provider's own count.
+// judge checks the row's state against the provider's own count.
 func (w *world) judge() {
 	row, effects := w.db.Row, w.provider.effects
 	only := func(status dedupe.Outcome) bool { return len(effects) == 1 && effects[0].status == status }

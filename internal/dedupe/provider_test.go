@@ -10,8 +10,10 @@ import (
 // keyLife is how long both providers remember an idempotency key.
 const keyLife = 24 * time.Hour
 
-// provider models Stripe or Resend as they treat one key. It knows nothing of the rule.
+// provider models how a provider treats one key. It knows nothing of the rule.
 type provider struct {
+	ignoresKeys bool
+
 	effects  []*effect
 	errors   []*storedError
 	underway []request
@@ -52,7 +54,7 @@ type answer struct {
 }
 
 func (p *provider) serve(r request) answer {
-	if r.arrivesAt.Before(p.keyUntil) {
+	if !p.ignoresKeys && r.arrivesAt.Before(p.keyUntil) {
 		if p.keptErr != nil {
 			return answer{dedupe.Doubt, dedupe.StoredError, p.keptErr}
 		}
@@ -96,12 +98,12 @@ func (p *provider) finishProcessing(status dedupe.Outcome) {
 	}
 }
 
-func (p *provider) list(now time.Time) dedupe.Sight {
-	sight := dedupe.Sight{Verdict: dedupe.NoMatch, Listed: now}
+func (p *provider) list(now time.Time) dedupe.LookResult {
+	look := dedupe.LookResult{Verdict: dedupe.NoMatch, Listed: now}
 	for _, e := range p.effects {
 		if !e.listedAt.After(now) {
-			sight.Verdict, sight.Outcome = dedupe.Match, e.status
+			look.Verdict, look.Outcome = dedupe.Match, e.status
 		}
 	}
-	return sight
+	return look
 }

@@ -2,16 +2,6 @@ package dedupe
 
 import "time"
 
-// Kind is the sort of effect that a destination has.
-type Kind uint8
-
-// A webhook may repeat under its stable id. The others must never repeat.
-const (
-	Charge Kind = iota
-	Email
-	Webhook
-)
-
 // State is a value of outbox.messages.state.
 type State string
 
@@ -36,9 +26,10 @@ func (s State) Finished() bool { return s != StatePending && s != StateProcessin
 
 // Policy is the part of a destination's settings that the rule needs.
 type Policy struct {
-	Kind                           Kind
+	Traits
 	KeyWindow, Settle, GiveUpAfter time.Duration
-	LookFirst, HoldOnNoMatch       bool
+	// LookFirst asks for a look before every message's first request.
+	LookFirst bool
 }
 
 // Row is what the database knows of a message. A zero time means none.
@@ -56,11 +47,12 @@ type Row struct {
 	TriedFor time.Duration
 	// LostLeases counts attempts in a row whose results were never recorded.
 	LostLeases int
-	// Unanswered means that a webhook's receiver may have got an earlier attempt.
+	// Unanswered means that an earlier attempt got no answer, on a message that
+	// may repeat and so is never put in doubt.
 	Unanswered bool
 }
 
-// InDoubt reports whether an email or charge may have had its effect.
+// InDoubt reports whether a message that must not repeat may have had its effect.
 func (r Row) InDoubt() bool { return !r.DoubtSince.IsZero() }
 
 // FirstDue is the first moment at which a request could have been made.
@@ -112,7 +104,8 @@ func (p Policy) Decide(r Row, now time.Time) Decision {
 	case r.InDoubt() && (expired || spent || r.Caution.forbidsSend()):
 		return Decision{Step: Look}
 	case expired && overdue && !permitted && r.FirstDue().Before(r.SendBefore):
-		// Cancelled means no effect, and an attempt may have been forgotten.
+		// Cancelling would promise that it had no effect, but a restored backup
+		// may have forgotten an attempt. Only a look can tell.
 		return Decision{Step: Look}
 	case expired && r.Unanswered:
 		return Decision{Step: Skip, Next: r.end(StateFailed, CauseExpired)}
@@ -124,21 +117,20 @@ func (p Policy) Decide(r Row, now time.Time) Decision {
 		return Decision{Step: Skip, Next: Next{Row: r, When: At, Time: r.SendAfter}}
 	case permitted:
 		return Decision{Step: Send, NotAfter: earliest(r.PermitUntil, r.SendBefore)}
-	case overdue || (p.Kind == Charge && p.LookFirst && !r.InDoubt()):
+	case overdue, r.InDoubt() && !p.RetriedInDoubt, !r.InDoubt() && p.LookFirst:
 		return Decision{Step: Look}
 	}
 	return Decision{Step: Send, NotAfter: earliest(end, r.SendBefore)}
 }
 
 // WindowEnd is when the provider may have forgotten the key, or zero if that
-// does not matter yet. A charge's window runs from when it first became due,
-// attempt or no attempt, because a restored backup forgets attempts.
+// does not matter yet. See Traits.WindowFromDoubt for when the window starts.
 func (p Policy) WindowEnd(r Row) time.Time {
 	start := r.DoubtSince
-	if p.Kind == Charge {
+	if !p.WindowFromDoubt {
 		start = earliest(start, r.FirstDue())
 	}
-	if p.Kind == Webhook || start.IsZero() {
+	if p.MayRepeat || start.IsZero() {
 		return time.Time{}
 	}
 	return start.Add(p.KeyWindow)
@@ -147,19 +139,19 @@ func (p Policy) WindowEnd(r Row) time.Time {
 // DoubtLimit is how long a message may stay pending in doubt while no look
 // succeeds. After that it is unknown.
 func (p Policy) DoubtLimit() time.Duration {
-	if p.Kind == Charge {
-		return max(p.KeyWindow+p.Settle, p.GiveUpAfter)
+	if p.FinalAtOnce {
+		return p.KeyWindow + p.Settle
 	}
-	return p.KeyWindow + p.Settle
+	return max(p.KeyWindow+p.Settle, p.GiveUpAfter)
 }
 
 // DoubtGrace is the least time after the last request in doubt, or a restore,
 // that looks are given to succeed.
 func (p Policy) DoubtGrace() time.Duration {
-	if p.Kind == Charge {
-		return p.KeyWindow
+	if p.FinalAtOnce {
+		return p.Settle
 	}
-	return p.Settle
+	return p.KeyWindow
 }
 
 // earliest ignores a zero time.

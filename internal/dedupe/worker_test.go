@@ -13,8 +13,8 @@ const lease = time.Minute
 type database struct {
 	dedupe.Row
 	due, firstClaim time.Time
-	// holder is the lease, which fences every write.
-	holder  *worker
+	// owner is the lease, which fences every write.
+	owner   *worker
 	started bool
 }
 
@@ -40,7 +40,7 @@ func (w *world) claim() *worker {
 	db.firstClaim = cmp.Or(db.firstClaim, w.now)
 	db.TriedFor = w.now.Sub(db.firstClaim)
 	k := &worker{row: db.Row, leaseEnd: w.now.Add(lease)}
-	db.holder, db.started, db.due = k, false, k.leaseEnd
+	db.owner, db.started, db.due = k, false, k.leaseEnd
 	w.workers = append(w.workers, k)
 
 	switch d := w.policy.Decide(k.row, w.now); d.Step {
@@ -50,7 +50,7 @@ func (w *world) claim() *worker {
 		k.step = func() { w.look(k) }
 	case dedupe.Send:
 		k.notAfter = d.NotAfter
-		k.step = func() { w.intend(k) }
+		k.step = func() { w.beginAttempt(k) }
 	}
 	return k
 }
@@ -65,9 +65,9 @@ func (k *worker) run(steps int) {
 
 func (w *world) withdraw(k *worker) { w.record(k, dedupe.Next{Row: k.row, When: dedupe.Again}, false) }
 
-func (w *world) intend(k *worker) {
+func (w *world) beginAttempt(k *worker) {
 	db, started := &w.db, w.now
-	if db.holder != k || !w.now.Before(db.due) || db.State != dedupe.StatePending {
+	if db.owner != k || !w.now.Before(db.due) || db.State != dedupe.StatePending {
 		w.withdraw(k)
 		return
 	}
@@ -86,7 +86,7 @@ func (w *world) send(k *worker, started time.Time) {
 		w.t.Fatalf("a request at %v is outside send_after and send_before: %+v", w.now, k.row)
 	}
 	got := w.transmit()
-	next := w.policy.AfterSend(k.row, dedupe.Reply{
+	next := w.policy.AfterSend(k.row, dedupe.SendResult{
 		Outcome: got.outcome, Caution: got.caution, Started: started, Ended: w.now,
 		Excused: !w.healthy && oneOf(w, "excused", false, true),
 	})
@@ -108,7 +108,7 @@ func (w *world) transmit() answer {
 	if w.healthy {
 		return w.provider.serve(r)
 	}
-	if w.policy.Kind == dedupe.Charge {
+	if !w.policy.FinalAtOnce {
 		r.status = oneOf(w, "status", dedupe.Sent, dedupe.Doubt, dedupe.Processing, dedupe.Declined)
 	}
 	r.shownAt = w.now.Add(oneOf(w, "list lag", w.policy.Settle, 0))
@@ -127,20 +127,20 @@ func (w *world) transmit() answer {
 }
 
 func (w *world) look(k *worker) {
-	sight := w.provider.list(w.now)
+	look := w.provider.list(w.now)
 	if !w.healthy {
 		switch oneOf(w, "list", "whole", "whole", "whole", "failed", "throttled", "unavailable") {
 		case "failed":
-			sight.Verdict, sight.Outcome = dedupe.Inconclusive, dedupe.Doubt
+			look.Verdict, look.Outcome = dedupe.Inconclusive, dedupe.Doubt
 		case "throttled":
-			sight.Verdict, sight.Outcome = dedupe.Inconclusive, dedupe.Throttled
+			look.Verdict, look.Outcome = dedupe.Inconclusive, dedupe.Throttled
 		case "unavailable":
-			sight.Verdict, sight.Outcome = dedupe.Unavailable, dedupe.Doubt
+			look.Verdict, look.Outcome = dedupe.Unavailable, dedupe.Doubt
 		}
 	}
 	k.step = func() {
-		sight.Ended = w.now
-		next := w.policy.AfterLook(k.row, sight)
+		look.Ended = w.now
+		next := w.policy.AfterLook(k.row, look)
 		k.step = func() { w.record(k, next, true) }
 	}
 }
@@ -148,10 +148,10 @@ func (w *world) look(k *worker) {
 // record writes a result, unless the lease has passed to another.
 func (w *world) record(k *worker, next dedupe.Next, heard bool) bool {
 	db := &w.db
-	if db.holder != k {
+	if db.owner != k {
 		return false
 	}
-	db.holder, db.started = nil, false
+	db.owner, db.started = nil, false
 	db.State, db.DoubtSince, db.DoubtUntil, db.PermitUntil = next.State, next.DoubtSince, next.DoubtUntil, next.PermitUntil
 	if next.Caution != k.row.Caution {
 		db.Caution = cmp.Or(next.Caution, db.Caution)

@@ -62,15 +62,10 @@ func startDemo(ctx context.Context, cfg *config.Config, f *fakes) (*demo, error)
 	}
 	d.receiverURL = urls[demoWarehouse]
 
-	for _, c := range []config.Destination{
-		{Name: demoBilling, Type: config.TypeStripe, Stripe: &stripe.Config{APIKey: secret.New("sk_test_fake"), BaseURL: urls[demoBilling]}},
-		{Name: demoMail, Type: config.TypeResend, Email: &email.Config{APIKey: secret.New("re_fake"), BaseURL: urls[demoMail], From: "Acme <hello@acme.test>"}},
-		{Name: demoWarehouse, Type: config.TypeWebhook, Webhook: &webhook.Config{URL: d.receiverURL, Secret: secret.New(d.signingSecret)}},
-	} {
-		c.Settings, c.Retention = config.DefaultSettings(c.Type), cfg.Retention
-		c.Settings.Settle = time.Second // So that the charge in doubt is unknown within seconds.
-		cfg.Destinations = append(cfg.Destinations, c)
-	}
+	charges := cfg.Add(demoBilling, stripe.Type, &stripe.Config{APIKey: secret.New("sk_test_fake"), BaseURL: urls[demoBilling]})
+	charges.Settings.Settle = time.Second // So that the charge in doubt is unknown within seconds.
+	cfg.Add(demoMail, email.Type, &email.Config{APIKey: secret.New("re_fake"), BaseURL: urls[demoMail], From: "Acme <hello@acme.test>"})
+	cfg.Add(demoWarehouse, webhook.Type, &webhook.Config{URL: d.receiverURL, Secret: secret.New(d.signingSecret)})
 	slices.SortFunc(cfg.Destinations, func(a, b config.Destination) int { return strings.Compare(a.Name, b.Name) })
 	cfg.Jobs, err = demoJobs()
 	return d, err

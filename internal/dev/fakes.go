@@ -61,15 +61,9 @@ func startFakes(ctx context.Context, cfg *config.Config, voice *narrator) (_ *fa
 			return nil, err
 		}
 	}
-	cfg.Destinations = []config.Destination{
-		{Name: billing, Type: config.TypeStripe, Stripe: &stripe.Config{APIKey: secret.New("sk_test_fake"), BaseURL: urls[billing]}},
-		{Name: crm, Type: config.TypeWebhook, Webhook: &webhook.Config{URL: urls[crm], Secret: secret.New(signingSecret)}},
-		{Name: mail, Type: config.TypeResend, Email: &email.Config{APIKey: secret.New("re_fake"), BaseURL: urls[mail], From: "Acme <hello@acme.test>"}},
-	}
-	for i := range cfg.Destinations {
-		d := &cfg.Destinations[i]
-		d.Settings, d.Retention = config.DefaultSettings(d.Type), cfg.Retention
-	}
+	cfg.Add(billing, stripe.Type, &stripe.Config{APIKey: secret.New("sk_test_fake"), BaseURL: urls[billing]})
+	cfg.Add(crm, webhook.Type, &webhook.Config{URL: urls[crm], Secret: secret.New(signingSecret)})
+	cfg.Add(mail, email.Type, &email.Config{APIKey: secret.New("re_fake"), BaseURL: urls[mail], From: "Acme <hello@acme.test>"})
 	return f, nil
 }
 

@@ -20,7 +20,7 @@ import (
 type Destination struct {
 	// Name labels its metrics too. All customers' endpoints share one Destination.
 	Name     string
-	Settings Settings
+	Settings senders.Settings
 	Policy   dedupe.Policy
 	Sender   senders.Sender
 	// Reconciler is nil for webhooks.

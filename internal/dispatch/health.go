@@ -52,7 +52,7 @@ func sendHealth(r senders.Result) health {
 	return failing
 }
 
-func lookHealth(f senders.Finding, permitted bool) health {
+func lookHealth(f senders.LookResult, permitted bool) health {
 	switch {
 	case permitted:
 		return undecided
@@ -92,7 +92,7 @@ func (e *Engine) reports(batch []*job) []outbox.Report {
 
 func (e *Engine) report(r *outbox.Report, j *job) {
 	d := j.lane.dest
-	r.PauseFor = max(r.PauseFor, j.result.Pause.Seconds())
+	r.PauseFor = max(r.PauseFor, j.result.Cooldown.Seconds())
 	probe := outbox.ProbePassed
 
 	switch j.health {

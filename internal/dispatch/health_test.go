@@ -18,7 +18,7 @@ func TestOnlyALookThatTheProviderFailedCountsTowardsAHold(t *testing.T) {
 		{Code: senders.CodeTimeout}:               failing,
 		{Code: senders.CodeConnectionLost}:        failing,
 	} {
-		if got := lookHealth(senders.Finding{Result: result}, false); got != want {
+		if got := lookHealth(senders.LookResult{Result: result}, false); got != want {
 			t.Errorf("%s: got %d, want %d", result.Code, got, want)
 		}
 	}

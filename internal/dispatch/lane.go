@@ -4,7 +4,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/outbox-dispatcher/dispatcher/internal/dedupe"
 	"github.com/outbox-dispatcher/dispatcher/internal/outbox"
 	"github.com/outbox-dispatcher/dispatcher/internal/senders"
 )
@@ -59,7 +58,7 @@ func (l *lane) ahead(now time.Time, window time.Duration) int {
 			l.earlier = 0
 		}
 	}
-	if l.dest.Policy.Kind != dedupe.Webhook || l.dest.Settings.Rate > 0 {
+	if !l.dest.Policy.MayRepeat || l.dest.Settings.Rate > 0 {
 		return 0
 	}
 	return min(max(l.recent, l.earlier), maxAhead)
@@ -225,7 +224,7 @@ func (l *lane) learn(j *job) {
 	}
 	// After an endpoint's timeout, the next claim must already know that it is failing.
 	hung := j.Endpoint != nil && j.result.Code == senders.CodeTimeout
-	if j.health == faulty || j.result.Pause > 0 || (j.health == failing && (hung || l.failures >= failingRun)) {
+	if j.health == faulty || j.result.Cooldown > 0 || (j.health == failing && (hung || l.failures >= failingRun)) {
 		j.alarm = true
 		l.alarms++
 	}

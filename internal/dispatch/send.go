@@ -27,7 +27,7 @@ type job struct {
 	alarm   bool
 }
 
-func (j *job) isWebhook() bool { return j.lane.dest.Policy.Kind == dedupe.Webhook }
+func (j *job) isWebhook() bool { return j.lane.dest.Policy.MayRepeat }
 
 // skip records a change for which no request was made.
 func (j *job) skip(c outbox.Change) {
@@ -162,7 +162,7 @@ func (e *Engine) send(p phases, j *job, started time.Time, body []byte, notAfter
 // conclude turns the job's result into a change.
 func (j *job) conclude(interrupted bool) {
 	d, result, now := j.lane.dest, j.result, j.Now()
-	next := d.Policy.AfterSend(j.Row, dedupe.Reply{
+	next := d.Policy.AfterSend(j.Row, dedupe.SendResult{
 		Outcome: result.Outcome, Caution: result.Caution, Started: j.started, Ended: now,
 		Excused: interrupted || j.Probe > 0,
 	})

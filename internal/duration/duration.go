@@ -111,3 +111,15 @@ func twoUnits(d, large time.Duration, largeName string, small time.Duration, sma
 	}
 	return text
 }
+
+// longestSetting is low enough that settings can be added up without overflow.
+const longestSetting = 36500 * Day
+
+// ParseSetting is Parse for a setting of the configuration, which has an upper limit.
+func ParseSetting(text string) (time.Duration, error) {
+	d, err := Parse(text)
+	if d > longestSetting {
+		return 0, fmt.Errorf("too long; the most is %s", Format(longestSetting))
+	}
+	return d, err
+}

@@ -47,7 +47,7 @@ func TestRulesDashboardAndManualNameExactlyTheExportedMetrics(t *testing.T) {
 	schedule, err := jobs.ParseSchedule("@daily")
 	r.Must(err)
 	r.Config.Jobs = []jobs.Job{{Name: "report", Schedule: schedule, Zone: time.UTC, Unit: jobs.Day}}
-	r.Destination(apptest.Email).Email.APIKey = secret.New("re_revoked")
+	r.ResendConfig().APIKey = secret.New("re_revoked")
 	r.Enqueue("mail", apptest.Email, apptest.EmailPayload)
 	d := r.Start()
 	r.Until("email is held", func() bool { return r.Lane(apptest.Email).HeldSince != nil })
@@ -186,7 +186,7 @@ func session(r *apptest.Rig) *apptest.Rig {
 func TestScrapeNeverScansTheLedger(t *testing.T) {
 	t.Parallel()
 	r := session(apptest.New(t, apptest.Options{}))
-	r.Must(r.Store.Register(t.Context(), apptest.Billing, "stripe", time.Hour, time.Hour))
+	r.Must(r.Store.Register(t.Context(), apptest.Billing, "stripe", r.Settings(apptest.Billing).Policy(), time.Hour))
 	r.Exec(`INSERT INTO outbox.messages (dedupe_key, destination, payload, state, sent_at)
 		SELECT 'done' || i, 'billing', '1', 'sent', now() FROM generate_series(1, 10000) i`)
 	r.Exec(`INSERT INTO outbox.journal (message_id, kind, outcome) SELECT id, 'attempt', 'sent' FROM outbox.messages`)

@@ -37,7 +37,7 @@ func (s *Store) LeaseOverdue(
 			RETURNING q.*, 0 AS probe, 0::float8 AS tried_for, p.due_at AS was_due_at, now() AS claimed_at, NULL::float8 AS next_slot_in
 		)
 		SELECT `+leaseColumns+` FROM leased ORDER BY message_id`,
-		destination, after, policy.Kind == dedupe.Charge, policy.KeyWindow, limit, lease, token)
+		destination, after, !policy.WindowFromDoubt, policy.KeyWindow, limit, lease, token)
 }
 
 // DropLease ends a lease from LeaseOverdue without touching the ledger, so that

@@ -6,21 +6,28 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
+
+	"github.com/outbox-dispatcher/dispatcher/internal/dedupe"
 )
 
-// Register tells the database a configured destination's type. It refuses to
-// change the type under messages in doubt, whose requests are frozen for the old one.
-func (s *Store) Register(ctx context.Context, destination, kind string, keyWindow, retention time.Duration) error {
+// Register tells the database a configured destination's type and traits. It refuses
+// to change the type under messages in doubt, whose requests are frozen for the old one.
+func (s *Store) Register(ctx context.Context, destination, typeName string, policy dedupe.Policy, retention time.Duration) error {
+	// outbox.expire needs the window only where it runs from when a message became due.
+	var keyWindow *time.Duration
+	if !policy.MayRepeat && !policy.WindowFromDoubt {
+		keyWindow = &policy.KeyWindow
+	}
 	changed, err := s.Exec(ctx, `
 		INSERT INTO outbox.lanes AS l (destination, type, key_window, retention)
-		VALUES ($1, $2, CASE WHEN $2 = 'stripe' THEN $3::interval END, $4)
+		VALUES ($1, $2, $3, $4)
 		ON CONFLICT (destination) DO UPDATE SET type = $2, key_window = excluded.key_window, retention = $4
 		WHERE coalesce(l.type, $2) = $2 OR NOT EXISTS (
 			SELECT FROM outbox.queue q JOIN outbox.messages m ON m.id = q.message_id
-			WHERE q.destination = $1 AND m.doubt_since IS NOT NULL)`, destination, kind, keyWindow, retention)
+			WHERE q.destination = $1 AND m.doubt_since IS NOT NULL)`, destination, typeName, keyWindow, retention)
 	if err == nil && changed == 0 {
 		return fmt.Errorf("the destination %q cannot become type %s while messages of its old type are in doubt; "+
-			"settle those first, or give the new destination another name", destination, kind)
+			"settle those first, or give the new destination another name", destination, typeName)
 	}
 	return err
 }

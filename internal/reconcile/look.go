@@ -15,7 +15,7 @@ import (
 // Provider is the reading half of senders.Provider.
 type Provider interface {
 	Prepare(key string, payload []byte) (senders.Prepared, error)
-	Look(ctx context.Context, query senders.Query) senders.Finding
+	Look(ctx context.Context, query senders.LookRequest) senders.LookResult
 }
 
 // Reconciler looks up the messages of one destination.
@@ -40,10 +40,10 @@ const CodeInvalidPayload = "invalid_payload"
 
 // Look asks the provider about a leased message, and returns what to record.
 // Prepaid means that the claim took a rate slot for the first request.
-func (r *Reconciler) Look(ctx context.Context, m *outbox.Message, prepaid bool) (outbox.Change, senders.Finding) {
+func (r *Reconciler) Look(ctx context.Context, m *outbox.Message, prepaid bool) (outbox.Change, senders.LookResult) {
 	prepared, err := r.Request(m)
 	if err != nil {
-		return Refuse(m, err), senders.Finding{Verdict: dedupe.Unavailable}
+		return Refuse(m, err), senders.LookResult{Verdict: dedupe.Unavailable}
 	}
 	started := m.Now()
 	finding := r.ask(ctx, m, prepared.Frozen, prepaid)
@@ -54,7 +54,7 @@ func (r *Reconciler) Look(ctx context.Context, m *outbox.Message, prepaid bool) 
 
 	// Now errs late and Claimed errs early. An early Listed is the safe one.
 	listed := m.Claimed.Add(min(0, ended.Sub(started)-finding.Age))
-	next := r.Policy.AfterLook(m.Row, dedupe.Sight{Verdict: finding.Verdict, Outcome: result.Outcome, Listed: listed, Ended: ended})
+	next := r.Policy.AfterLook(m.Row, dedupe.LookResult{Verdict: finding.Verdict, Outcome: result.Outcome, Listed: listed, Ended: ended})
 	wait := max(r.Backoff(m.Waits), result.RetryAfter)
 	if next.When == dedupe.Watch {
 		wait = r.WatchDelay(m, next)
@@ -105,17 +105,17 @@ func (r *Reconciler) WatchDelay(m *outbox.Message, next dedupe.Next) time.Durati
 	return time.Duration(float64(r.Interval) * min(math.Pow(growth, float64(m.Waits)), longest))
 }
 
-func (r *Reconciler) ask(ctx context.Context, m *outbox.Message, frozen []byte, prepaid bool) senders.Finding {
-	if r.Policy.Kind == dedupe.Email && m.Caution == dedupe.LateReply && m.ProviderID != "" {
+func (r *Reconciler) ask(ctx context.Context, m *outbox.Message, frozen []byte, prepaid bool) senders.LookResult {
+	if r.Policy.FinalAtOnce && m.Caution == dedupe.LateReply && m.ProviderID != "" {
 		// An email has no status to fetch: the id that was heard is the proof.
-		return senders.Finding{Verdict: dedupe.Match, Result: senders.Result{Outcome: dedupe.Sent, ProviderID: m.ProviderID}}
+		return senders.LookResult{Verdict: dedupe.Match, Result: senders.Result{Outcome: dedupe.Sent, ProviderID: m.ProviderID}}
 	}
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
 	go r.keepLease(ctx, m, stop)
 
-	query := senders.Query{Key: m.Key, Frozen: frozen, Since: m.DoubtSince, Timeout: r.Timeout, Pace: r.pacer(prepaid)}
-	if r.Policy.Kind == dedupe.Charge {
+	query := senders.LookRequest{Key: m.Key, Frozen: frozen, Since: m.DoubtSince, Timeout: r.Timeout, Pace: r.pacer(prepaid)}
+	if !r.Policy.WindowFromDoubt || r.Policy.LookFirst {
 		query.Since = m.CreatedAt.Add(-r.LookBack)
 	}
 	// Only a list can show that a key was paid twice, so an unknown is listed.

@@ -86,7 +86,7 @@ func (r *Reconciler) leaseAfter(ctx context.Context, after int64, limit int) ([]
 // lookEnd is how one leased message came out.
 type lookEnd struct {
 	change  outbox.Change
-	finding senders.Finding
+	finding senders.LookResult
 	// counts means that there was a look, and that its result was recorded.
 	counts bool
 	locked bool
@@ -110,7 +110,7 @@ func (r *Reconciler) settle(ctx context.Context, m *outbox.Message) lookEnd {
 // throttledTries is how often a pass asks again after a 429.
 const throttledTries = 3
 
-func (r *Reconciler) lookNow(ctx context.Context, m *outbox.Message) (outbox.Change, senders.Finding) {
+func (r *Reconciler) lookNow(ctx context.Context, m *outbox.Message) (outbox.Change, senders.LookResult) {
 	// A look renews its own lease, but not across the waits between looks.
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
@@ -125,7 +125,7 @@ func (r *Reconciler) lookNow(ctx context.Context, m *outbox.Message) (outbox.Cha
 	}
 }
 
-func (s *Summary) add(c outbox.Change, finding senders.Finding) {
+func (s *Summary) add(c outbox.Change, finding senders.LookResult) {
 	s.Looked++
 	if finding.Verdict == dedupe.Inconclusive {
 		s.Errors++

@@ -18,7 +18,7 @@ type Sender interface {
 type Request struct {
 	// Key is the dedupe key, not yet in its wire form.
 	Key string
-	// Body is a webhook's payload, or Prepared.Frozen.
+	// Body is Prepared.Frozen for a Provider, and else the payload.
 	Body []byte
 	// NotAfter is the last moment at which the request may be written. The
 	// zero value sets no limit. See Passed.
@@ -48,24 +48,25 @@ type Result struct {
 	Detail string
 	// Reply is the start of a webhook receiver's answer to a failed attempt.
 	Reply string
-	// ProviderID names the email or the PaymentIntent.
+	// ProviderID names the object at the provider, such as an email or a PaymentIntent.
 	ProviderID string
 	// RetryAfter is how long the reply asked us to wait, if it did.
 	RetryAfter time.Duration
-	// Pause asks that the whole destination get no request for this long: its
+	// Cooldown asks that the whole destination get no request for this long: its
 	// rate headers show nothing left, or it answered 502 or 504.
-	Pause   time.Duration
-	Caution dedupe.Caution
+	Cooldown time.Duration
+	Caution  dedupe.Caution
 }
 
-// Provider is a Sender whose effects must never repeat: Resend and Stripe.
+// Provider is a Sender whose effects must never repeat. Every Sender without the
+// trait MayRepeat is one.
 type Provider interface {
 	Sender
 	// Prepare checks a payload and builds its request, with no I/O. An error
 	// is a fault of the payload and names the field.
 	Prepare(key string, payload []byte) (Prepared, error)
 	// Look asks the provider what became of a message. It only reads.
-	Look(ctx context.Context, query Query) Finding
+	Look(ctx context.Context, req LookRequest) LookResult
 }
 
 // Prepared is a request ready to be stored and sent.
@@ -73,7 +74,7 @@ type Prepared struct {
 	// Frozen holds everything that decides what goes on the wire except the
 	// address and the API key. It is stored, so later releases must read it.
 	Frozen []byte
-	// Charge is nil for an email.
+	// Charge is set if, and only if, the type has the trait MovesMoney.
 	Charge *Charge
 }
 
@@ -86,8 +87,8 @@ type Charge struct {
 	Account string
 }
 
-// Query describes the message to look for.
-type Query struct {
+// LookRequest describes the message to look for.
+type LookRequest struct {
 	Key    string
 	Frozen []byte
 	// ProviderID, when set, is fetched instead of listing.
@@ -101,14 +102,14 @@ type Query struct {
 	Pace func(ctx context.Context) error
 }
 
-// Finding is the answer to a Query. For a Match, Result is the object's real
+// LookResult is what a look showed. For a Match, Result is the object's real
 // status. Otherwise its Code and Detail say why not, and an Outcome of
 // Throttled or Held reports a fault of the whole destination.
-type Finding struct {
+type LookResult struct {
 	Verdict dedupe.Verdict
 	Result  Result
 	// Age is how long before Look returned the list behind a NoMatch was
-	// begun. It may predate the call when look-ups share a scan.
+	// begun. It may predate the call when looks share a scan.
 	Age time.Duration
 }
 

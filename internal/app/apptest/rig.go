@@ -16,13 +16,13 @@ import (
 
 	"github.com/outbox-dispatcher/dispatcher/internal/app"
 	"github.com/outbox-dispatcher/dispatcher/internal/config"
-	"github.com/outbox-dispatcher/dispatcher/internal/dispatch"
 	"github.com/outbox-dispatcher/dispatcher/internal/fakes/fakeresend"
 	"github.com/outbox-dispatcher/dispatcher/internal/fakes/fakestripe"
 	"github.com/outbox-dispatcher/dispatcher/internal/fakes/receiver"
 	"github.com/outbox-dispatcher/dispatcher/internal/localpg/pgtest"
 	"github.com/outbox-dispatcher/dispatcher/internal/outbox"
 	"github.com/outbox-dispatcher/dispatcher/internal/secret"
+	"github.com/outbox-dispatcher/dispatcher/internal/senders"
 	"github.com/outbox-dispatcher/dispatcher/internal/senders/email"
 	"github.com/outbox-dispatcher/dispatcher/internal/senders/stripe"
 	"github.com/outbox-dispatcher/dispatcher/internal/senders/webhook"
@@ -79,14 +79,11 @@ func New(t testing.TB, o Options) *Rig {
 		c.Database.URL, c.Database.Schema = secret.New(pgtest.URL(t)), pgtest.Schema(t)
 	}
 	c.Listen, c.ReconcileInterval, c.ShutdownTimeout = "127.0.0.1:0", 100*time.Millisecond, time.Second
-	c.Destinations = []config.Destination{
-		{Name: Billing, Type: config.TypeStripe, Stripe: &stripe.Config{APIKey: secret.New(StripeKey), BaseURL: r.Serve(r.Stripe)}},
-		{Name: CRM, Type: config.TypeWebhook, Webhook: &webhook.Config{URL: r.ReceiverURL, Secret: secret.New(WebhookSecret)}},
-		{Name: Email, Type: config.TypeResend, Email: &email.Config{APIKey: secret.New(ResendKey), BaseURL: r.Serve(r.Resend), From: "reports@acme.test"}},
-	}
-	for i := range c.Destinations {
-		d := &c.Destinations[i]
-		d.Settings, d.Retention = quick(config.DefaultSettings(d.Type)), c.Retention
+	c.Add(Billing, stripe.Type, &stripe.Config{APIKey: secret.New(StripeKey), BaseURL: r.Serve(r.Stripe)})
+	c.Add(CRM, webhook.Type, &webhook.Config{URL: r.ReceiverURL, Secret: secret.New(WebhookSecret)})
+	c.Add(Email, email.Type, &email.Config{APIKey: secret.New(ResendKey), BaseURL: r.Serve(r.Resend), From: "reports@acme.test"})
+	for i, d := range c.Destinations {
+		c.Destinations[i].Settings = quick(d.Settings)
 	}
 	c.Endpoints.Settings = quick(c.Endpoints.Settings)
 	c.Endpoints.AllowNetworks = []netip.Prefix{netip.MustParsePrefix("127.0.0.0/8")}
@@ -99,7 +96,7 @@ func New(t testing.TB, o Options) *Rig {
 	return r
 }
 
-func quick(s dispatch.Settings) dispatch.Settings {
+func quick(s senders.Settings) senders.Settings {
 	s.Rate, s.Settle = 0, 100*time.Millisecond
 	s.Retry.Initial, s.Retry.Max = 20*time.Millisecond, 200*time.Millisecond
 	return s
@@ -134,7 +131,13 @@ func (r *Rig) Destination(name string) *config.Destination {
 }
 
 // Settings are a configured destination's settings, to change before Start.
-func (r *Rig) Settings(name string) *dispatch.Settings { return &r.Destination(name).Settings }
+func (r *Rig) Settings(name string) *senders.Settings { return &r.Destination(name).Settings }
+
+// ResendConfig returns the own settings of the destination Email.
+func (r *Rig) ResendConfig() *email.Config { return r.Destination(Email).Sender.(*email.Config) }
+
+// WebhookConfig returns the own settings of the destination CRM.
+func (r *Rig) WebhookConfig() *webhook.Config { return r.Destination(CRM).Sender.(*webhook.Config) }
 
 // Daemon is a dispatcher that runs in the test's process.
 type Daemon struct {

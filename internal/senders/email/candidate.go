@@ -84,7 +84,7 @@ func (l *look) nextCandidate() bool {
 	return len(l.candidates) > 0
 }
 
-func (l *look) checkCandidate(ctx context.Context) *senders.Finding {
+func (l *look) checkCandidate(ctx context.Context) *senders.LookResult {
 	e := &l.scan.entries[l.candidates[0]]
 	l.candidates = l.candidates[1:]
 	if !e.fetched {

@@ -109,7 +109,7 @@ func (s *Sender) call(
 		return exchange.Failure(err)
 	}
 	result := classify(exchange, apiKey, read)
-	result.Status, result.Pause = exchange.Status, pause(exchange.Header)
+	result.Status, result.Cooldown = exchange.Status, pause(exchange.Header)
 	return result
 }
 

@@ -41,7 +41,7 @@ func (f *finder) dropScan() { f.scan = nil }
 // look is one call of Look. Its steps return nil to go on, or the finding.
 type look struct {
 	sender  *Sender
-	query   senders.Query
+	query   senders.LookRequest
 	apiKey  string
 	started time.Time
 	tag     string
@@ -60,7 +60,7 @@ type look struct {
 
 // Look finds an email by the tag that holds its key's hash. The first email
 // with that tag is a Match: a second would not make the message any less sent.
-func (s *Sender) Look(ctx context.Context, query senders.Query) senders.Finding {
+func (s *Sender) Look(ctx context.Context, query senders.LookRequest) senders.LookResult {
 	l := &look{
 		sender: s, query: query, apiKey: s.currentKey(), started: time.Now(),
 		tag: dedupe.Hash(query.Key), since: query.Since.Add(-skewMargin),
@@ -92,7 +92,7 @@ func (s *Sender) Look(ctx context.Context, query senders.Query) senders.Finding 
 }
 
 // step makes at most one request.
-func (l *look) step(ctx context.Context, f *finder) *senders.Finding {
+func (l *look) step(ctx context.Context, f *finder) *senders.LookResult {
 	if hash := sha256.Sum256([]byte(l.apiKey)); hash != f.keyHash {
 		if l.apiKey != l.sender.currentKey() {
 			return interrupted()
@@ -145,7 +145,7 @@ func (l *look) join(f *finder) {
 	}
 }
 
-func (l *look) byID(ctx context.Context) *senders.Finding {
+func (l *look) byID(ctx context.Context) *senders.LookResult {
 	id := l.query.ProviderID
 	if !validID(id) {
 		return finding(dedupe.Unavailable, "email_not_found", "the provider id is not an id of Resend's")
@@ -162,7 +162,7 @@ func (l *look) byID(ctx context.Context) *senders.Finding {
 }
 
 // fetchTag returns the value of an email's keyTag, if it has one.
-func (l *look) fetchTag(ctx context.Context, id string) (string, *senders.Finding) {
+func (l *look) fetchTag(ctx context.Context, id string) (string, *senders.LookResult) {
 	var email struct {
 		ID   string `json:"id"`
 		Tags []tag  `json:"tags"`
@@ -185,7 +185,7 @@ func (l *look) fetchTag(ctx context.Context, id string) (string, *senders.Findin
 }
 
 // get makes one paced request, and returns nil if read accepted the reply.
-func (l *look) get(ctx context.Context, path string, read func([]byte) bool) *senders.Finding {
+func (l *look) get(ctx context.Context, path string, read func([]byte) bool) *senders.LookResult {
 	if ctx.Err() != nil || (l.query.Pace != nil && l.query.Pace(ctx) != nil) {
 		return interrupted()
 	}
@@ -210,24 +210,24 @@ func (l *look) get(ctx context.Context, path string, read func([]byte) bool) *se
 			result.Code = "lookup_failed"
 		}
 	}
-	return &senders.Finding{Verdict: dedupe.Inconclusive, Result: result}
+	return &senders.LookResult{Verdict: dedupe.Inconclusive, Result: result}
 }
 
-func finding(verdict dedupe.Verdict, code, detail string) *senders.Finding {
-	return &senders.Finding{Verdict: verdict, Result: senders.Result{Code: code, Detail: detail}}
+func finding(verdict dedupe.Verdict, code, detail string) *senders.LookResult {
+	return &senders.LookResult{Verdict: verdict, Result: senders.Result{Code: code, Detail: detail}}
 }
 
-func match(id string) *senders.Finding {
-	return &senders.Finding{
+func match(id string) *senders.LookResult {
+	return &senders.LookResult{
 		Verdict: dedupe.Match,
 		Result:  senders.Result{Outcome: dedupe.Sent, Status: http.StatusOK, ProviderID: id},
 	}
 }
 
-func interrupted() *senders.Finding {
+func interrupted() *senders.LookResult {
 	return finding(dedupe.Inconclusive, "lookup_interrupted", "the look-up was stopped before it finished")
 }
 
-func notAllowed() *senders.Finding {
+func notAllowed() *senders.LookResult {
 	return finding(dedupe.Unavailable, "lookup_not_allowed", "the API key may not read emails: look-ups need full access")
 }

@@ -46,7 +46,7 @@ func TestEmailIsFoundByTagAmongLookalikes(t *testing.T) {
 func TestConcurrentLookUpsShareOneScan(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, fakeresend.Options{})
-	var queries []senders.Query
+	var queries []senders.LookRequest
 	for i := range 20 {
 		queries = append(queries, r.query(fmt.Sprint("k", i), hello))
 		r.send(fmt.Sprint("k", i), hello)
@@ -177,7 +177,7 @@ func TestWaitingLookUpObeysItsContext(t *testing.T) {
 		return fakeresend.Fault{Kind: fakeresend.Hang}
 	})
 	leaderCtx, stopLeader := context.WithCancel(t.Context())
-	leader := make(chan senders.Finding, 1)
+	leader := make(chan senders.LookResult, 1)
 	go func() { leader <- r.Look(leaderCtx, query) }()
 	<-arrived
 
@@ -195,9 +195,9 @@ func TestKnownIDIsFetchedWithoutListing(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, fakeresend.Options{})
 	id := r.send("k", hello).ProviderID
-	r.wantVerdict(senders.Query{Key: "k", ProviderID: id}, dedupe.Match)
-	r.wantVerdict(senders.Query{Key: "other", ProviderID: id}, dedupe.Conflict)
-	r.wantVerdict(senders.Query{Key: "k", ProviderID: "missing"}, dedupe.Inconclusive)
+	r.wantVerdict(senders.LookRequest{Key: "k", ProviderID: id}, dedupe.Match)
+	r.wantVerdict(senders.LookRequest{Key: "other", ProviderID: id}, dedupe.Conflict)
+	r.wantVerdict(senders.LookRequest{Key: "k", ProviderID: "missing"}, dedupe.Inconclusive)
 	r.wantCalls(fakeresend.OpList, 0)
 }
 

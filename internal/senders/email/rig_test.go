@@ -92,8 +92,8 @@ func (r *rig) fill(n int) {
 }
 
 // query describes a message whose first attempt is now.
-func (r *rig) query(key, payload string) senders.Query {
-	return senders.Query{
+func (r *rig) query(key, payload string) senders.LookRequest {
+	return senders.LookRequest{
 		Key: key, Frozen: r.freeze(key, payload), Since: r.now(), Timeout: time.Minute,
 		Pace: func(context.Context) error { r.paced.Add(1); return nil },
 	}
@@ -113,7 +113,7 @@ func (r *rig) wantEffects(key string, want int) {
 	}
 }
 
-func (r *rig) wantVerdict(query senders.Query, want dedupe.Verdict) senders.Finding {
+func (r *rig) wantVerdict(query senders.LookRequest, want dedupe.Verdict) senders.LookResult {
 	r.t.Helper()
 	got := r.Look(r.t.Context(), query)
 	if got.Verdict != want {

@@ -68,7 +68,7 @@ func (s *scan) add(p page) {
 }
 
 // extendOld reads the next older page. A scan's first is also its newest.
-func (l *look) extendOld(ctx context.Context) *senders.Finding {
+func (l *look) extendOld(ctx context.Context) *senders.LookResult {
 	s, began := l.scan, time.Now()
 	// A tenth is kept for the new end, so one old message cannot spoil the scan for others.
 	if len(s.entries) >= l.sender.finder.capacity/10*9 {
@@ -90,7 +90,7 @@ func (l *look) extendOld(ctx context.Context) *senders.Finding {
 }
 
 // extendNew reads one page of a refresh.
-func (l *look) extendNew(ctx context.Context) *senders.Finding {
+func (l *look) extendNew(ctx context.Context) *senders.LookResult {
 	s := l.scan
 	if len(s.entries) >= l.sender.finder.capacity {
 		l.sender.finder.dropScan()
@@ -122,7 +122,7 @@ func (l *look) extendNew(ctx context.Context) *senders.Finding {
 	return nil
 }
 
-func (l *look) readPage(ctx context.Context, after string) (page, *senders.Finding) {
+func (l *look) readPage(ctx context.Context, after string) (page, *senders.LookResult) {
 	path := "emails?limit=100"
 	if after != "" {
 		path += "&after=" + after
@@ -165,6 +165,6 @@ func (p *page) decode(body []byte, after string) bool {
 	return last.id != after && !first.created.Before(last.created)
 }
 
-func tooFar() *senders.Finding {
+func tooFar() *senders.LookResult {
 	return finding(dedupe.Inconclusive, "lookup_too_far", "too many emails were sent since this one to search them all")
 }

@@ -129,8 +129,8 @@ func TestUnverifiedSenderBlocksOnlyItsMessage(t *testing.T) {
 func TestQuotaHoldsAndRateLimitThrottles(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, fakeresend.Options{RateLimit: 2, DailyQuota: 2, MonthlyQuota: 3})
-	if first, last := r.send("a", hello), r.send("b", hello); first.Pause != 0 || last.Pause != time.Second {
-		t.Errorf("pauses %v and %v, want one only when nothing is left", first.Pause, last.Pause)
+	if first, last := r.send("a", hello), r.send("b", hello); first.Cooldown != 0 || last.Cooldown != time.Second {
+		t.Errorf("pauses %v and %v, want one only when nothing is left", first.Cooldown, last.Cooldown)
 	}
 	throttled := r.send("c", hello)
 	r.wantResult(throttled, dedupe.Throttled, senders.CodeRateLimited)

@@ -71,8 +71,8 @@ func (r *rig) send() senders.Result {
 	return r.sender.Send(r.t.Context(), senders.Request{Key: key, Body: r.frozen})
 }
 
-func (r *rig) look(providerID string) senders.Finding {
-	return r.sender.Look(r.t.Context(), senders.Query{
+func (r *rig) look(providerID string) senders.LookResult {
+	return r.sender.Look(r.t.Context(), senders.LookRequest{
 		Key: key, Frozen: r.frozen, ProviderID: providerID, Since: time.Now(), Timeout: time.Minute,
 	})
 }
@@ -112,7 +112,7 @@ func wantResult(t *testing.T, got senders.Result, outcome dedupe.Outcome, code s
 	}
 }
 
-func wantFinding(t *testing.T, got senders.Finding, verdict dedupe.Verdict, outcome dedupe.Outcome, code string) {
+func wantFinding(t *testing.T, got senders.LookResult, verdict dedupe.Verdict, outcome dedupe.Outcome, code string) {
 	t.Helper()
 	if got.Verdict != verdict || got.Result.Caution != "" {
 		t.Errorf("got %+v, want verdict %d and no caution", got, verdict)

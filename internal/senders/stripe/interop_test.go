@@ -94,7 +94,7 @@ func TestStripeMockAcceptsEveryRequestWeMake(t *testing.T) {
 		t.Errorf("retrieve: %+v, %v", got, err)
 	}
 	frozen := freeze(t, sender, everyField)
-	if got := sender.Look(t.Context(), senders.Query{Key: key, Frozen: frozen, Since: time.Now()}); got.Verdict != dedupe.NoMatch {
+	if got := sender.Look(t.Context(), senders.LookRequest{Key: key, Frozen: frozen, Since: time.Now()}); got.Verdict != dedupe.NoMatch {
 		t.Errorf("look: %+v", got)
 	}
 	for _, err := range sender.Intents(t.Context(), "acct_1", time.Now(), time.Minute, nil, nil) {

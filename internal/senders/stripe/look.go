@@ -17,16 +17,16 @@ import (
 const skewMargin = 24 * time.Hour
 
 // Look finds out what became of a charge.
-func (s *Sender) Look(ctx context.Context, query senders.Query) senders.Finding {
+func (s *Sender) Look(ctx context.Context, query senders.LookRequest) senders.LookResult {
 	charge, err := ChargeOf(query.Frozen)
 	if err != nil {
-		return senders.Finding{Result: senders.Result{Code: codeUnreadableRequest, Detail: err.Error()}}
+		return senders.LookResult{Result: senders.Result{Code: codeUnreadableRequest, Detail: err.Error()}}
 	}
 	r := reader{s, charge.Account, query.Timeout, query.Pace, nil}
 	if query.ProviderID != "" {
 		intent, answer, err := r.intent(ctx, query.ProviderID)
 		if err != nil {
-			return senders.Finding{Result: err.Result}
+			return senders.LookResult{Result: err.Result}
 		}
 		return answer.judge(intent, charge)
 	}
@@ -38,10 +38,10 @@ func (s *Sender) Look(ctx context.Context, query senders.Query) senders.Finding 
 	return finding
 }
 
-func (r reader) search(ctx context.Context, billingKey string, charge senders.Charge, since time.Time) senders.Finding {
+func (r reader) search(ctx context.Context, billingKey string, charge senders.Charge, since time.Time) senders.LookResult {
 	var (
 		firstID string
-		finding senders.Finding
+		finding senders.LookResult
 	)
 	listErr := r.list(ctx, charge.Customer, since, func(intent intentJSON, answer reply) bool {
 		switch {
@@ -51,14 +51,14 @@ func (r reader) search(ctx context.Context, billingKey string, charge senders.Ch
 			firstID, finding = intent.ID, answer.judge(intent, charge)
 			return true
 		}
-		finding = senders.Finding{Verdict: dedupe.Conflict, Result: answer.finish(senders.Result{
+		finding = senders.LookResult{Verdict: dedupe.Conflict, Result: answer.finish(senders.Result{
 			Code: codeMultipleMatches, Detail: fmt.Sprintf("both %s and %s have this billing_key", firstID, intent.ID),
 		})}
 		return false
 	})
 	switch {
 	case listErr != nil && !listErr.missing:
-		return senders.Finding{Result: listErr.Result}
+		return senders.LookResult{Result: listErr.Result}
 	case listErr == nil && firstID != "":
 		return finding
 	}
@@ -69,37 +69,37 @@ func (r reader) search(ctx context.Context, billingKey string, charge senders.Ch
 		return absent
 	}
 	if listErr != nil {
-		return senders.Finding{Result: listErr.Result}
+		return senders.LookResult{Result: listErr.Result}
 	}
-	return senders.Finding{Verdict: dedupe.NoMatch}
+	return senders.LookResult{Verdict: dedupe.NoMatch}
 }
 
 // absentCustomer gives the finding for a customer that is not shown to exist.
-func (r reader) absentCustomer(ctx context.Context, id string) (finding senders.Finding, absent bool) {
+func (r reader) absentCustomer(ctx context.Context, id string) (finding senders.LookResult, absent bool) {
 	answer, err := r.get(ctx, "/v1/customers/"+url.PathEscape(id))
 	if err != nil {
 		if err.missing {
 			err.Result.Code = codeCustomerNotFound
 		}
-		return senders.Finding{Result: err.Result}, true
+		return senders.LookResult{Result: err.Result}, true
 	}
 	var customer struct {
 		ID      string `json:"id"`
 		Deleted bool   `json:"deleted"`
 	}
 	if json.Unmarshal(answer.body, &customer) != nil || customer.ID != id {
-		return senders.Finding{Result: answer.unreadableRead("the customer").Result}, true
+		return senders.LookResult{Result: answer.unreadableRead("the customer").Result}, true
 	}
 	if customer.Deleted {
-		return senders.Finding{Verdict: dedupe.Unavailable, Result: answer.finish(senders.Result{
+		return senders.LookResult{Verdict: dedupe.Unavailable, Result: answer.finish(senders.Result{
 			Code: codeCustomerDeleted, Detail: id + " was deleted, so its list of payments proves nothing",
 		})}, true
 	}
-	return senders.Finding{}, false
+	return senders.LookResult{}, false
 }
 
 // judge compares an intent with the charge that it is meant to be.
-func (r reply) judge(intent intentJSON, charge senders.Charge) senders.Finding {
+func (r reply) judge(intent intentJSON, charge senders.Charge) senders.LookResult {
 	verdict, result := dedupe.Match, intent.result()
 	switch {
 	case intent.Amount != charge.Amount || !strings.EqualFold(intent.Currency, charge.Currency):
@@ -111,5 +111,5 @@ func (r reply) judge(intent intentJSON, charge senders.Charge) senders.Finding {
 	case result.Outcome == dedupe.Doubt:
 		verdict = dedupe.Conflict
 	}
-	return senders.Finding{Verdict: verdict, Result: r.finish(result)}
+	return senders.LookResult{Verdict: verdict, Result: r.finish(result)}
 }

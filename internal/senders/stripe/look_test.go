@@ -30,7 +30,7 @@ func TestLostChargeIsFoundOnTheLastPageDespiteClockSkew(t *testing.T) {
 	r.seedOthers("acct_1", 250)
 
 	paced := 0
-	got := r.sender.Look(t.Context(), senders.Query{
+	got := r.sender.Look(t.Context(), senders.LookRequest{
 		Key: key, Frozen: r.frozen, Since: time.Now(), Pace: func(context.Context) error { paced++; return nil },
 	})
 	wantFinding(t, got, dedupe.Match, dedupe.Sent, "")
@@ -155,7 +155,7 @@ func TestEachReadHasItsOwnTimeout(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, fakestripe.Options{}, visa)
 	r.fail(fakestripe.OpList, 1, fakestripe.Fault{During: func() { <-t.Context().Done() }})
-	got := r.sender.Look(t.Context(), senders.Query{Key: key, Frozen: r.frozen, Timeout: 50 * time.Millisecond})
+	got := r.sender.Look(t.Context(), senders.LookRequest{Key: key, Frozen: r.frozen, Timeout: 50 * time.Millisecond})
 	if got.Verdict != dedupe.Inconclusive || got.Result.Code == "" {
 		t.Errorf("got %+v", got)
 	}

@@ -39,7 +39,7 @@ func classify(status int, h http.Header) senders.Result {
 		result.Outcome, result.Code = dedupe.Throttled, senders.CodeRateLimited
 	case status == http.StatusBadGateway, status == http.StatusGatewayTimeout:
 		result.Outcome = dedupe.Doubt
-		result.Pause = min(cmp.Or(result.RetryAfter, defaultPause), maxPause)
+		result.Cooldown = min(cmp.Or(result.RetryAfter, defaultPause), maxPause)
 	case status/100 == 5:
 		result.Outcome = dedupe.Doubt
 	case status/100 == 3:

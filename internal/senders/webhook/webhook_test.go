@@ -111,7 +111,7 @@ func TestEveryStatusIsClassified(t *testing.T) {
 		before := r.Stats().Requests
 		got := s.Send(t.Context(), message)
 		want(t, got, c.outcome, c.code)
-		if got.Status != c.status || got.RetryAfter != c.wait || got.Pause != c.pause || (got.Reply == "why") != (c.code != "") {
+		if got.Status != c.status || got.RetryAfter != c.wait || got.Cooldown != c.pause || (got.Reply == "why") != (c.code != "") {
 			t.Errorf("%+v: got %+v", c, got)
 		}
 		if n := r.Stats().Requests - before; n != 1 {

@@ -1,4 +1,4 @@
-package dispatch
+package senders
 
 import (
 	"time"
@@ -6,11 +6,13 @@ import (
 	"github.com/cenkalti/backoff/v4"
 
 	"github.com/outbox-dispatcher/dispatcher/internal/dedupe"
+	"github.com/outbox-dispatcher/dispatcher/internal/duration"
 )
 
-// Settings says how one destination is served. Every field is filled in: the
-// configuration loader applies the defaults.
+// Settings says how one destination is served. A Type gives the defaults, and
+// the configuration may change them.
 type Settings struct {
+	dedupe.Traits
 	// Timeout bounds one request, whole.
 	Timeout time.Duration
 	// Concurrency is the most requests in flight per process.
@@ -18,17 +20,22 @@ type Settings struct {
 	// Rate is requests per second across all processes; 0 is no limit.
 	Rate  float64
 	Retry Retry
-	// KeyWindow and Settle apply to emails and charges.
-	KeyWindow, Settle time.Duration
-	// HoldOnNoMatch and LookFirst apply to charges.
-	HoldOnNoMatch bool
-	LookFirst     time.Duration
+	// KeyWindow is how long the provider can be trusted to remember a key.
+	KeyWindow time.Duration
+	// Settle is how long a request may take to show in the provider's lists.
+	Settle time.Duration
+	// LookFirst, unless 0, asks for a look before every message's first request.
+	// That look reaches this far back from the message's creation.
+	LookFirst time.Duration
 }
 
 // Retry is an exponential backoff with jitter.
 type Retry struct {
 	Initial, Max, GiveUpAfter time.Duration
 }
+
+// DefaultRetry is the backoff of a type that has no reason for another.
+var DefaultRetry = Retry{Initial: time.Second, Max: 10 * time.Minute, GiveUpAfter: 3 * duration.Day}
 
 // Delay is the wait after a failure, given how many waits came before it.
 func (r Retry) Delay(waits int) time.Duration {
@@ -48,9 +55,9 @@ func (r Retry) Delay(waits int) time.Duration {
 }
 
 // Policy is the settings as the rule sees them.
-func (s Settings) Policy(kind dedupe.Kind) dedupe.Policy {
+func (s Settings) Policy() dedupe.Policy {
 	return dedupe.Policy{
-		Kind: kind, KeyWindow: s.KeyWindow, Settle: s.Settle, GiveUpAfter: s.Retry.GiveUpAfter,
-		LookFirst: s.LookFirst > 0, HoldOnNoMatch: s.HoldOnNoMatch,
+		Traits: s.Traits, KeyWindow: s.KeyWindow, Settle: s.Settle, GiveUpAfter: s.Retry.GiveUpAfter,
+		LookFirst: s.LookFirst > 0,
 	}
 }
