@@ -4,109 +4,26 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
-)
-
-// The kinds of Grant.
-const (
-	Producer   = "producer"
-	Receiver   = "receiver"
-	Dispatcher = "dispatcher"
+	"sync"
 )
 
 // Grant gives a database role what one kind of client needs, and no more.
 type Grant struct{ Kind, Role string }
 
-// right is privileges on a table, or on some of its columns.
-type right struct{ privileges, table, columns string }
-
-type rights struct {
-	tables    []right
-	functions []string
-}
-
-const allRows = "SELECT, INSERT, UPDATE, DELETE"
-
-// A producer cannot set created_at or any result: only the owner can.
-var producerTables = []right{
-	{"SELECT", "messages", ""},
-	{"INSERT", "messages", "dedupe_key, destination, payload, send_after, send_before, priority, ordering_key, traceparent"},
-	{"SELECT", "attempts", ""},
-	{"SELECT", "blocked", ""},
-	{allRows, "endpoints", ""},
-	{"SELECT", "events", ""},
-	{"INSERT", "events", "dedupe_key, type, tenant, data, ordering_key, traceparent"},
-	{"SELECT", "job_runs", ""},
-	{"SELECT", "job_history", ""},
-	{"SELECT", "job_watermarks", ""},
-}
-
-// The dispatcher cannot delete a message, and so cannot free a key.
-var dispatcherTables = []right{
-	{"SELECT", "migrations", ""},
-	{"UPDATE", "messages", "state, attempts, doubt_since, sent_at, finished_at, provider_id, error_code, last_error, delivery_at, delivery_ms, delivery_status"},
-	{allRows, "queue", ""},
-	{"SELECT, INSERT, DELETE", "wake", ""},
-	{"SELECT, INSERT, UPDATE", "lanes", ""},
-	{"SELECT, INSERT", "journal", ""},
-	{"SELECT, INSERT, DELETE", "frozen", ""},
-	{"SELECT, INSERT, UPDATE", "charges", ""},
-	{"SELECT, INSERT, DELETE", "notify_rules", ""},
-	{allRows, "activity", ""},
-	{"SELECT, INSERT, UPDATE", "retention", ""},
-	{"SELECT, INSERT, UPDATE", "jobs", ""},
-	{"SELECT, INSERT", "job_alerts", ""},
-	{"SELECT, DELETE", "job_duplicates", ""},
-}
-
-func rightsOf(kind string) rights {
-	switch kind {
-	case Producer:
-		return rights{producerTables, []string{
-			"enqueue", "retry", "cancel", "erase", "rotate_secret",
-			"claim_run", "extend_run", "finish_run", "fail_run", "lock_watermark", "advance_watermark",
-		}}
-	case Dispatcher:
-		return rights{append(dispatcherTables, producerTables...), callable()}
-	}
-	return rights{functions: []string{"receive", "prune_inbox"}}
-}
-
-var functionHead = regexp.MustCompile(`(?m)^CREATE FUNCTION outbox\.(\w+)\((\) RETURNS trigger)?`)
-
-// callable names our functions that are not triggers. The schema may hold
-// others' too, so they are read from the migrations.
-func callable() (names []string) {
-	for _, m := range embedded() {
-		for _, head := range functionHead.FindAllStringSubmatch(m.sql, -1) {
-			if head[2] == "" {
-				names = append(names, head[1])
-			}
-		}
-	}
-	return slices.Compact(names)
-}
-
-// signatures tell apart the functions that share a name. Any other needs none.
-func signatures(name string) []string {
-	if name == "advance_watermark" {
-		return []string{"(text, timestamptz, outbox.row_id)", "(text, timestamptz, bigint)", "(text, timestamptz, uuid)"}
-	}
-	return []string{""}
-}
+var latestRights = sync.OnceValue(func() map[string]rights { return rightsAfter(embedded()) })
 
 // ParseGrant reads KIND=ROLE.
 func ParseGrant(text string) (Grant, error) {
 	kind, role, _ := strings.Cut(text, "=")
 	g := Grant{strings.ToLower(strings.TrimSpace(kind)), strings.TrimSpace(role)}
 	switch {
-	case g.Role == "" || (g.Kind != Producer && g.Kind != Receiver && g.Kind != Dispatcher):
+	case g.Role == "" || !slices.Contains(kinds, g.Kind):
 		return g, errors.New("write producer=ROLE, receiver=ROLE or dispatcher=ROLE")
 	case strings.EqualFold(g.Role, "public"):
 		return g, errors.New("nothing is granted to PUBLIC; name a role")
-	case len(g.Role) > 63 || strings.ContainsAny(g.Role, "$\x00"):
+	case len(g.Role) > maxNameLength || strings.ContainsAny(g.Role, "$\x00"):
 		return g, errors.New("the role's name must be at most 63 bytes, with no $ in it")
 	}
 	return g, nil
@@ -114,27 +31,61 @@ func ParseGrant(text string) (Grant, error) {
 
 // SQL is one statement that makes the grant. It can be run again.
 func (g Grant) SQL(schema string) string {
-	r, role := rightsOf(g.Kind), quote(g.Role)
+	role := quote(g.Role)
 	statements := []string{lock(schema), fmt.Sprintf("\nGRANT USAGE ON SCHEMA %s TO %s;", quote(schema), role)}
-	for _, t := range r.tables {
-		privileges := t.privileges
-		if t.columns != "" {
-			privileges += " (" + t.columns + ")"
-		}
-		statements = append(statements, fmt.Sprintf("\nGRANT %s ON %s.%s TO %s;", privileges, quote(schema), t.table, role))
-	}
-	for _, name := range r.functions {
-		for _, arguments := range signatures(name) {
-			statements = append(statements,
-				fmt.Sprintf("\nGRANT EXECUTE ON FUNCTION %s.%s%s TO %s;", quote(schema), name, Rename(arguments, schema), role))
-		}
+	for _, clause := range latestRights()[g.Kind].clauses() {
+		statements = append(statements, fmt.Sprintf("\nGRANT %s TO %s;", Rename(clause, schema), role))
 	}
 	return block(statements...)
 }
 
+// extendGrantsSQL makes some grants to each role that was itself granted all of
+// some functions. Grantee 0 is PUBLIC.
+const extendGrantsSQL = `
+DECLARE
+    earlier regprocedure[] := ARRAY[
+        '%s'];
+    client  regrole;
+BEGIN
+    FOR client IN
+        SELECT acl.grantee FROM pg_catalog.pg_proc p, pg_catalog.aclexplode(p.proacl) acl
+        WHERE p.oid = ANY (earlier) AND acl.grantee <> 0
+        GROUP BY acl.grantee HAVING count(DISTINCT p.oid) = cardinality(earlier)
+    LOOP%s
+    END LOOP;
+END;`
+
+// extendGrants returns PL/pgSQL that hands the rights which the last of the
+// migrations adds to the roles that were granted earlier. It runs in that
+// migration's transaction, because a running daemon's next call may already
+// reach a new function.
+//
+// A role counts as a kind of client if it may call all of that kind's earlier
+// functions. It gets only the new rights, so one that was revoked stays revoked.
+func extendGrants(all []migration, schema string) string {
+	if len(all) <= firstRelease {
+		return ""
+	}
+	before, after := rightsAfter(all[:len(all)-1]), rightsAfter(all)
+	var out strings.Builder
+	for _, kind := range kinds {
+		var grants strings.Builder
+		earlier := before[kind].clauses()
+		for _, clause := range after[kind].clauses() {
+			if !slices.Contains(earlier, clause) {
+				fmt.Fprintf(&grants, "\n        EXECUTE 'GRANT %s TO ' || client::text;", clause)
+			}
+		}
+		if grants.Len() > 0 {
+			fmt.Fprintf(&out, extendGrantsSQL, strings.Join(before[kind].functions, "',\n        '"), grants.String())
+		}
+	}
+	return Rename(out.String(), schema)
+}
+
 // Missing lists the rights of a kind that the current user lacks.
 func Missing(ctx context.Context, db Querier, schema, kind string) (missing []string, err error) {
-	r := rightsOf(kind)
+	r := latestRights()[kind]
 	var privileges, tables, columns []string
 	for _, t := range r.tables {
 		for privilege := range strings.SplitSeq(t.privileges, ", ") {
@@ -143,6 +94,10 @@ func Missing(ctx context.Context, db Querier, schema, kind string) (missing []st
 			}
 		}
 	}
+	functions := make([]string, len(r.functions))
+	for i, signature := range r.functions {
+		functions[i] = Rename(signature, schema)
+	}
 	err = db.QueryRow(ctx, `
 		SELECT ARRAY(
 			SELECT DISTINCT privilege || ' on ' || name::regclass::text
@@ -150,7 +105,7 @@ func Missing(ctx context.Context, db Querier, schema, kind string) (missing []st
 			WHERE NOT CASE WHEN col = '' THEN has_table_privilege(name, privilege) ELSE has_column_privilege(name, col, privilege) END
 			UNION ALL
 			SELECT 'EXECUTE on ' || oid::regproc::text FROM pg_catalog.pg_proc
-			WHERE pronamespace = $4::text::regnamespace AND proname = ANY ($5::text[]) AND NOT has_function_privilege(oid, 'EXECUTE'))`,
-		privileges, tables, columns, quote(schema), r.functions).Scan(&missing)
+			WHERE oid = ANY ($4::text[]::regprocedure[]) AND NOT has_function_privilege(oid, 'EXECUTE'))`,
+		privileges, tables, columns, functions).Scan(&missing)
 	return missing, err
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/rand"
 	"os"
+	"slices"
 	"strings"
 	"testing"
 
@@ -30,7 +31,12 @@ func parse(t *testing.T, url string) *pgx.ConnConfig {
 
 func connect(t *testing.T, url string) *pgx.Conn {
 	t.Helper()
-	conn, err := pgx.Connect(t.Context(), url)
+	return connectAs(t, parse(t, url))
+}
+
+func connectAs(t *testing.T, config *pgx.ConnConfig) *pgx.Conn {
+	t.Helper()
+	conn, err := pgx.ConnectConfig(t.Context(), config)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -57,6 +63,31 @@ func mustApply(t *testing.T, config *pgx.ConnConfig, schema string, want int64) 
 	t.Helper()
 	if applied, err := Up(t.Context(), config, schema); err != nil || int64(applied) != want {
 		t.Fatalf("Up applied %d migrations with error %v, want %d", applied, err, want)
+	}
+}
+
+// mustReach migrates as a binary would that has the given migrations.
+func mustReach(t *testing.T, config *pgx.ConnConfig, schema string, all []migration) {
+	t.Helper()
+	if _, err := up(t.Context(), config, schema, all); err != nil {
+		t.Fatal(err)
+	}
+}
+
+// withMigration returns the migrations of a later binary, which has one more.
+func withMigration(sql string) []migration {
+	return append(slices.Clone(embedded()), migration{Latest() + 1, "later.sql", sql})
+}
+
+// wantSameLines shows the first line at which two texts differ.
+func wantSameLines(t *testing.T, problem, got, want string) {
+	t.Helper()
+	gotLines, wantLines := strings.Split(got+"\n(the end)", "\n"), strings.Split(want+"\n(the end)", "\n")
+	for i := range min(len(gotLines), len(wantLines)) {
+		if gotLines[i] != wantLines[i] {
+			t.Errorf("%s\n got: %s\nwant: %s", problem, gotLines[i], wantLines[i])
+			return
+		}
 	}
 }
 

@@ -1,16 +1,23 @@
 // Package migrations embeds the numbered SQL files that define the schema, and
 // applies or prints them. The files write every object as outbox.name; Rename
 // moves them to the configured schema.
+//
+// Nobody edits a numbered file. Functions, views and triggers are edited in
+// routines/, and new tables, columns and types go in unreleased/. From those,
+// "go generate ./migrations" rewrites the one migration that is not yet released.
 package migrations
 
 import (
 	"embed"
 	"fmt"
 	"io/fs"
-	"strconv"
 	"strings"
 	"sync"
 )
+
+// Released is the last migration that has been released, and so can never change.
+// A release raises it to Latest and deletes the SQL files in unreleased/.
+const Released = 13
 
 //go:embed *.sql
 var files embed.FS
@@ -34,23 +41,32 @@ var embedded = sync.OnceValue(func() []migration {
 func Latest() int64 { return int64(len(embedded())) }
 
 // load insists on consecutive numbers, so that one version describes a schema.
-func load(fsys fs.FS) ([]migration, error) {
-	names, err := fs.Glob(fsys, "*.sql")
+func load(folder fs.FS) (all []migration, err error) {
+	err = eachFile(folder, "*.sql", func(name, sql string) error {
+		version := int64(len(all) + 1)
+		if prefix := fmt.Sprintf("%03d_", version); !strings.HasPrefix(name, prefix) {
+			return fmt.Errorf("migration %s is out of sequence: its name must start with %s", name, prefix)
+		}
+		all = append(all, migration{version: version, name: name, sql: sql})
+		return nil
+	})
+	return all, err
+}
+
+// eachFile visits the files that match a pattern, in order of name.
+func eachFile(folder fs.FS, pattern string, visit func(name, sql string) error) error {
+	names, err := fs.Glob(folder, pattern)
 	if err != nil {
-		return nil, err
+		return err
 	}
-	all := make([]migration, len(names))
-	for i, name := range names {
-		prefix, _, _ := strings.Cut(name, "_")
-		version, err := strconv.ParseInt(prefix, 10, 64)
-		if err != nil || version != int64(i+1) {
-			return nil, fmt.Errorf("migration %s is out of sequence: its name must start with %03d_", name, i+1)
-		}
-		content, err := fs.ReadFile(fsys, name)
+	for _, name := range names {
+		content, err := fs.ReadFile(folder, name)
 		if err != nil {
-			return nil, err
+			return err
 		}
-		all[i] = migration{version: version, name: name, sql: string(content)}
+		if err := visit(name, string(content)); err != nil {
+			return err
+		}
 	}
-	return all, nil
+	return nil
 }

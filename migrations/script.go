@@ -8,11 +8,12 @@ import (
 	"github.com/jackc/pgx/v5"
 )
 
-// The statements below are PL/pgSQL, shared by Up and Print so that both leave
-// the same result.
+// The statements below are PL/pgSQL. Up runs the very blocks that Print prints.
 
-// setUpSQL creates the schema and goose's version table. It looks first,
-// because IF NOT EXISTS needs the right to create even when nothing is missing.
+// setUpSQL creates the schema and its version table. The table has the columns
+// and the row for version 0 that the library goose expects, since the first
+// release reads it with that. CREATE ... IF NOT EXISTS would need the right to
+// create even when nothing is missing.
 const setUpSQL = `
 IF NOT EXISTS (SELECT FROM pg_catalog.pg_namespace WHERE nspname = '%[1]s') THEN
     CREATE SCHEMA %[2]s;
@@ -27,14 +28,35 @@ IF NOT EXISTS (SELECT FROM pg_catalog.pg_tables WHERE schemaname = '%[1]s' AND t
     INSERT INTO %[2]s.migrations (version_id, is_applied) VALUES (0, true);
 END IF;`
 
+// trackSQL records a migration, or ends the block if the schema is already at or
+// past it. So an older binary never puts back an older routine. The earlier ones
+// are counted because psql carries on after an error.
+const trackSQL = `
+IF EXISTS (SELECT FROM %[1]s.migrations WHERE version_id >= %[2]d) THEN
+    RETURN;
+END IF;
+IF (SELECT count(*) FROM %[1]s.migrations WHERE version_id > 0) <> %[2]d - 1 THEN
+    RAISE 'migration %[2]d needs all those before it, and one is missing';
+END IF;
+INSERT INTO %[1]s.migrations (version_id, is_applied) VALUES (%[2]d, true);`
+
+// lockTimeout is how long a migration waits for a table. Everyone who wants that
+// table meanwhile queues behind it, so the wait is short. It is also shorter than
+// PostgreSQL's deadlock_timeout (1s) and the lock_timeout of the daemon's
+// routines (500ms), so in a deadlock it is the migration that gives way.
+const lockTimeout = "200ms"
+
 // applySQL runs one file. PostgreSQL lets PUBLIC execute every new function, so
 // that is revoked before the commit; functions that were there before may
-// belong to the application, and stay as they are.
+// belong to the application, and stay as they are. The lock_timeout is put back
+// because another tool's transaction may go on after the printed script.
 const applySQL = `
 DECLARE
-    existing oid[] := ARRAY(SELECT oid FROM pg_catalog.pg_proc WHERE pronamespace = '%[1]s'::regnamespace);
-    created  regprocedure;
+    existing      oid[] := ARRAY(SELECT oid FROM pg_catalog.pg_proc WHERE pronamespace = '%[1]s'::regnamespace);
+    created       regprocedure;
+    usual_timeout text := pg_catalog.current_setting('lock_timeout');
 BEGIN
+    PERFORM pg_catalog.set_config('lock_timeout', '` + lockTimeout + `', true);
     EXECUTE $migration_file$
 %[2]s
 $migration_file$;
@@ -43,18 +65,8 @@ $migration_file$;
     LOOP
         EXECUTE format('REVOKE ALL ON ROUTINE %%s FROM PUBLIC', created);
     END LOOP;
+    PERFORM pg_catalog.set_config('lock_timeout', usual_timeout, true);
 END;`
-
-// trackSQL is what goose does for Up. The check of the version before matters
-// because psql carries on after an error.
-const trackSQL = `
-IF EXISTS (SELECT FROM %[1]s.migrations WHERE version_id = %[2]d) THEN
-    RETURN;
-END IF;
-IF NOT EXISTS (SELECT FROM %[1]s.migrations WHERE version_id = %[2]d - 1) THEN
-    RAISE 'migration %[2]d needs the one before it, which has not been applied';
-END IF;
-INSERT INTO %[1]s.migrations (version_id, is_applied) VALUES (%[2]d, true);`
 
 // Print returns a script that does what Up does, for psql or another migration
 // tool. The schema must have passed CheckSchemaName.
@@ -66,27 +78,37 @@ func Print(schema string) string { return script(embedded(), schema) }
 func script(all []migration, schema string) string {
 	var out strings.Builder
 	fmt.Fprintf(&out, "-- Brings the dispatcher's schema %s to version %d, from nothing or from any\n", quote(schema), len(all))
-	out.WriteString("-- earlier version. Running it again changes nothing.\n\n")
-	out.WriteString(block(lock(schema), setUp(schema)))
+	out.WriteString("-- earlier version. Running it again changes nothing.\n")
+	out.WriteString("-- On a busy database it may stop with a lock timeout. If so, run it again.\n\n")
+	out.WriteString(setUpBlock(schema))
 	for _, m := range all {
 		fmt.Fprintf(&out, "\n-- %s\n", m.name)
-		out.WriteString(block(lock(schema), fmt.Sprintf(trackSQL, quote(schema), m.version), m.apply(schema)))
+		out.WriteString(migrationBlock(all[:m.version], schema))
 	}
 	return out.String()
 }
 
 // lock makes those who migrate one schema take turns. It ends with the
-// transaction, so neither a pooler nor a killed process can strand it.
+// transaction, so neither a pooler nor a killed process can strand it. Its
+// key must never change, or an older binary would not take turns with this one.
 func lock(schema string) string {
 	key := fnv.New64a()
 	_, _ = key.Write([]byte("dispatcher migrations " + schema)) // never fails
 	return fmt.Sprintf("\nPERFORM pg_catalog.pg_advisory_xact_lock(%d);", int64(key.Sum64()))
 }
 
-func setUp(schema string) string { return fmt.Sprintf(setUpSQL, schema, quote(schema)) }
+func setUpBlock(schema string) string {
+	return block(lock(schema), fmt.Sprintf(setUpSQL, schema, quote(schema)))
+}
 
-func (m migration) apply(schema string) string {
-	return fmt.Sprintf(applySQL, quote(schema), strings.TrimSpace(Rename(m.sql, schema)))
+// migrationBlock is one statement that applies the last of the migrations.
+func migrationBlock(all []migration, schema string) string {
+	m := all[len(all)-1]
+	return block(
+		lock(schema),
+		fmt.Sprintf(trackSQL, quote(schema), m.version),
+		fmt.Sprintf(applySQL, quote(schema), strings.TrimSpace(Rename(m.sql, schema))),
+		extendGrants(all, schema))
 }
 
 func block(statements ...string) string {

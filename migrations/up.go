@@ -2,25 +2,32 @@ package migrations
 
 import (
 	"context"
-	"database/sql"
-	"errors"
 	"fmt"
+	"time"
 
+	"github.com/cenkalti/backoff/v4"
 	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/stdlib"
-	"github.com/pressly/goose/v3"
-	"github.com/pressly/goose/v3/database"
 )
 
-// turnSQL starts every transaction that takes the lock. At a stricter isolation
-// level it would not see what the last holder did; the timeout frees the lock
-// of a process that froze or lost its network.
+// turnSQL starts every transaction that takes the migrators' lock. At a stricter
+// isolation level it would not see what the migrator before it did. The timeout
+// frees the lock of a process that froze or lost its network.
 const turnSQL = `
 SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
 SET LOCAL idle_in_transaction_session_timeout = '1min';
 `
 
-var errOvertaken = errors.New("another process applied this migration")
+// lockPatience is how long a migration is tried again while its tables are locked.
+const lockPatience = 2 * time.Minute
+
+// lockRetries spaces out the tries, so that the clients which queued behind one
+// try have caught up before the next.
+func lockRetries() backoff.BackOff {
+	return backoff.NewExponentialBackOff(
+		backoff.WithInitialInterval(250*time.Millisecond),
+		backoff.WithMaxInterval(2*time.Second),
+		backoff.WithMaxElapsedTime(lockPatience))
+}
 
 // Up brings the schema to the latest version and returns how many migrations
 // this call applied. Any number of processes may call it at once, also through
@@ -39,95 +46,71 @@ func up(ctx context.Context, config *pgx.ConnConfig, schema string, all []migrat
 	}
 	config = config.Copy()
 	config.DefaultQueryExecMode = pgx.QueryExecModeExec // no named prepared statements
-
-	if needed, err := prepare(ctx, config, schema, int64(len(all))); err != nil || !needed {
-		return 0, err
-	}
-
-	db := stdlib.OpenDB(*config)
-	defer func() { _ = db.Close() }()
-	provider, err := newProvider(db, schema, all)
-	if err != nil {
-		return 0, err
-	}
-
-	// Being overtaken means that the version rose, so this loop ends.
-	applied := 0
-	for {
-		results, err := provider.Up(ctx)
-		partial, failed := errors.AsType[*goose.PartialError](err)
-		if !failed {
-			return applied + len(results), err
-		}
-		applied += len(partial.Applied)
-		if !errors.Is(partial.Err, errOvertaken) {
-			return applied, fmt.Errorf("apply %s: %w", all[partial.Failed.Source.Version-1].name, partial.Err)
-		}
-	}
-}
-
-// prepare reports whether the schema is behind, and if so makes sure that it
-// and its version table exist.
-func prepare(ctx context.Context, config *pgx.ConnConfig, schema string, latest int64) (needed bool, err error) {
 	conn, err := pgx.ConnectConfig(ctx, config)
 	if err != nil {
-		return false, err
+		return 0, err
 	}
 	defer func() { _ = conn.Close(ctx) }()
+	return migrator{conn, schema, lockRetries()}.up(ctx, all)
+}
 
-	if version, err := Version(ctx, conn, schema); err != nil || version >= latest {
-		return false, err
+// migrator applies migrations to one schema.
+type migrator struct {
+	conn    *pgx.Conn
+	schema  string
+	retries backoff.BackOff
+}
+
+func (m migrator) up(ctx context.Context, all []migration) (applied int, err error) {
+	version, err := Version(ctx, m.conn, m.schema)
+	if err != nil || version >= int64(len(all)) {
+		return 0, err
 	}
-	err = pgx.BeginFunc(ctx, conn, func(tx pgx.Tx) error {
-		_, err := tx.Exec(ctx, turnSQL+block(lock(schema), setUp(schema)))
+	if _, err := m.run(ctx, setUpBlock(m.schema)); err != nil {
+		return 0, fmt.Errorf("set up schema %s: %w", m.schema, err)
+	}
+	for _, next := range all[version:] {
+		found, err := m.runWithRetries(ctx, migrationBlock(all[:next.version], m.schema))
+		if err != nil {
+			return applied, fmt.Errorf("apply %s: %w", next.name, err)
+		}
+		// Otherwise another process applied it first, and the block did nothing.
+		if found < next.version {
+			applied++
+		}
+	}
+	return applied, nil
+}
+
+func (m migrator) runWithRetries(ctx context.Context, sql string) (found int64, err error) {
+	found, err = backoff.RetryWithData(func() (int64, error) {
+		found, err := m.run(ctx, sql)
+		if err != nil && !blocked(err) {
+			err = backoff.Permanent(err)
+		}
+		return found, err
+	}, backoff.WithContext(m.retries, ctx))
+	if blocked(err) {
+		err = fmt.Errorf("other transactions kept a table locked through every try, so this migration changed nothing; "+
+			"end any long transaction, backup or vacuum that pg_stat_activity shows, and migrate again: %w", err)
+	}
+	return found, err
+}
+
+func blocked(err error) bool { return hasCode(err, lockNotAvailable) || hasCode(err, deadlockDetected) }
+
+// run executes one block of the script in a transaction of its own. It returns
+// the version that the schema had once it was this process's turn.
+func (m migrator) run(ctx context.Context, sql string) (found int64, err error) {
+	err = pgx.BeginFunc(ctx, m.conn, func(tx pgx.Tx) error {
+		if _, err := tx.Exec(ctx, turnSQL+block(lock(m.schema))); err != nil {
+			return err
+		}
+		if found, err = Version(ctx, tx, m.schema); err != nil {
+			return err
+		}
+		_, err := tx.Exec(ctx, sql)
 		return err
 	})
-	if err != nil {
-		return false, fmt.Errorf("set up schema %s: %w", schema, err)
-	}
-	return true, nil
+	return found, err
 }
-
-// newProvider hands goose each file as a function. Its own locks are no use
-// here: one needs a session, the other outlives a killed process.
-func newProvider(db *sql.DB, schema string, all []migration) (*goose.Provider, error) {
-	store, err := database.NewStore(database.DialectPostgres, quote(schema)+".migrations")
-	if err != nil {
-		return nil, err
-	}
-	steps := make([]*goose.Migration, len(all))
-	for i, m := range all {
-		steps[i] = goose.NewGoMigration(m.version, &goose.GoFunc{
-			RunTx: func(ctx context.Context, tx *sql.Tx) error { return m.run(ctx, tx, schema) },
-		}, nil)
-	}
-	return goose.NewProvider(goose.DialectCustom, db, nil,
-		goose.WithStore(preparedStore{store}), goose.WithGoMigrations(steps...), goose.WithDisableGlobalRegistry(true))
-}
-
-// run applies m in the transaction where goose then records it.
-func (m migration) run(ctx context.Context, tx *sql.Tx, schema string) error {
-	if _, err := tx.ExecContext(ctx, turnSQL+block(lock(schema))); err != nil {
-		return err
-	}
-	// goose chose what to apply before the lock was ours.
-	var version int64
-	if err := tx.QueryRowContext(ctx, versionQuery(schema)).Scan(&version); err != nil {
-		return err
-	}
-	switch {
-	case version == m.version-1:
-		_, err := tx.ExecContext(ctx, block(m.apply(schema)))
-		return err
-	case version >= m.version:
-		return errOvertaken
-	default:
-		return fmt.Errorf("the schema went back to version %d meanwhile", version)
-	}
-}
-
-// preparedStore stops goose from creating the version table, which it would do
-// outside the lock, and from looking for it, which fails on a quoted schema.
-type preparedStore struct{ database.Store }
-
-func (preparedStore) TableExists(context.Context, database.DBTxConn) (bool, error) { return true, nil }

@@ -94,7 +94,7 @@ func TestFailedMigrationLeavesNothingAndCanBeRepeated(t *testing.T) {
 	wantVersion(t, conn, schema, 2)
 }
 
-func TestMissingVersionRowIsAnErrorNotALoop(t *testing.T) {
+func TestMissingVersionRowIsAnError(t *testing.T) {
 	t.Parallel()
 	conn, schema := connect(t, pgtest.URL(t)), pgtest.Schema(t)
 	all := []migration{{1, "001_a.sql", "SELECT"}, {2, "002_b.sql", "SELECT"}, {3, "003_c.sql", "SELECT"}}

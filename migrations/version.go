@@ -12,6 +12,8 @@ import (
 const (
 	undefinedColumn       = "42703"
 	insufficientPrivilege = "42501"
+	lockNotAvailable      = "55P03"
+	deadlockDetected      = "40P01"
 )
 
 // Querier is a pgx connection, pool or transaction.
@@ -21,7 +23,8 @@ type Querier interface {
 
 // Version is the schema's version, or 0 if it was never migrated. It only reads.
 func Version(ctx context.Context, db Querier, schema string) (int64, error) {
-	// Asking first spares the server's log an error, and the caller's transaction an abort.
+	// Reading a table that is not there would abort the caller's transaction, and
+	// put an error in the server's log.
 	var exists bool
 	err := db.QueryRow(ctx,
 		"SELECT EXISTS (SELECT FROM pg_catalog.pg_tables WHERE schemaname = $1 AND tablename = 'migrations')",

@@ -1,0 +1,181 @@
+-- Finishes pending messages that are in no doubt. The caller has locked their queue rows.
+CREATE OR REPLACE FUNCTION outbox.finish_unsent(ids bigint[], new_state text, code text, detail text) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    INSERT INTO outbox.journal
+    SELECT lost.* FROM outbox.queue q, outbox.lost_lease_entry(q.message_id, q.started_at, q.attempts) lost
+    WHERE q.message_id = ANY (ids) AND q.started_at IS NOT NULL;
+
+    UPDATE outbox.messages m
+    SET state = new_state, finished_at = clock_timestamp(), error_code = code, last_error = detail,
+        attempts = coalesce((SELECT attempts FROM outbox.queue WHERE message_id = m.id), attempts)
+    WHERE id = ANY (ids) AND state = 'pending';
+    DELETE FROM outbox.frozen WHERE message_id = ANY (ids);
+    PERFORM outbox.dequeue(ids);
+END $$;
+
+-- Why an action (retry, cancel, erase or resolve) would leave a message alone,
+-- or null if it would go ahead.
+CREATE OR REPLACE FUNCTION outbox.refusal(action text, key text) RETURNS text
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    m         record;
+    q         outbox.queue;
+    moment    timestamptz := clock_timestamp();
+    in_flight boolean;
+    repeats   boolean;
+BEGIN
+    SELECT id, state, destination, send_after, send_before, doubt_since, payload IS NULL AS erased
+    INTO m FROM outbox.messages WHERE dedupe_key = key;
+    IF NOT FOUND THEN
+        RETURN 'no message has this key';
+    END IF;
+    SELECT * INTO q FROM outbox.queue WHERE message_id = m.id;
+    in_flight := q.lease_id IS NOT NULL AND q.due_at > moment;
+    repeats := outbox.may_repeat(m.destination);
+
+    RETURN CASE action
+    WHEN 'retry' THEN CASE
+        WHEN m.state = 'unknown' THEN 'it may have had its effect; check with the provider, then resolve it'
+        WHEN m.state = 'processing' THEN 'the provider is still processing it'
+        WHEN m.state = 'declined' THEN 'it was declined; trying the card again takes a new key'
+        WHEN m.state = 'sent' AND NOT repeats THEN 'it was sent, and an email or charge is never sent twice'
+        WHEN m.erased THEN 'its payload was erased'
+        WHEN m.send_before <= moment AND m.doubt_since IS NULL THEN 'its send_before has passed'
+        WHEN m.state <> 'pending' AND starts_with(m.destination, 'ep_')
+             AND NOT EXISTS (SELECT FROM outbox.endpoints WHERE id = m.destination) THEN 'its endpoint was removed'
+        WHEN m.state <> 'pending' THEN NULL
+        WHEN in_flight THEN 'it is in flight'
+        WHEN m.send_after > moment THEN 'its send_after has not come'
+        WHEN q.due_at <= moment THEN 'it is due already'
+    END
+    WHEN 'cancel' THEN CASE
+        WHEN m.state <> 'pending' THEN 'it is ' || m.state || ', not pending'
+        WHEN in_flight THEN 'it is in flight'
+        WHEN m.doubt_since IS NOT NULL THEN 'it may have had its effect; it will be sent, looked up or reported as unknown'
+        WHEN repeats AND outbox.unanswered(m.id) THEN 'its receiver may have got it; to stop trying, resolve it as failed'
+    END
+    WHEN 'erase' THEN CASE
+        WHEN m.state = ANY ('{pending,processing,unknown}') THEN 'it is ' || m.state || ', not finished'
+        WHEN m.erased THEN 'it is erased already'
+    END
+    WHEN 'resolve' THEN CASE
+        WHEN m.state = 'unknown' THEN NULL
+        WHEN m.state <> 'pending' OR NOT repeats THEN 'it is ' || m.state || ', not unknown'
+        WHEN in_flight THEN 'it is in flight'
+        WHEN NOT outbox.unanswered(m.id) THEN 'it is pending, not unknown; cancel it instead'
+    END
+    ELSE 'there is no such action'
+    END;
+END $$;
+
+-- Locks a message and, if the action may go ahead, notes it in the journal and
+-- returns the message's id. The first check keeps a refused action from locking
+-- a row that a worker is about to write.
+CREATE OR REPLACE FUNCTION outbox.begin_action(action text, key text, detail text DEFAULT NULL, actor text DEFAULT NULL) RETURNS bigint
+LANGUAGE plpgsql AS $$
+DECLARE
+    target bigint := (SELECT id FROM outbox.messages WHERE dedupe_key = key);
+BEGIN
+    IF outbox.refusal(action, key) IS NOT NULL THEN
+        RETURN NULL;
+    END IF;
+    PERFORM FROM outbox.queue WHERE message_id = target FOR UPDATE;
+    PERFORM FROM outbox.messages WHERE id = target FOR NO KEY UPDATE;
+    IF outbox.refusal(action, key) IS NOT NULL THEN
+        RETURN NULL;
+    END IF;
+    INSERT INTO outbox.journal (message_id, kind, outcome, detail, actor)
+    VALUES (target, 'action', action, detail, coalesce(actor, session_user));
+    RETURN target;
+END $$;
+
+-- Sends a failed or cancelled message again, hurries a waiting one, or replays a sent webhook.
+CREATE OR REPLACE FUNCTION outbox.retry(key text) RETURNS boolean
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
+DECLARE
+    target bigint := outbox.begin_action('retry', key);
+BEGIN
+    IF target IS NULL THEN
+        RETURN false;
+    END IF;
+    UPDATE outbox.messages SET state = 'pending', sent_at = NULL, finished_at = NULL, error_code = NULL, last_error = NULL
+    WHERE id = target AND state <> 'pending';
+    IF NOT FOUND THEN
+        WITH hurried AS (
+            UPDATE outbox.queue SET due_at = clock_timestamp() WHERE message_id = target RETURNING destination, rank, due_at
+        )
+        INSERT INTO outbox.wake (destination, rank, due_at) SELECT * FROM hurried WHERE rank < 4;
+    END IF;
+    RETURN true;
+END $$;
+
+-- Cancels a pending message that is not in flight and cannot have had its effect.
+CREATE OR REPLACE FUNCTION outbox.cancel(key text) RETURNS boolean
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
+DECLARE
+    target bigint := outbox.begin_action('cancel', key);
+BEGIN
+    IF target IS NOT NULL THEN
+        PERFORM outbox.finish_unsent(ARRAY[target], 'cancelled', 'cancelled', 'cancelled on request');
+    END IF;
+    RETURN target IS NOT NULL;
+END $$;
+
+-- A person's word on an unknown message: the one way to end doubt without the provider.
+CREATE OR REPLACE FUNCTION outbox.resolve(key text, as_state text, reason text, actor text, known_id text) RETURNS boolean
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
+DECLARE
+    target bigint;
+    moment timestamptz := clock_timestamp();
+BEGIN
+    IF as_state IS NULL OR as_state <> ALL ('{sent,failed}') OR coalesce(btrim(reason), '') = '' THEN
+        RAISE invalid_parameter_value USING MESSAGE = 'a message is resolved as sent or failed, with a reason';
+    END IF;
+    target := outbox.begin_action('resolve', key, 'as ' || as_state || ': ' || reason, actor);
+    IF target IS NULL THEN
+        RETURN false;
+    END IF;
+    UPDATE outbox.messages
+    SET state = as_state, doubt_since = NULL, finished_at = moment,
+        sent_at = CASE WHEN as_state = 'sent' THEN moment END,
+        provider_id = CASE WHEN as_state = 'sent' THEN coalesce(known_id, provider_id) END,
+        error_code = CASE WHEN as_state = 'failed' THEN 'resolved' END,
+        last_error = CASE WHEN as_state = 'failed' THEN reason END
+    WHERE id = target;
+    DELETE FROM outbox.frozen WHERE message_id = target;
+    PERFORM outbox.dequeue(ARRAY[target]);
+    RETURN true;
+END $$;
+
+-- Ends up to 1000 waiting messages whose send_before has passed, wherever they
+-- wait, and returns how many. Those in doubt, and charges past their key window,
+-- are left to the reconciler.
+CREATE OR REPLACE FUNCTION outbox.expire() RETURNS integer
+LANGUAGE plpgsql SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off SET lock_timeout = '500ms' AS $$
+DECLARE
+    moment timestamptz := clock_timestamp();
+    unsent bigint[];
+    unsure bigint[];
+BEGIN
+    SELECT coalesce(array_agg(id) FILTER (WHERE NOT maybe), '{}'), coalesce(array_agg(id) FILTER (WHERE maybe), '{}')
+    INTO unsent, unsure
+    FROM (
+        SELECT m.id, outbox.may_repeat(m.destination) AND (
+            q.started_at IS NOT NULL OR EXISTS (SELECT FROM outbox.journal WHERE message_id = m.id AND outcome = 'doubt')) AS maybe
+        FROM (SELECT * FROM outbox.queue
+              WHERE send_before <= moment AND doubt_until IS NULL AND (lease_id IS NULL OR due_at <= moment)
+              FOR UPDATE SKIP LOCKED) q,
+             LATERAL (SELECT * FROM outbox.messages WHERE id = q.message_id FOR NO KEY UPDATE SKIP LOCKED) m
+        WHERE m.doubt_since IS NULL
+          AND NOT EXISTS (
+              SELECT FROM outbox.lanes l, outbox.first_due(m.created_at, m.send_after, m.due_since) became_due
+              WHERE l.destination = q.destination AND became_due < m.send_before AND became_due <= moment - l.key_window)
+        LIMIT 1000
+    ) due;
+    IF unsent <> '{}' OR unsure <> '{}' THEN
+        PERFORM outbox.finish_unsent(unsent, 'cancelled', 'expired', 'send_before passed');
+        PERFORM outbox.finish_unsent(unsure, 'failed', 'expired', 'send_before passed; an earlier attempt may have arrived');
+    END IF;
+    RETURN cardinality(unsent) + cardinality(unsure);
+END $$;

@@ -1,0 +1,53 @@
+-- Makes this transaction's commit wait for the disk, whatever the server's default.
+CREATE OR REPLACE FUNCTION outbox.commit_durably() RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    IF current_setting('synchronous_commit') = 'off' THEN
+        PERFORM set_config('synchronous_commit', 'on', true);
+    END IF;
+END $$;
+
+CREATE OR REPLACE FUNCTION outbox.freeze(id bigint, request bytea, charge outbox.charge) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    INSERT INTO outbox.frozen SELECT id, request WHERE request IS NOT NULL ON CONFLICT DO NOTHING;
+    IF charge.amount IS NOT NULL THEN
+        INSERT INTO outbox.charges VALUES (id, charge.amount, charge.currency, charge.customer, charge.account)
+        ON CONFLICT (message_id) DO UPDATE
+        SET amount = excluded.amount, currency = excluded.currency, customer = excluded.customer, account = excluded.account;
+    END IF;
+END $$;
+
+-- Commits the intent to send emails and charges: counts the attempt, freezes
+-- the request, uses up any permit and puts the row in doubt, so that a crash at
+-- any later point needs no further write. Returns the ids that may be sent.
+CREATE OR REPLACE FUNCTION outbox.intend(ids bigint[], tokens bigint[], requests bytea[], charges json) RETURNS SETOF bigint
+LANGUAGE plpgsql
+SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off SET lock_timeout = '500ms'
+AS $$
+DECLARE
+    moment  timestamptz := clock_timestamp();
+    summary outbox.charge[] := ARRAY(SELECT c FROM json_populate_recordset(NULL::outbox.charge, charges) c);
+    attempt integer;
+BEGIN
+    PERFORM outbox.commit_durably();
+    FOR i IN 1 .. cardinality(ids) LOOP
+        -- Waiting for a row that an application has locked would stall every other.
+        PERFORM FROM outbox.messages WHERE id = ids[i] FOR NO KEY UPDATE SKIP LOCKED;
+        CONTINUE WHEN NOT FOUND;
+
+        UPDATE outbox.queue
+        SET attempts = attempts + 1, started_at = moment, doubt_until = due_at, permit_until = NULL
+        WHERE message_id = ids[i] AND lease_id = tokens[i] AND started_at IS NULL
+          AND (due_at > moment) IS TRUE -- Written so that queue_due cannot be chosen for it.
+        RETURNING attempts INTO attempt;
+        CONTINUE WHEN NOT FOUND;
+
+        UPDATE outbox.messages SET attempts = attempt, doubt_since = coalesce(doubt_since, moment)
+        WHERE id = ids[i] AND state = 'pending';
+        CONTINUE WHEN NOT FOUND;
+
+        PERFORM outbox.freeze(ids[i], requests[i], summary[i]);
+        RETURN NEXT ids[i];
+    END LOOP;
+END $$;

@@ -1,0 +1,101 @@
+CREATE OR REPLACE FUNCTION outbox.first_due(created_at timestamptz, send_after timestamptz, due_since timestamptz) RETURNS timestamptz
+LANGUAGE sql IMMUTABLE
+RETURN least(greatest(created_at, send_after), due_since);
+
+-- Why a text cannot serve as a key, or null if it can.
+CREATE OR REPLACE FUNCTION outbox.key_fault(key text, longest integer) RETURNS text
+LANGUAGE sql IMMUTABLE
+RETURN CASE
+    WHEN key IS NULL OR length(key) NOT BETWEEN 1 AND longest
+        THEN 'must be 1 to ' || longest::text || ' characters long'
+    WHEN key ~ '[\x01-\x1f\x7f-\x9f]' THEN 'must not hold control characters'
+    WHEN key <> btrim(key) THEN 'must not start or end with a space'
+END;
+
+-- Refuses a row that breaks a rule. Unlike a constraint's, the error names the
+-- rule, and does not copy the row's payload into the server's log.
+CREATE OR REPLACE FUNCTION outbox.check_rules(m outbox.messages) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    fault text := coalesce(
+        'dedupe_key ' || outbox.key_fault(m.dedupe_key, 255),
+        'destination ' || outbox.key_fault(m.destination, 255),
+        CASE
+            WHEN length(m.ordering_key) NOT BETWEEN 1 AND 255 THEN 'ordering_key must be 1 to 255 characters long, or null'
+            WHEN m.priority NOT BETWEEN 1 AND 3 THEN 'priority must be 1 (urgent), 2 (normal) or 3 (bulk)'
+            WHEN (m.state = 'sent') <> (m.sent_at IS NOT NULL) THEN 'sent_at must be set in the state sent, and only there'
+            WHEN m.payload IS NULL AND m.state = ANY ('{pending,processing,unknown}') THEN 'payload must not be null'
+            WHEN octet_length(m.payload::text) > 10485760 THEN 'payload must be at most 10 MiB (10485760 bytes)'
+        END);
+BEGIN
+    IF fault IS NOT NULL THEN
+        RAISE check_violation USING MESSAGE = fault;
+    END IF;
+END $$;
+
+CREATE OR REPLACE FUNCTION outbox.check_message() RETURNS trigger
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    -- Each transaction pays to set up each expression that it reaches, so the
+    -- ordinary row gets by with one.
+    IF NEW.dedupe_key ~ '^[!-~]+$' AND NEW.destination ~ '^[!-~]+$'
+       AND greatest(octet_length(NEW.dedupe_key), octet_length(NEW.destination), octet_length(NEW.traceparent)) <= 255
+       AND NEW.priority BETWEEN 1 AND 3 AND NEW.state = 'pending' AND NEW.sent_at IS NULL
+       AND NEW.ordering_key IS NULL AND NEW.created_at IS NOT NULL AND octet_length(NEW.payload::text) <= 10485760 THEN
+        RETURN NEW;
+    END IF;
+
+    NEW.priority := coalesce(NEW.priority, 2);
+    NEW.created_at := coalesce(NEW.created_at, clock_timestamp());
+    NEW.ordering_key := nullif(NEW.ordering_key, '');
+    PERFORM outbox.check_rules(NEW);
+    IF length(NEW.traceparent) > 512 THEN
+        NEW.traceparent := NULL;
+    END IF;
+    -- Rows imported from an older outbox may arrive in any state.
+    IF NEW.state = ANY ('{processing,unknown}') THEN
+        NEW.doubt_since := coalesce(NEW.doubt_since, NEW.created_at);
+    ELSIF NEW.state <> 'pending' THEN
+        NEW.finished_at := coalesce(NEW.finished_at, NEW.sent_at, NEW.created_at);
+    END IF;
+    RETURN NEW;
+END $$;
+
+-- Edits are checked afterwards, by queue_edited: any BEFORE UPDATE trigger would
+-- make every result lock its row once more.
+CREATE OR REPLACE TRIGGER check_message BEFORE INSERT ON outbox.messages
+FOR EACH ROW EXECUTE FUNCTION outbox.check_message();
+
+CREATE OR REPLACE FUNCTION outbox.check_state() RETURNS trigger
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    PERFORM outbox.check_rules(NEW);
+    RETURN NULL;
+END $$;
+
+-- As a constraint, this would be prepared anew for every insert.
+CREATE OR REPLACE TRIGGER check_state AFTER UPDATE OF state, sent_at ON outbox.messages
+FOR EACH ROW WHEN ((NEW.state = 'sent') <> (NEW.sent_at IS NOT NULL))
+EXECUTE FUNCTION outbox.check_state();
+
+-- Adds a message unless its key exists, and returns whether it did. The payload
+-- may be a literal, a bound parameter, text, json or jsonb.
+CREATE OR REPLACE FUNCTION outbox.enqueue(
+    dedupe_key   text,
+    destination  text,
+    payload      anycompatible,
+    send_after   timestamptz DEFAULT NULL,
+    send_before  timestamptz DEFAULT NULL,
+    priority     integer DEFAULT NULL,
+    ordering_key text DEFAULT NULL,
+    traceparent  text DEFAULT NULL
+) RETURNS boolean
+LANGUAGE plpgsql AS $$
+BEGIN
+    INSERT INTO outbox.messages
+        (dedupe_key, destination, payload, send_after, send_before, priority, ordering_key, traceparent)
+    VALUES
+        (dedupe_key, destination, payload::text::json, send_after, send_before, priority, ordering_key, traceparent)
+    ON CONFLICT ON CONSTRAINT messages_dedupe_key_key DO NOTHING;
+    RETURN FOUND;
+END $$;

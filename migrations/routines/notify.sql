@@ -1,0 +1,72 @@
+CREATE OR REPLACE FUNCTION outbox.notify(kind text, subject text, data json) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    -- The change happens once, so its key need not be derived from it.
+    INSERT INTO outbox.messages (dedupe_key, destination, payload)
+    SELECT 'dispatcher-notify/' || gen_random_uuid(), destination,
+           CASE WHEN recipients = '{}'
+               THEN json_build_object('type', kind, 'timestamp', outbox.iso_time(clock_timestamp()), 'data', data)
+               ELSE json_build_object(
+                   'to', recipients,
+                   'subject', left(regexp_replace('[dispatcher] ' || kind || ': ' || subject, '[\x01-\x1f\x7f]', ' ', 'g'), 200),
+                   'text', (SELECT string_agg(key || ': ' || value, E'\n') FROM json_each_text(data)))
+           END
+    FROM outbox.notify_rules WHERE event = kind;
+END $$;
+
+-- A notification holds no error text, so erasing a message leaves no copy of
+-- its content. None is sent about a notification.
+CREATE OR REPLACE FUNCTION outbox.notify_about(m outbox.messages) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    IF NOT starts_with(m.dedupe_key, 'dispatcher-notify/')
+       AND EXISTS (SELECT FROM outbox.notify_rules WHERE event = 'message.' || m.state) THEN
+        PERFORM outbox.notify('message.' || m.state, m.dedupe_key, json_build_object(
+            'dedupe_key', m.dedupe_key, 'destination', m.destination, 'state', m.state,
+            'error_code', m.error_code, 'provider_id', m.provider_id, 'attempts', m.attempts));
+    END IF;
+END $$;
+
+CREATE OR REPLACE FUNCTION outbox.notify_changed() RETURNS trigger
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    CASE TG_TABLE_NAME
+    WHEN 'messages' THEN
+        PERFORM outbox.notify_about(NEW);
+    WHEN 'endpoints' THEN
+        PERFORM outbox.notify('endpoint.disabled', NEW.id,
+            json_build_object('id', NEW.id, 'tenant', NEW.tenant, 'reason', NEW.disabled_reason));
+    END CASE;
+    RETURN NULL;
+END $$;
+
+-- Delivered webhooks are too many for a call each: record_delivered sees to those.
+CREATE OR REPLACE TRIGGER notify_changed AFTER UPDATE OF state ON outbox.messages
+FOR EACH ROW
+WHEN (NEW.state <> OLD.state AND NEW.state <> 'pending'
+      AND NEW.delivery_at IS NULL)
+EXECUTE FUNCTION outbox.notify_changed();
+
+CREATE OR REPLACE TRIGGER notify_changed AFTER UPDATE OF disabled_at ON outbox.endpoints
+FOR EACH ROW WHEN (OLD.disabled_at IS NULL AND NEW.disabled_at IS NOT NULL)
+EXECUTE FUNCTION outbox.notify_changed();
+
+-- The first check after a long outage can find a thousand gaps. Only the newest
+-- of each kind are notified, and the oldest of those counts the rest.
+CREATE OR REPLACE FUNCTION outbox.notify_job_alerts() RETURNS trigger
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    most CONSTANT integer := 20;
+BEGIN
+    PERFORM outbox.notify('job.' || kind, job || ' ' || period, json_build_object('job', job, 'period', period,
+        'detail', detail || CASE WHEN place = most AND total > most
+            THEN format('; %s more found with it, and not notified: see dispatcher job show %s', total - most, job) ELSE '' END))
+    FROM (SELECT *, count(*) OVER (PARTITION BY job, kind) AS total,
+                 row_number() OVER (PARTITION BY job, kind ORDER BY scheduled_at DESC NULLS LAST, period DESC) AS place
+          FROM added) a
+    WHERE place <= most ORDER BY place DESC;
+    RETURN NULL;
+END $$;
+
+CREATE OR REPLACE TRIGGER notify_changed AFTER INSERT ON outbox.job_alerts REFERENCING NEW TABLE AS added
+FOR EACH STATEMENT EXECUTE FUNCTION outbox.notify_job_alerts();

@@ -1,0 +1,156 @@
+-- Keeps what a worker heard after it lost its lease. It changes no result, but
+-- may make a later send more careful.
+CREATE OR REPLACE FUNCTION outbox.record_late(entry outbox.journal, warning text) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    -- A batch whose commit went unheard is written again.
+    IF entry.kind IS DISTINCT FROM 'attempt' OR EXISTS (
+        SELECT FROM outbox.journal WHERE message_id = entry.message_id AND at = entry.at AND duration_ms IS NOT NULL
+    ) OR EXISTS (SELECT FROM outbox.messages WHERE id = entry.message_id AND delivery_at = entry.at) THEN
+        RETURN;
+    END IF;
+    entry.late := true;
+    INSERT INTO outbox.journal SELECT entry.*;
+    IF warning IS NOT NULL OR entry.provider_id IS NOT NULL THEN
+        UPDATE outbox.queue
+        SET caution = coalesce(caution, warning, 'late_reply'), heard_id = coalesce(heard_id, entry.provider_id), permit_until = NULL
+        WHERE message_id = entry.message_id;
+    END IF;
+END $$;
+
+CREATE OR REPLACE FUNCTION outbox.record_change(c outbox.change) RETURNS boolean
+LANGUAGE plpgsql AS $$
+DECLARE
+    moment timestamptz := clock_timestamp();
+    entry  outbox.journal := c.entry;
+    q      outbox.queue;
+    m      record;
+BEGIN
+    entry.message_id := c.message_id;
+    entry.late := false;
+    -- Fails at once if an application has locked the row, so that the caller sets it aside.
+    PERFORM FROM outbox.messages
+    WHERE id = c.message_id AND EXISTS (SELECT FROM outbox.queue WHERE message_id = c.message_id AND lease_id = c.lease_id)
+    FOR NO KEY UPDATE NOWAIT;
+    SELECT * INTO q FROM outbox.queue WHERE message_id = c.message_id AND lease_id = c.lease_id FOR UPDATE;
+    IF NOT FOUND THEN
+        PERFORM outbox.record_late(entry, c.warning);
+        RETURN false;
+    END IF;
+
+    INSERT INTO outbox.journal SELECT entry.* WHERE entry.kind IS NOT NULL;
+    IF c.state IS NULL THEN
+        SELECT state, priority, doubt_since INTO m FROM outbox.messages
+        WHERE id = c.message_id AND state = ANY ('{pending,processing,unknown}');
+    ELSE
+        UPDATE outbox.messages
+        SET state = c.state, attempts = c.attempts, doubt_since = c.doubt_since,
+            sent_at = CASE WHEN c.state = 'sent' THEN moment END,
+            finished_at = CASE WHEN c.state <> ALL ('{pending,processing,unknown}') THEN moment END,
+            provider_id = coalesce(c.provider_id, provider_id),
+            error_code = nullif(coalesce(c.error_code, error_code), ''),
+            last_error = CASE WHEN c.error_code IS NULL THEN last_error ELSE nullif(c.last_error, '') END
+        WHERE id = c.message_id AND state = ANY ('{pending,processing,unknown}')
+        RETURNING state, priority, doubt_since INTO m;
+    END IF;
+
+    IF c.request IS NOT NULL OR (c.charge).amount IS NOT NULL THEN
+        PERFORM outbox.freeze(c.message_id, decode(c.request, 'base64'), c.charge);
+    END IF;
+    IF c.thaw THEN
+        DELETE FROM outbox.frozen WHERE message_id = c.message_id;
+    END IF;
+    -- With no row, the schema's owner has finished or deleted it by hand.
+    IF m.state IS NULL OR m.state <> ALL ('{pending,processing,unknown}') THEN
+        PERFORM outbox.dequeue(ARRAY[c.message_id]);
+        RETURN true;
+    END IF;
+
+    UPDATE outbox.queue
+    SET lease_id = NULL, started_at = NULL, attempts = c.attempts, waits = c.waits,
+        lost_leases = CASE WHEN entry.kind IS NULL THEN lost_leases ELSE 0 END,
+        due_at = coalesce(c.due_at, 'infinity'),
+        -- Rows in doubt must settle while the provider still knows their key,
+        -- and a permit must be used before it lapses.
+        rank = CASE WHEN m.state = 'pending' AND (m.doubt_since IS NOT NULL OR c.permit_until IS NOT NULL) THEN 0 ELSE m.priority END,
+        watched = m.state <> 'pending',
+        doubt_until = c.doubt_until, permit_until = c.permit_until, caution = coalesce(c.caution, caution)
+    WHERE message_id = c.message_id
+    RETURNING * INTO q;
+    INSERT INTO outbox.wake (destination, rank, due_at) VALUES (q.destination, q.rank, q.due_at);
+    RETURN true;
+END $$;
+
+-- The common case, set-based: webhooks that their receivers accepted, in order
+-- of id and then of claim.
+-- Returns the ids whose leases were lost. The short timeout does the work of
+-- NOWAIT without the cost of locking each row twice.
+CREATE OR REPLACE FUNCTION outbox.record_delivered(
+    ids bigint[], tokens bigint[], tries integer[], starts timestamptz[], durations integer[], statuses smallint[]
+) RETURNS bigint[]
+LANGUAGE plpgsql SET lock_timeout = '5ms' AS $$
+DECLARE
+    moment timestamptz := clock_timestamp();
+    done   bigint[];
+    lost   bigint[] := '{}';
+BEGIN
+    -- No joins: one planned while a table was tiny can scan all of it for each
+    -- result. The ids are sorted, so width_bucket finds a row's place among them.
+    WITH gone AS (
+        DELETE FROM outbox.queue WHERE message_id = ANY (ids) AND lease_id = tokens[width_bucket(message_id, ids)]
+        RETURNING message_id, destination, ordering_key
+    ), turns AS (
+        INSERT INTO outbox.wake (destination, ordering_key)
+        SELECT destination, ordering_key FROM gone WHERE ordering_key IS NOT NULL
+    )
+    SELECT coalesce(array_agg(message_id), '{}') INTO done FROM gone;
+
+    UPDATE outbox.messages
+    SET state = 'sent', sent_at = moment, finished_at = moment, error_code = NULL, last_error = NULL,
+        attempts = tries[width_bucket(id, ids)], delivery_at = starts[width_bucket(id, ids)],
+        delivery_ms = durations[width_bucket(id, ids)], delivery_status = statuses[width_bucket(id, ids)]
+    WHERE id = ANY (done);
+
+    IF EXISTS (SELECT FROM outbox.notify_rules WHERE event = 'message.sent') THEN
+        PERFORM outbox.notify_about(m) FROM outbox.messages m WHERE id = ANY (done);
+    END IF;
+    IF cardinality(done) < cardinality(ids) THEN
+        FOR i IN 1 .. cardinality(ids) LOOP
+            CONTINUE WHEN ids[i] = ANY (done) AND i = width_bucket(ids[i], ids);
+            PERFORM outbox.record_late(outbox.delivery_entry(ids[i], starts[i], tries[i], durations[i], statuses[i]), NULL);
+            lost := lost || ids[i];
+        END LOOP;
+    END IF;
+    RETURN lost;
+END $$;
+
+-- Writes a batch of results, and returns the ids whose leases were lost. Lanes
+-- are locked last and in order, so two batches cannot deadlock over them. The
+-- lock timeout lets the caller set aside a row that an application has locked.
+CREATE OR REPLACE FUNCTION outbox.record(
+    ids bigint[], tokens bigint[], tries integer[], starts timestamptz[], durations integer[], statuses smallint[],
+    changes json, reports json
+) RETURNS bigint[]
+LANGUAGE plpgsql
+SET enable_seqscan = off SET enable_bitmapscan = off SET enable_hashjoin = off SET enable_mergejoin = off
+SET jit = off SET plan_cache_mode = force_generic_plan SET lock_timeout = '500ms'
+AS $$
+DECLARE
+    lost bigint[] := '{}';
+    c    outbox.change;
+    r    outbox.report;
+BEGIN
+    PERFORM outbox.commit_durably();
+    IF cardinality(ids) > 0 THEN
+        lost := outbox.record_delivered(ids, tokens, tries, starts, durations, statuses);
+    END IF;
+    FOR c IN SELECT * FROM json_populate_recordset(NULL::outbox.change, changes) LOOP
+        IF NOT outbox.record_change(c) THEN
+            lost := lost || c.message_id;
+        END IF;
+    END LOOP;
+    FOR r IN SELECT * FROM json_populate_recordset(NULL::outbox.report, reports) ORDER BY destination COLLATE "C" LOOP
+        PERFORM outbox.record_report(r);
+    END LOOP;
+    RETURN lost;
+END $$;

@@ -1,0 +1,93 @@
+-- An imported charge has never been through a worker, so only its payload says what it was.
+CREATE OR REPLACE FUNCTION outbox.keep_charge(id bigint, payload json) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    INSERT INTO outbox.charges
+    VALUES (id, (payload ->> 'amount')::bigint, lower(btrim(payload ->> 'currency')), btrim(payload ->> 'customer'),
+            coalesce(btrim(payload ->> 'stripe_account'), ''));
+EXCEPTION WHEN data_exception OR not_null_violation THEN
+    NULL; -- It describes no charge.
+END $$;
+
+-- Erases finished messages that the caller has locked. An error's text goes
+-- too, since providers and receivers quote what they were sent.
+CREATE OR REPLACE FUNCTION outbox.erase_rows(ids bigint[]) RETURNS void
+LANGUAGE plpgsql SET enable_seqscan = off SET jit = off AS $$
+BEGIN
+    PERFORM outbox.keep_charge(m.id, m.payload) FROM outbox.messages m
+    WHERE m.id = ANY (ids) AND m.state = ANY ('{sent,declined}')
+      AND m.destination IN (SELECT destination FROM outbox.lanes l WHERE outbox.has_trait(l, 'moves_money'))
+      AND NOT EXISTS (SELECT FROM outbox.charges WHERE message_id = m.id);
+
+    WITH erased AS (
+        UPDATE outbox.messages SET payload = NULL, last_error = NULL WHERE id = ANY (ids) RETURNING dedupe_key, destination
+    )
+    UPDATE outbox.events SET data = NULL
+    WHERE data IS NOT NULL AND dedupe_key = ANY (ARRAY(
+        SELECT left(dedupe_key, -length(destination) - 1) FROM erased
+        WHERE right(dedupe_key, length(destination) + 1) = '#' || destination));
+
+    DELETE FROM outbox.frozen WHERE message_id = ANY (ids);
+    UPDATE outbox.journal SET detail = NULL, reply = NULL
+    WHERE message_id = ANY (ids) AND kind <> 'action' AND (detail IS NOT NULL OR reply IS NOT NULL);
+END $$;
+
+-- Removes a finished message's payload and every copy of its content. Given an
+-- event's key, it erases the event's data and those of its messages that are finished.
+CREATE OR REPLACE FUNCTION outbox.erase(key text) RETURNS boolean
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    ids     bigint[] := ARRAY[outbox.begin_action('erase', key)];
+    changed boolean := false;
+BEGIN
+    IF EXISTS (SELECT FROM outbox.events WHERE dedupe_key = key) THEN
+        UPDATE outbox.events SET data = NULL WHERE dedupe_key = key AND data IS NOT NULL;
+        changed := FOUND;
+        ids := ids || ARRAY(
+            SELECT outbox.begin_action('erase', dedupe_key) FROM outbox.messages
+            WHERE dedupe_key > key || '#' AND dedupe_key < key || '$' AND dedupe_key = key || '#' || destination);
+    END IF;
+    ids := array_remove(ids, NULL);
+    IF ids <> '{}' THEN
+        PERFORM outbox.erase_rows(ids);
+    END IF;
+    RETURN changed OR ids <> '{}';
+END $$;
+
+-- Erases a batch of a destination's messages that finished before the cutoff,
+-- and returns how many. Failed ones are left, since they may yet be retried.
+CREATE OR REPLACE FUNCTION outbox.erase_old(lane text, cutoff timestamptz) RETURNS integer
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
+SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off AS $$
+DECLARE
+    ids bigint[] := ARRAY(
+        SELECT id FROM (
+            SELECT id, sum(bytes) OVER (ROWS UNBOUNDED PRECEDING) - bytes AS bytes_before
+            FROM (
+                SELECT id, pg_column_size(payload) AS bytes FROM outbox.messages
+                WHERE destination = lane AND finished_at < cutoff
+                  AND payload IS NOT NULL AND state = ANY ('{sent,declined,cancelled}')
+                ORDER BY finished_at LIMIT 500
+                FOR NO KEY UPDATE SKIP LOCKED
+            ) old
+        ) sized
+        WHERE bytes_before < 33554432);
+BEGIN
+    PERFORM outbox.erase_rows(ids);
+    RETURN cardinality(ids);
+END $$;
+
+-- The same for events. Each of an event's messages has its own copy of the data.
+CREATE OR REPLACE FUNCTION outbox.erase_old_events(cutoff timestamptz) RETURNS integer
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
+DECLARE
+    erased integer;
+BEGIN
+    UPDATE outbox.events SET data = NULL
+    WHERE dedupe_key = ANY (ARRAY(
+        SELECT dedupe_key FROM outbox.events WHERE created_at < cutoff AND data IS NOT NULL
+        ORDER BY created_at LIMIT 200
+        FOR NO KEY UPDATE SKIP LOCKED));
+    GET DIAGNOSTICS erased = ROW_COUNT;
+    RETURN erased;
+END $$;

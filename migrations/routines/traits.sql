@@ -1,0 +1,32 @@
+-- How a destination behaves. Its sender declares traits (dedupe.Traits in Go), and
+-- the daemon stores them in the destination's lane when it starts. Every other
+-- routine asks here, and knows no sender's name.
+
+-- Whether a lane has a trait, named by its JSON key. It is false for a lane that
+-- was never served, and for no lane at all. It is one expression and has no SET
+-- clause, so that PostgreSQL inlines it.
+--
+-- A daemon of the first release writes the type and leaves the traits alone. So
+-- the traits count only if they were written for the lane's present type.
+-- Otherwise the type is one of that release's three, whose traits are listed here.
+CREATE OR REPLACE FUNCTION outbox.has_trait(lane outbox.lanes, trait text) RETURNS boolean
+LANGUAGE sql IMMUTABLE
+RETURN (CASE
+    WHEN starts_with(lane.destination, 'ep_') THEN trait = 'may_repeat' -- a customer's endpoint
+    WHEN lane.traits ->> 'type' = lane.type THEN lane.traits -> trait = 'true'
+    WHEN lane.type = 'webhook' THEN trait = 'may_repeat'
+    WHEN lane.type = 'resend' THEN trait IN ('retried_in_doubt', 'window_from_doubt', 'final_at_once')
+    WHEN lane.type = 'stripe' THEN trait IN ('retried_in_doubt', 'resent_if_not_found', 'moves_money')
+END) IS TRUE;
+
+-- Whether a destination's messages may arrive more than once. An endpoint's may
+-- even before it has a lane.
+CREATE OR REPLACE FUNCTION outbox.may_repeat(name text) RETURNS boolean
+LANGUAGE sql STABLE
+RETURN starts_with(name, 'ep_')
+    OR EXISTS (SELECT FROM outbox.lanes l WHERE l.destination = name AND outbox.has_trait(l, 'may_repeat'));
+
+-- The first release's name for outbox.may_repeat. Its --grant fails without it.
+CREATE OR REPLACE FUNCTION outbox.is_webhook(name text) RETURNS boolean
+LANGUAGE sql STABLE
+RETURN outbox.may_repeat(name);

@@ -1,0 +1,61 @@
+-- A job's position, locked until the transaction ends so that its runs take
+-- turns. Cast last_id to the type of the ids, and read on from there:
+--
+--   SELECT * INTO mark FROM outbox.lock_watermark('rollup');
+--   ... WHERE (created_at, id) > (mark.last_at, mark.last_id::bigint)  -- or ::uuid
+--         AND created_at < now() - interval '5 minutes' ORDER BY created_at, id
+CREATE OR REPLACE FUNCTION outbox.lock_watermark(job text, OUT last_at timestamptz, OUT last_id text)
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+#variable_conflict use_variable
+BEGIN
+    PERFORM outbox.check_job_label('job', job);
+    INSERT INTO outbox.job_watermarks (job) VALUES (job) ON CONFLICT DO NOTHING;
+    SELECT w.last_at, w.last_id INTO last_at, last_id FROM outbox.job_watermarks w WHERE w.job = job FOR UPDATE;
+END $$;
+
+-- Moves a job's position to the last row that it handled. Two nulls, from a run
+-- that found no rows, leave it where it is.
+CREATE OR REPLACE FUNCTION outbox.advance_watermark(job text, last_at timestamptz, last_id outbox.row_id) RETURNS void
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+#variable_conflict use_variable
+DECLARE
+    an_integer CONSTANT text := '^-?[0-9]{1,19}$';
+    a_uuid     CONSTANT text := '^[0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12}$';
+    id         text := lower(btrim(last_id::text));
+    mark       record;
+    backwards  boolean;
+BEGIN
+    SELECT * INTO mark FROM outbox.lock_watermark(job);
+    IF last_at IS NULL AND id IS NULL THEN
+        RETURN;
+    ELSIF last_at IS NULL OR NOT isfinite(last_at) THEN
+        RAISE invalid_parameter_value USING MESSAGE = 'last_at must be the time of the last row handled';
+    ELSIF id IS NULL OR (id !~ an_integer AND id !~ a_uuid) THEN
+        RAISE invalid_parameter_value USING MESSAGE = 'last_id must be an integer or a UUID: the id of the last row handled';
+    END IF;
+
+    IF last_at <> mark.last_at OR mark.last_id = repeat('0', 32) THEN
+        backwards := last_at < mark.last_at;
+    ELSIF id ~ an_integer AND mark.last_id ~ an_integer THEN
+        backwards := id::numeric < mark.last_id::numeric;
+    ELSIF id ~ a_uuid AND mark.last_id ~ a_uuid THEN
+        backwards := id::uuid < mark.last_id::uuid;
+    ELSE
+        RAISE invalid_parameter_value USING
+            MESSAGE = format('last_id %s cannot be compared with %s; keep to integers or to UUIDs', id, mark.last_id);
+    END IF;
+    IF backwards THEN
+        RAISE invalid_parameter_value USING MESSAGE = format(
+            'the watermark of %L cannot go backwards from (%s, %s) to (%s, %s); pass the last row in (time, id) order',
+            job, mark.last_at, mark.last_id, last_at, id);
+    END IF;
+    UPDATE outbox.job_watermarks w SET last_at = last_at, last_id = id, advanced_at = clock_timestamp() WHERE w.job = job;
+END $$;
+
+CREATE OR REPLACE FUNCTION outbox.advance_watermark(job text, last_at timestamptz, last_id bigint) RETURNS void
+LANGUAGE sql
+RETURN outbox.advance_watermark(job, last_at, last_id::text);
+
+CREATE OR REPLACE FUNCTION outbox.advance_watermark(job text, last_at timestamptz, last_id uuid) RETURNS void
+LANGUAGE sql
+RETURN outbox.advance_watermark(job, last_at, last_id::text);
