@@ -18,13 +18,18 @@ func (s *Store) Register(ctx context.Context, destination, typeName string, poli
 	if !policy.MayRepeat && !policy.WindowFromDoubt {
 		keyWindow = &policy.KeyWindow
 	}
+	// The traits name their type, since an older daemon can change the type alone. See outbox.has_trait.
+	traits := struct {
+		Type string `json:"type"`
+		dedupe.Traits
+	}{typeName, policy.Traits}
 	changed, err := s.Exec(ctx, `
-		INSERT INTO outbox.lanes AS l (destination, type, key_window, retention)
-		VALUES ($1, $2, $3, $4)
-		ON CONFLICT (destination) DO UPDATE SET type = $2, key_window = excluded.key_window, retention = $4
+		INSERT INTO outbox.lanes AS l (destination, type, key_window, retention, traits)
+		VALUES ($1, $2, $3, $4, $5)
+		ON CONFLICT (destination) DO UPDATE SET type = $2, key_window = $3, retention = $4, traits = $5
 		WHERE coalesce(l.type, $2) = $2 OR NOT EXISTS (
 			SELECT FROM outbox.queue q JOIN outbox.messages m ON m.id = q.message_id
-			WHERE q.destination = $1 AND m.doubt_since IS NOT NULL)`, destination, typeName, keyWindow, retention)
+			WHERE q.destination = $1 AND m.doubt_since IS NOT NULL)`, destination, typeName, keyWindow, retention, traits)
 	if err == nil && changed == 0 {
 		return fmt.Errorf("the destination %q cannot become type %s while messages of its old type are in doubt; "+
 			"settle those first, or give the new destination another name", destination, typeName)
