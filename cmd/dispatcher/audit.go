@@ -12,7 +12,7 @@ import (
 )
 
 func (c *cli) audit(ctx context.Context, store *outbox.Store, all []*reconcile.Reconciler, period time.Duration) error {
-	all = slices.DeleteFunc(all, func(r *reconcile.Reconciler) bool { return !r.Policy.MovesMoney })
+	all = slices.DeleteFunc(all, func(r *reconcile.Reconciler) bool { return !r.Settings.MovesMoney })
 	if len(all) == 0 {
 		return wrongCall("there is nothing to audit: the configuration has no stripe destination")
 	}

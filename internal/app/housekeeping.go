@@ -102,7 +102,7 @@ func (h *housekeeper) sweep(ctx context.Context) error {
 		if d.Reconciler == nil {
 			continue
 		}
-		n, err := h.store.EndStaleDoubt(ctx, d.Name, d.Policy, h.cfg.ReconcileInterval)
+		n, err := h.store.EndStaleDoubt(ctx, d.Name, d.Settings.Policy(), h.cfg.ReconcileInterval)
 		if err != nil {
 			return err
 		}

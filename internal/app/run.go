@@ -86,7 +86,7 @@ func Run(ctx context.Context, cfg *config.Config, o Options) error {
 	engine := dispatch.New(dispatch.Config{
 		Store: store, Destinations: destinations,
 		Endpoints: endpoints, MaxInFlight: cfg.Endpoints.MaxInFlight, DisableAfter: cfg.Endpoints.DisableAfter,
-		LeaseMargin: cfg.LeaseMargin, ShutdownTimeout: cfg.ShutdownTimeout, Drain: o.Drain,
+		LeaseMargin: cfg.LeaseMargin, ReconcileInterval: cfg.ReconcileInterval, ShutdownTimeout: cfg.ShutdownTimeout, Drain: o.Drain,
 		Observer: keeper.tally, Tracer: tracer, Log: o.Log,
 	})
 

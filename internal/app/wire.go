@@ -29,7 +29,7 @@ func Destinations(ctx context.Context, cfg *config.Config, store *outbox.Store) 
 		if err != nil {
 			return nil, fmt.Errorf("destination %s: %w", c.Name, err)
 		}
-		if err := store.Register(ctx, c.Name, c.Type.Name, d.Policy, c.Retention); err != nil {
+		if err := store.Register(ctx, c.Name, c.Type.Name, c.Settings.Policy(), c.Retention); err != nil {
 			return nil, err
 		}
 		all = append(all, d)
@@ -43,7 +43,7 @@ func destination(cfg *config.Config, c config.Destination, store *outbox.Store) 
 	if err != nil {
 		return nil, err
 	}
-	d := &dispatch.Destination{Name: c.Name, Settings: s, Policy: s.Policy(), Sender: sender}
+	d := &dispatch.Destination{Name: c.Name, Settings: s, Sender: sender}
 	if s.MayRepeat {
 		return d, nil
 	}
@@ -51,11 +51,10 @@ func destination(cfg *config.Config, c config.Destination, store *outbox.Store) 
 	if !ok {
 		return nil, fmt.Errorf("the type %s must not repeat, but its sender cannot prepare or look up a request", c.Type.Name)
 	}
+	d.Provider = provider
 	d.Reconciler = &reconcile.Reconciler{
-		Store: store, Destination: c.Name, Provider: provider, Policy: d.Policy,
-		LookBack: s.LookFirst, Rate: s.Rate, Concurrency: s.Concurrency,
-		Timeout: s.Timeout, Lease: s.Timeout + cfg.LeaseMargin,
-		Interval: cfg.ReconcileInterval, Backoff: s.Retry.Delay,
+		Store: store, Destination: c.Name, Provider: provider, Settings: s,
+		LeaseMargin: cfg.LeaseMargin, Interval: cfg.ReconcileInterval,
 	}
 	return d, nil
 }
@@ -64,7 +63,7 @@ func destination(cfg *config.Config, c config.Destination, store *outbox.Store) 
 func Endpoints(cfg *config.Config) *dispatch.Destination {
 	c := cfg.Endpoints
 	return &dispatch.Destination{
-		Name: outbox.AllEndpoints, Settings: c.Settings, Policy: c.Settings.Policy(),
+		Name: outbox.AllEndpoints, Settings: c.Settings,
 		Sender: webhook.NewForEndpoints(c.AllowNetworks, c.MaxInFlight, c.MaxInFlight),
 	}
 }

@@ -21,9 +21,9 @@ type Destination struct {
 	// Name labels its metrics too. All customers' endpoints share one Destination.
 	Name     string
 	Settings senders.Settings
-	Policy   dedupe.Policy
 	Sender   senders.Sender
-	// Reconciler is nil for webhooks.
+	// Provider and Reconciler are nil if the destination has the trait MayRepeat.
+	Provider   senders.Provider
 	Reconciler *reconcile.Reconciler
 }
 
@@ -54,8 +54,9 @@ type Config struct {
 	MaxInFlight  int
 	DisableAfter time.Duration
 
-	LeaseMargin     time.Duration
-	ShutdownTimeout time.Duration
+	LeaseMargin       time.Duration
+	ReconcileInterval time.Duration
+	ShutdownTimeout   time.Duration
 	// Drain makes Run return once nothing is due or in flight.
 	Drain bool
 

@@ -92,7 +92,7 @@ func (e *Engine) reports(batch []*job) []outbox.Report {
 
 func (e *Engine) report(r *outbox.Report, j *job) {
 	d := j.lane.dest
-	r.PauseFor = max(r.PauseFor, j.result.Cooldown.Seconds())
+	r.CooldownFor = max(r.CooldownFor, j.result.Cooldown.Seconds())
 	probe := outbox.ProbePassed
 
 	switch j.health {

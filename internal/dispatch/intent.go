@@ -9,14 +9,14 @@ import (
 
 // intent is a worker's wait for its intent to be committed.
 type intent struct {
-	outbox.Intent
+	outbox.Attempt
 	committed chan bool
 	err       error
 }
 
 // intend reports whether the intent is known to be committed under the lease.
-func (e *Engine) intend(in outbox.Intent) (bool, error) {
-	wait := &intent{Intent: in, committed: make(chan bool, 1)}
+func (e *Engine) intend(in outbox.Attempt) (bool, error) {
+	wait := &intent{Attempt: in, committed: make(chan bool, 1)}
 	e.intents <- wait
 	committed := <-wait.committed
 	return committed, wait.err
@@ -35,11 +35,11 @@ func (e *Engine) commitIntents(ctx context.Context) {
 }
 
 func (e *Engine) commitIntentBatch(ctx context.Context, batch []*intent) {
-	intents := make([]outbox.Intent, len(batch))
+	intents := make([]outbox.Attempt, len(batch))
 	for i, in := range batch {
-		intents[i] = in.Intent
+		intents[i] = in.Attempt
 	}
-	ids, err := e.Store.Intend(ctx, intents)
+	ids, err := e.Store.BeginAttempts(ctx, intents)
 	if err != nil && len(batch) > 1 && !outbox.Unreachable(err) {
 		// One row must not keep back the rest.
 		e.commitIntentBatch(ctx, batch[:len(batch)/2])

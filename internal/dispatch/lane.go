@@ -58,7 +58,7 @@ func (l *lane) ahead(now time.Time, window time.Duration) int {
 			l.earlier = 0
 		}
 	}
-	if !l.dest.Policy.MayRepeat || l.dest.Settings.Rate > 0 {
+	if !l.dest.Settings.MayRepeat || l.dest.Settings.Rate > 0 {
 		return 0
 	}
 	return min(max(l.recent, l.earlier), maxAhead)
@@ -77,7 +77,7 @@ func (e *Engine) plan() (plan outbox.Plan, wanted bool) {
 	window := min(max(120*time.Millisecond, 3*e.claimTook), e.LeaseMargin/8)
 	free := max(e.MaxInFlight-e.endpointJobs, 0)
 	plan = outbox.Plan{
-		Bytes: largeBudget - e.largeBytes, Lanes: map[string]outbox.Want{}, Busy: map[string]outbox.Want{},
+		Bytes: largeBudget - e.largeBytes, Destinations: map[string]outbox.Want{}, BusyEndpoints: map[string]outbox.Want{},
 		Endpoints: e.want(e.Endpoints, e.Endpoints.Settings.Concurrency),
 	}
 	plan.Endpoints.Free = free
@@ -97,7 +97,7 @@ func (e *Engine) plan() (plan outbox.Plan, wanted bool) {
 			if room > 0 {
 				want := e.want(l.dest, room)
 				want.Bytes = l.bytes
-				plan.Lanes[name] = want
+				plan.Destinations[name] = want
 			}
 		case l.held == 0 && l.workers == 0 && l.alarms == 0 && ahead <= l.dest.Settings.Concurrency:
 			delete(e.lanes, name)
@@ -107,12 +107,12 @@ func (e *Engine) plan() (plan outbox.Plan, wanted bool) {
 			} else if l.held > 0 {
 				room = min(room, max(free/endpointShare-l.held, 0))
 			}
-			plan.Busy[name] = outbox.Want{Room: min(room, maxEndpointClaim), Held: l.held, Bytes: l.bytes}
+			plan.BusyEndpoints[name] = outbox.Want{Room: min(room, maxEndpointClaim), Claimed: l.held, Bytes: l.bytes}
 		}
 	}
 	// With every destination full, a poll could find only endpoints' rows, and
 	// those are looked for at the ordinary pace.
-	return plan, len(plan.Lanes) > 0 || free > 0
+	return plan, len(plan.Destinations) > 0 || free > 0
 }
 
 func (e *Engine) want(d *Destination, room int) outbox.Want {

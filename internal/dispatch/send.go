@@ -6,7 +6,6 @@ import (
 
 	"github.com/outbox-dispatcher/dispatcher/internal/dedupe"
 	"github.com/outbox-dispatcher/dispatcher/internal/outbox"
-	"github.com/outbox-dispatcher/dispatcher/internal/reconcile"
 	"github.com/outbox-dispatcher/dispatcher/internal/senders"
 )
 
@@ -27,7 +26,7 @@ type job struct {
 	alarm   bool
 }
 
-func (j *job) isWebhook() bool { return j.lane.dest.Policy.MayRepeat }
+func (j *job) isWebhook() bool { return j.lane.dest.Settings.MayRepeat }
 
 // skip records a change for which no request was made.
 func (j *job) skip(c outbox.Change) {
@@ -48,7 +47,7 @@ func (e *Engine) handle(p phases, j *job) {
 		return
 	}
 
-	switch decision := d.Policy.Decide(j.Row, j.Now()); {
+	switch decision := d.Settings.Policy().Decide(j.Row, j.Now()); {
 	case decision.Step == dedupe.Skip:
 		c := j.Change(decision.Next, 0)
 		if decision.Next.Cause != "" {
@@ -91,13 +90,13 @@ func (e *Engine) renew(ctx context.Context, j *job) bool {
 
 // sendGuarded sends an email or a charge, after committing the intent to.
 func (e *Engine) sendGuarded(p phases, j *job, notAfter time.Time) {
-	prepared, err := j.lane.dest.Reconciler.Request(j.Message)
+	prepared, err := j.Request(j.lane.dest.Provider)
 	if err != nil {
-		j.skip(reconcile.Refuse(j.Message, err))
+		j.skip(j.RefusePayload(err))
 		return
 	}
 	j.Body = nil
-	in := outbox.Intent{Message: j.Message, Charge: (*outbox.Charge)(prepared.Charge)}
+	in := outbox.Attempt{Message: j.Message, Charge: (*outbox.Charge)(prepared.Charge)}
 	if !j.Frozen {
 		in.Request = prepared.Frozen
 	}
@@ -155,21 +154,21 @@ func (e *Engine) send(p phases, j *job, started time.Time, body []byte, notAfter
 	j.result, j.started, j.took = result, started, time.Since(began)
 	e.Observer.Attempted(d.Name, result.Outcome, j.took)
 	if result.Outcome != dedupe.Sent || !j.isWebhook() {
-		j.conclude(interrupted)
+		j.conclude(interrupted, e.ReconcileInterval)
 	}
 }
 
 // conclude turns the job's result into a change.
-func (j *job) conclude(interrupted bool) {
+func (j *job) conclude(interrupted bool, watchEvery time.Duration) {
 	d, result, now := j.lane.dest, j.result, j.Now()
-	next := d.Policy.AfterSend(j.Row, dedupe.SendResult{
+	next := d.Settings.Policy().AfterSend(j.Row, dedupe.SendResult{
 		Outcome: result.Outcome, Caution: result.Caution, Started: j.started, Ended: now,
 		Excused: interrupted || j.Probe > 0,
 	})
 	var wait time.Duration
 	switch {
 	case next.When == dedupe.Watch:
-		wait = d.Reconciler.WatchDelay(j.Message, next)
+		wait = j.WatchDelay(next.State, watchEvery)
 	case next.When == dedupe.Backoff && (interrupted || (result.Outcome == dedupe.Gone && j.Endpoint != nil)):
 		next.When = dedupe.Again
 	default:
@@ -198,14 +197,14 @@ func (j *job) conclude(interrupted bool) {
 func (j *job) backoff(next dedupe.Next, now time.Time) time.Duration {
 	d := j.lane.dest
 	wait := d.Settings.Retry.Delay(j.Waits)
-	if left := d.Policy.GiveUpAfter - j.TriedFor - j.took; left > 0 && next.Spent {
+	if left := d.Settings.Retry.GiveUpAfter - j.TriedFor - j.took; left > 0 && next.Spent {
 		wait = min(wait, left)
 	}
 	if left := next.SendBefore.Sub(now); !next.SendBefore.IsZero() {
 		wait = min(wait, max(left, 0))
 	}
 	// A message in doubt is best settled by a retry while its key is live.
-	if left := d.Policy.WindowEnd(next.Row).Sub(now); next.InDoubt() && left > 0 {
+	if left := d.Settings.Policy().WindowEnd(next.Row).Sub(now); next.InDoubt() && left > 0 {
 		wait = min(wait, max(left/2, min(d.Settings.Retry.Initial, left)))
 	}
 	return wait

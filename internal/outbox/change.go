@@ -1,12 +1,14 @@
 package outbox
 
 import (
+	"math"
 	"time"
 
 	"github.com/outbox-dispatcher/dispatcher/internal/dedupe"
 )
 
-// Change ends a lease. It is the SQL type outbox.change.
+// Change is what a worker writes to end one lease. It is the SQL type outbox.change.
+// An empty State leaves the row of outbox.messages as it is.
 type Change struct {
 	MessageID   int64          `json:"message_id"`
 	Token       int64          `json:"lease_id"`
@@ -18,7 +20,8 @@ type Change struct {
 	DoubtUntil  time.Time      `json:"doubt_until,omitzero"`
 	PermitUntil time.Time      `json:"permit_until,omitzero"`
 	Caution     dedupe.Caution `json:"caution,omitempty"`
-	// Warning is the reply's own caution, which is kept even if the lease was lost.
+	// Warning is the caution that this reply gave. If the lease was lost, the rest of
+	// the change is dropped, but this is still stored, to limit later sends.
 	Warning    dedupe.Caution `json:"warning,omitempty"`
 	ProviderID string         `json:"provider_id,omitempty"`
 	// ErrorCode is nil to keep the last error. See Explain.
@@ -27,7 +30,7 @@ type Change struct {
 	// Request and Charge are stored for a charge that a look found.
 	Request []byte  `json:"request,omitempty"`
 	Charge  *Charge `json:"charge,omitempty"`
-	// Thaw drops the frozen request.
+	// Thaw drops the frozen request, so that the next one is built from the payload.
 	Thaw  bool   `json:"thaw"`
 	Entry *Entry `json:"entry,omitempty"`
 }
@@ -69,8 +72,9 @@ func (m *Message) Change(next dedupe.Next, wait time.Duration) Change {
 	c := Change{
 		MessageID: m.ID, Token: m.token, State: next.State, Attempts: m.Attempts, Waits: m.Waits,
 		DoubtSince: next.DoubtSince, DoubtUntil: next.DoubtUntil, PermitUntil: next.PermitUntil,
-		// A webhook's request is kept for replays. Another's is needed only
-		// while it is in doubt, and its sender sets Thaw itself.
+		// A failed or cancelled message may be corrected and retried. A sent
+		// webhook keeps its request, for replays. For a message that must not
+		// repeat, the caller also sets Thaw once it is out of doubt.
 		Thaw: next.State == dedupe.StateFailed || next.State == dedupe.StateCancelled,
 	}
 	if next.Caution != m.Caution {
@@ -88,13 +92,26 @@ func (m *Message) Change(next dedupe.Next, wait time.Duration) Change {
 		if c.DueAt.After(m.Claimed) {
 			c.DueAt = m.Claimed
 		}
-		// Just before those that were due at the same instant.
+		// One INSERT gives many messages the same due time. This keeps the message
+		// ahead of those that were behind it.
 		c.DueAt = c.DueAt.Add(-time.Microsecond)
 	case dedupe.At:
 		c.DueAt = next.Time
 	case dedupe.Never:
 	}
 	return c
+}
+
+// WatchDelay is the wait before the next look at a message that is, or becomes,
+// processing or unknown. It starts at first, and grows for as long as the state
+// stays the same, because providers limit how much an account may read.
+func (m *Message) WatchDelay(next dedupe.State, first time.Duration) time.Duration {
+	// From the default of a minute, the waits grow to six hours.
+	const growth, mostGrowth = 1.5, 360
+	if next != m.State {
+		return first
+	}
+	return time.Duration(float64(first) * min(math.Pow(growth, float64(m.Waits)), mostGrowth))
 }
 
 // Release gives a message back as it was, in the place that it had. It needs no Load.
@@ -109,8 +126,8 @@ var causes = map[dedupe.Cause]string{
 	dedupe.CauseExpired:                "send_before passed",
 	dedupe.CauseGaveUp:                 "gave up after retry.give_up_after",
 	dedupe.CauseNotFound:               "a request may have reached the provider, but its list does not show the message",
-	dedupe.Cause(dedupe.ProviderError): "Stripe answered 500, and may still complete this payment",
-	dedupe.Cause(dedupe.StoredError):   "Stripe keeps answering 500 for this key, and may still complete this payment",
+	dedupe.Cause(dedupe.ProviderError): "the provider answered 500, and may still complete this payment",
+	dedupe.Cause(dedupe.StoredError):   "the provider keeps answering 500 for this key, and may still complete this payment",
 	dedupe.Cause(dedupe.KeyReused):     "the provider has seen this key with another request, which may have had its effect",
 	dedupe.Cause(dedupe.LateReply):     "a worker heard the provider accept it, too late to record that",
 }

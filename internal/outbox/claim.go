@@ -7,29 +7,36 @@ import (
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgtype"
+
+	"github.com/outbox-dispatcher/dispatcher/internal/dedupe"
 )
 
-// LargePayload is the size above which payloads count against Plan.Bytes.
-// outbox.claim has the same figure.
+// LargePayload is the size above which a payload counts against Plan.Bytes. Smaller
+// ones are limited only by their number. The SQL function outbox.claim has the same figure.
 const LargePayload = 32 << 10
 
-// Plan says what a process has room for.
+// Plan says what a process has room for. It is the argument of outbox.claim.
 type Plan struct {
 	// Bytes is the room left for large payloads.
 	Bytes int64 `json:"bytes"`
-	// Lanes has the configured destinations that can take more.
-	Lanes map[string]Want `json:"lanes"`
-	// Endpoints applies to each endpoint that Busy does not list.
-	Endpoints Want            `json:"endpoints"`
-	Busy      map[string]Want `json:"busy"`
+	// Destinations has the configured destinations that can take more.
+	Destinations map[string]Want `json:"lanes"`
+	// Endpoints has the rate, lease and free slots of all endpoints, and the room
+	// of each that BusyEndpoints does not list.
+	Endpoints Want `json:"endpoints"`
+	// BusyEndpoints has the endpoints that the process is sending to.
+	BusyEndpoints map[string]Want `json:"busy"`
 }
 
 // Want is a process's room for one destination.
 type Want struct {
-	Room  int     `json:"room"`
-	Held  int     `json:"held"`
-	Bytes int64   `json:"bytes"`
-	Rate  float64 `json:"rate"`
+	// Room is the most messages to claim.
+	Room int `json:"room"`
+	// Claimed counts the messages that the process has already, and Bytes adds up
+	// the large ones among them.
+	Claimed int     `json:"held"`
+	Bytes   int64   `json:"bytes"`
+	Rate    float64 `json:"rate"`
 	// Lease is in seconds.
 	Lease float64 `json:"lease,omitempty"`
 	// Free is the number of slots left for all endpoints together.
@@ -52,7 +59,8 @@ func (s *Store) Claim(ctx context.Context, plan Plan) (claimed []*Message, more 
 	return claimed, len(claimed) > 0, err
 }
 
-// scanLease must be called just before the query, since it notes the time.
+// scanLease reads rows of outbox.lease. Call it just before the query: it notes
+// this machine's time as Message.Asked.
 func scanLease(token int64) pgx.RowToFunc[*Message] {
 	asked := time.Now()
 	var (
@@ -63,19 +71,19 @@ func scanLease(token int64) pgx.RowToFunc[*Message] {
 	)
 	return func(row pgx.CollectableRow) (*Message, error) {
 		if row.RawValues()[0] == nil {
-			return nil, nil //nolint:nilnil // The claim's marker for "look again".
+			return nil, nil //nolint:nilnil // A row with no id means: nothing claimed, but claim again soon.
 		}
 		m := &Message{token: token, Asked: asked}
 		err := row.Scan(&m.ID, &m.Destination, &m.Size, &m.Attempts, &m.Waits, &m.LostLeases, &m.Probe, &triedFor,
 			&wasDue, &claimed, &slotIn, &doubtUntil, &permit, &caution, &heard)
 		m.TriedFor, m.NextSlotIn = seconds(triedFor), seconds(slotIn.Float64)
 		m.wasDue, m.Claimed, m.DoubtUntil, m.PermitUntil = moment(wasDue), moment(claimed), moment(doubtUntil), moment(permit)
-		m.setHeard(caution.String, heard.String)
+		m.Caution, m.ProviderID = dedupe.Caution(caution.String), heard.String
 		return m, err
 	}
 }
 
-// Extend renews a lease, and reports whether it was still held.
+// Extend renews a lease, and reports whether this process still owned it.
 func (s *Store) Extend(ctx context.Context, m *Message, lease time.Duration) (bool, error) {
 	changed, err := s.Exec(ctx, `
 		UPDATE outbox.queue SET due_at = greatest(due_at, clock_timestamp() + $3)

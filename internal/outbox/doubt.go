@@ -40,8 +40,9 @@ func (s *Store) LeaseOverdue(
 		destination, after, !policy.WindowFromDoubt, policy.KeyWindow, limit, lease, token)
 }
 
-// DropLease ends a lease from LeaseOverdue without touching the ledger, so that
-// the next pass can take the message. A daemon does once the lease would have ended.
+// DropLease ends a lease from LeaseOverdue without writing to outbox.messages, whose
+// row may be locked. The next pass can take the message at once. A daemon takes
+// it when the lease would have run out.
 func (s *Store) DropLease(ctx context.Context, m *Message) error {
 	_, err := s.Exec(ctx, `
 		UPDATE outbox.queue SET lease_id = NULL
@@ -52,7 +53,7 @@ func (s *Store) DropLease(ctx context.Context, m *Message) error {
 
 // EndStaleDoubt marks as unknown the messages that have been in doubt for longer
 // than the policy allows while their destination is paused or held, since no look can
-// settle them. They stay due, so one will when the destination is back.
+// settle them. They stay due, and so get a look when the destination is back.
 func (s *Store) EndStaleDoubt(ctx context.Context, destination string, policy dedupe.Policy, stoppedFor time.Duration) (int64, error) {
 	return s.Exec(ctx, `
 		WITH stale AS (

@@ -12,7 +12,7 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 )
 
-// MaxPayloadBytes is the size of the largest payload.
+// MaxPayloadBytes is the size of the largest payload. The schema enforces it.
 const MaxPayloadBytes = 10 << 20
 
 // Draft is a message to add. An optional column's zero value means its default.
@@ -34,7 +34,7 @@ type DraftError struct {
 func (e *DraftError) Error() string { return fmt.Sprintf("line %d: %s", e.Line, e.Rule) }
 
 // Enqueue adds the drafts whose keys are new, in order, and returns how many
-// those were. It holds few in memory, yet adds all or none. A dry run rolls back.
+// those were. It streams them in one transaction, so it adds all or none. A dry run rolls back.
 func (s *Store) Enqueue(ctx context.Context, drafts iter.Seq2[Draft, error], dryRun bool) (added int64, err error) {
 	const chunkRows, chunkBytes = 2000, 4 << 20
 	tx, err := s.begin(ctx)
@@ -109,7 +109,8 @@ func (s *Store) insertDrafts(ctx context.Context, tx pgx.Tx, drafts []Draft) (ad
 	return added, err
 }
 
-// blame finds the draft that made a chunk fail, so that the rules need no second copy outside the schema.
+// blame inserts a refused chunk again, one draft at a time, to learn which line is at
+// fault. The rules thus stay in the schema, with no second copy in Go.
 func (s *Store) blame(ctx context.Context, chunk []Draft, cause error) error {
 	tx, err := s.begin(ctx)
 	if err != nil {

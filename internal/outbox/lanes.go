@@ -83,9 +83,12 @@ func (s *Store) Resume(ctx context.Context, destination string) (bool, error) {
 	return changed == 1, err
 }
 
-// Busy reports whether anything is due or in flight, in any process, for the
-// given destinations or for an endpoint. What is paused or disabled is not due.
-// Nor is what is held, unless the hold is new.
+// Busy reports whether a drain must go on: whether any message is due or in flight,
+// in any process, for the given destinations or for an endpoint.
+//
+// A paused or disabled destination does not count. A held one counts only while its
+// next probe is under a minute away and the hold is young: under two minutes old
+// for a rate limit, which soon passes, and under ten seconds for anything else.
 func (s *Store) Busy(ctx context.Context, destinations []string) (bool, error) {
 	return Value[bool](ctx, s, `
 		SELECT EXISTS (SELECT FROM outbox.wake WHERE destination = ANY ($1) OR starts_with(destination, 'ep_'))

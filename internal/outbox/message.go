@@ -16,8 +16,8 @@ type Message struct {
 	ID          int64
 	Destination string
 	Size        int
-	// Attempts includes this lease for a webhook. For an email or a charge it
-	// does so once Intend has succeeded.
+	// Attempts includes the coming attempt if the message may repeat, since the
+	// claim counts that. Otherwise it does so only after BeginAttempts.
 	Attempts int
 	// Waits is how many steps of backoff the message has taken.
 	Waits int
@@ -41,7 +41,9 @@ type Message struct {
 	// Endpoint is set for a row of outbox.endpoints that is enabled.
 	Endpoint *Target
 
-	token  int64
+	// token identifies the lease. Every write for the message must show it.
+	token int64
+	// wasDue is the message's place in the queue before the claim.
 	wasDue time.Time
 }
 
@@ -51,24 +53,25 @@ type Target struct {
 	Secrets []string
 }
 
-// IsEndpoint reports whether a destination names a row of outbox.endpoints.
-func IsEndpoint(destination string) bool { return strings.HasPrefix(destination, "ep_") }
+// endpointPrefix starts the id of every endpoint, and the name of no configured destination.
+const endpointPrefix = "ep_"
 
-// Now is the database's clock, erring late. It takes whichever of the wall and
-// the monotonic clock has moved further since the claim.
+// IsEndpoint reports whether a destination names a row of outbox.endpoints.
+func IsEndpoint(destination string) bool { return strings.HasPrefix(destination, endpointPrefix) }
+
+// Now estimates the database's clock: its time at the claim, plus the time that has
+// passed here. It errs late, so that a key's window never seems open when it has
+// closed. It takes the wall clock or the monotonic one, whichever has moved
+// further, because one can be set back and the other stops during a suspend.
 func (m *Message) Now() time.Time {
 	now := time.Now()
 	return m.Claimed.Add(max(now.Sub(m.Asked), now.Round(0).Sub(m.Asked.Round(0))))
 }
 
-// Local is a time by the database's clock as this machine's, erring early.
+// Local turns a deadline by the database's clock into one by this machine's. It errs early.
 func (m *Message) Local(t time.Time) time.Time {
 	const century = 100 * 365 * 24 * time.Hour
 	return m.Asked.Add(min(t.Sub(m.Claimed), century))
-}
-
-func (m *Message) setHeard(caution, providerID string) {
-	m.Caution, m.ProviderID = dedupe.Caution(caution), providerID
 }
 
 const loadSQL = `
@@ -77,7 +80,7 @@ const loadSQL = `
 	       m.send_before IS NOT NULL AND (
 	           SELECT count(*) > 0 FROM outbox.journal WHERE message_id = m.id AND outcome = 'doubt'),
 	       f.request, CASE WHEN f.request IS NOT NULL THEN NULL
-	                       -- Such a database may hold bytes that are no UTF-8, and would fail the whole batch.
+	                       -- A SQL_ASCII database can store invalid UTF-8. Converting it would fail the whole batch.
 	                       WHEN getdatabaseencoding() = 'SQL_ASCII' THEN convert_to(m.payload::text, 'SQL_ASCII')
 	                       ELSE convert_to(m.payload::text, 'UTF8') END
 	FROM outbox.messages m
@@ -111,7 +114,7 @@ func (s *Store) Load(ctx context.Context, messages []*Message) error {
 	return s.call(ctx, timeoutFor(size), func(ctx context.Context) error { return s.pool.SendBatch(ctx, &batch).Close() })
 }
 
-// timeoutFor allows a slow link a second for each further MiB.
+// timeoutFor adds a second for each MiB to the timeout of a call, for slow links.
 func timeoutFor(bytes int) time.Duration { return callTimeout + time.Duration(bytes>>20)*time.Second }
 
 func scanLedger(rows pgx.Rows, byID map[int64]*Message) error {

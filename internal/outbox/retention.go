@@ -13,16 +13,18 @@ type Retention struct {
 	Destinations       map[string]time.Duration
 }
 
-// scopes is the retention as the rows of outbox.retention.
+// scopes is the retention as the rows of outbox.retention. The empty scope is the
+// general retention, and the endpoints' prefix is theirs.
 func (r Retention) scopes() (scopes []string, keep []time.Duration) {
-	scopes, keep = []string{"", "ep_"}, []time.Duration{r.General, r.Endpoints}
+	scopes, keep = []string{"", endpointPrefix}, []time.Duration{r.General, r.Endpoints}
 	for name, d := range r.Destinations {
 		scopes, keep = append(scopes, name), append(keep, d)
 	}
 	return scopes, keep
 }
 
-// SetRetention records a daemon's retention, which no process then undercuts.
+// SetRetention records a daemon's retention. No process erases anything sooner,
+// even one whose own configuration keeps less.
 func (s *Store) SetRetention(ctx context.Context, r Retention) error {
 	scopes, keep := r.scopes()
 	_, err := s.Exec(ctx, `
@@ -80,7 +82,8 @@ func (s *Store) ForgetOldSecrets(ctx context.Context) error {
 	return err
 }
 
-// gently repeats a batch until it finds nothing, resting twice as long as it works.
+// gently repeats a statement until it changes no row. After each one it sleeps
+// twice as long as that took, to leave the database to delivery.
 func (s *Store) gently(ctx context.Context, sql string, args ...any) (total int, _ error) {
 	for {
 		began := time.Now()

@@ -13,7 +13,7 @@ import (
 
 // Migrate creates or upgrades the schema, and returns how many migrations it applied.
 func (s *Store) Migrate(ctx context.Context) (int, error) {
-	// A first contact turns a bad address into a plain message.
+	// Exec explains a failure to connect in plain words, and the migrator does not.
 	if _, err := s.Exec(ctx, `SELECT`); err != nil {
 		return 0, err
 	}
@@ -22,7 +22,7 @@ func (s *Store) Migrate(ctx context.Context) (int, error) {
 
 // Grant gives a role its rights on the schema.
 func (s *Store) Grant(ctx context.Context, g migrations.Grant) error {
-	// Not through Exec: the role's name must not be taken for the schema's.
+	// Exec rewrites the word outbox to the schema's name, and a role may have that name too.
 	return s.call(ctx, callTimeout, func(ctx context.Context) error {
 		_, err := s.pool.Exec(ctx, g.SQL(s.schema))
 		return err

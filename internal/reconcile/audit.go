@@ -86,7 +86,7 @@ func Audit(ctx context.Context, store *outbox.Store, all []*Reconciler, period t
 		if !isStripe {
 			return Report{}, errors.New(r.Destination + " is not a stripe destination, so it cannot be audited")
 		}
-		a.sources[r.Destination] = &source{Reconciler: r, sender: sender, pace: r.pacer(false)}
+		a.sources[r.Destination] = &source{Reconciler: r, sender: sender, pace: r.Pacer()}
 		if err := a.readLedger(ctx, r.Destination); err != nil {
 			return Report{}, err
 		}

@@ -30,7 +30,7 @@ type source struct {
 func (s *source) retry(ctx context.Context, failed *stripe.ReadError, repeats int) bool {
 	result := failed.Result
 	passing := result.Outcome == dedupe.Throttled || result.Status == http.StatusTooManyRequests || result.Status/100 == 5
-	return passing && repeats < auditRepeats && sleep(ctx, min(max(result.RetryAfter, s.Backoff(repeats)), longestWait)) == nil
+	return passing && repeats < auditRepeats && sleep(ctx, min(max(result.RetryAfter, s.Settings.Retry.Delay(repeats)), longestWait)) == nil
 }
 
 // readStripe files the intents of every account. Lists go back to the start,
@@ -74,7 +74,7 @@ func (a *audit) list(ctx context.Context, at *place, since time.Time, newest map
 func (a *audit) fileIntents(ctx context.Context, at *place, since time.Time, newest map[stripe.Intent]*place) error {
 	s := a.sources[at.destination]
 	first := true
-	for intent, err := range s.sender.Intents(ctx, at.account, since, s.Timeout, s.pace, s.retry) {
+	for intent, err := range s.sender.Intents(ctx, at.account, since, s.Settings.Timeout, s.pace, s.retry) {
 		if err != nil {
 			return err
 		}
@@ -128,7 +128,7 @@ func (a *audit) fetch(ctx context.Context, d *dossier, at *place, id string) err
 	if s == nil || a.unread[*at] {
 		return nil
 	}
-	intent, err := s.sender.Retrieve(ctx, at.account, id, s.Timeout, s.pace, s.retry)
+	intent, err := s.sender.Retrieve(ctx, at.account, id, s.Settings.Timeout, s.pace, s.retry)
 	if err == nil {
 		d.add(payment{intent, at})
 	}

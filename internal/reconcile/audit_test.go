@@ -34,7 +34,7 @@ func chargers(r *apptest.Rig) (all []*reconcile.Reconciler) {
 	destinations, err := app.Destinations(r.T.Context(), r.Config, r.Store)
 	r.Must(err)
 	for _, d := range destinations {
-		if d.Policy.MovesMoney {
+		if d.Settings.MovesMoney {
 			all = append(all, d.Reconciler)
 		}
 	}

@@ -1,10 +1,9 @@
-// Package reconcile finds out from a provider what became of a message, and
-// adopts what it finds or permits one send. It never sends.
+// Package reconcile learns from a provider what became of a message. It adopts
+// what a look shows, or permits one more request. It never sends.
 package reconcile
 
 import (
 	"context"
-	"math"
 	"time"
 
 	"github.com/outbox-dispatcher/dispatcher/internal/dedupe"
@@ -12,132 +11,92 @@ import (
 	"github.com/outbox-dispatcher/dispatcher/internal/senders"
 )
 
-// Provider is the reading half of senders.Provider.
+// Provider is senders.Provider without Send, so that nothing here can send.
 type Provider interface {
-	Prepare(key string, payload []byte) (senders.Prepared, error)
-	Look(ctx context.Context, query senders.LookRequest) senders.LookResult
+	outbox.Preparer
+	Look(ctx context.Context, req senders.LookRequest) senders.LookResult
 }
 
-// Reconciler looks up the messages of one destination.
+// Reconciler makes the looks for one destination.
 type Reconciler struct {
 	Store       *outbox.Store
 	Destination string
 	Provider    Provider
-	Policy      dedupe.Policy
-	// LookBack is how far before a row's creation the list reaches.
-	LookBack       time.Duration
-	Rate           float64
-	Concurrency    int
-	Timeout, Lease time.Duration
+	Settings    senders.Settings
+	// LeaseMargin is how much longer a lease lasts than one request.
+	LeaseMargin time.Duration
 	// Interval is the first wait between looks at a processing or unknown message.
 	Interval time.Duration
-	// Backoff is the wait after a failed look, given the waits so far.
-	Backoff func(waits int) time.Duration
 }
 
-// CodeInvalidPayload is the error_code of a payload that breaks its type's rules.
-const CodeInvalidPayload = "invalid_payload"
-
-// Look asks the provider about a leased message, and returns what to record.
-// Prepaid means that the claim took a rate slot for the first request.
+// Look makes one look at a leased message, and returns the change to record.
+// Prepaid means that the claim has already taken a slot of the destination's
+// rate, which the look's first request then uses.
 func (r *Reconciler) Look(ctx context.Context, m *outbox.Message, prepaid bool) (outbox.Change, senders.LookResult) {
-	prepared, err := r.Request(m)
+	prepared, err := m.Request(r.Provider)
 	if err != nil {
-		return Refuse(m, err), senders.LookResult{Verdict: dedupe.Unavailable}
+		return m.RefusePayload(err), senders.LookResult{Verdict: dedupe.Unavailable}
 	}
-	started := m.Now()
-	finding := r.ask(ctx, m, prepared.Frozen, prepaid)
-	if ctx.Err() != nil && finding.Verdict == dedupe.Inconclusive {
-		return m.Release(), finding
-	}
-	ended, result := m.Now(), finding.Result
+	leased, stopRenewing := r.keepLease(ctx, m)
+	defer stopRenewing()
 
-	// Now errs late and Claimed errs early. An early Listed is the safe one.
-	listed := m.Claimed.Add(min(0, ended.Sub(started)-finding.Age))
-	next := r.Policy.AfterLook(m.Row, dedupe.LookResult{Verdict: finding.Verdict, Outcome: result.Outcome, Listed: listed, Ended: ended})
-	wait := max(r.Backoff(m.Waits), result.RetryAfter)
+	started := m.Now()
+	look := r.readProvider(leased, m, prepared.Frozen, prepaid)
+	if ctx.Err() != nil && look.Verdict == dedupe.Inconclusive {
+		return m.Release(), look
+	}
+	return r.conclude(m, prepared, look, started, m.Now()), look
+}
+
+func (r *Reconciler) readProvider(ctx context.Context, m *outbox.Message, frozen []byte, prepaid bool) senders.LookResult {
+	s := &r.Settings
+	if s.FinalAtOnce && m.Caution == dedupe.LateReply && m.ProviderID != "" {
+		// A worker that had lost its lease heard this id. Such a provider gives an
+		// id only for what it has accepted, so there is nothing more to read.
+		return senders.LookResult{Verdict: dedupe.Match, Result: senders.Result{Outcome: dedupe.Sent, ProviderID: m.ProviderID}}
+	}
+	req := senders.LookRequest{Key: m.Key, Frozen: frozen, Since: m.DoubtSince, Timeout: s.Timeout, Pace: r.pacer(prepaid)}
+	if !s.WindowFromDoubt || s.LookFirst > 0 {
+		req.Since = m.CreatedAt.Add(-s.LookFirst)
+	}
+	// A processing message is fetched by its id. An unknown one is listed even if
+	// it has an id, because only a list can show that its key took effect twice.
+	if m.State == dedupe.StateProcessing {
+		req.ProviderID = m.ProviderID
+	}
+	return r.Provider.Look(ctx, req)
+}
+
+// conclude turns a look's result into a change.
+func (r *Reconciler) conclude(m *outbox.Message, prepared senders.Prepared, look senders.LookResult, started, ended time.Time) outbox.Change {
+	result, took := look.Result, ended.Sub(started)
+	// A list can permit a send only if it was begun after the last request had
+	// settled, so its time must err early. It is taken as the time of the claim,
+	// or earlier still if the look used a list that another look had begun.
+	listed := m.Claimed.Add(min(0, took-look.Age))
+	next := r.Settings.Policy().AfterLook(m.Row, dedupe.LookResult{Verdict: look.Verdict, Outcome: result.Outcome, Listed: listed, Ended: ended})
+	wait := max(r.Settings.Retry.Delay(m.Waits), result.RetryAfter)
 	if next.When == dedupe.Watch {
-		wait = r.WatchDelay(m, next)
+		wait = m.WatchDelay(next.State, r.Interval)
 	}
 
 	c := m.Change(next, wait)
 	c.Entry = &outbox.Entry{
-		At: started, Kind: outbox.KindLook, Outcome: finding.Verdict.String(), DurationMS: int(ended.Sub(started).Milliseconds()),
+		At: started, Kind: outbox.KindLook, Outcome: look.Verdict.String(), DurationMS: int(took.Milliseconds()),
 		HTTPStatus: result.Status, ErrorCode: result.Code, Detail: result.Detail, ProviderID: result.ProviderID,
 	}
 	c.Thaw = next.State.Finished()
-	if finding.Verdict == dedupe.Match {
+	if look.Verdict == dedupe.Match {
 		c.ProviderID = result.ProviderID
 	}
-	// A charge that was found without being sent from here has no frozen request yet.
-	if !m.Frozen && prepared.Charge != nil && (finding.Verdict == dedupe.Match || next.InDoubt()) {
+	// A charge that was never sent from here has no frozen request. Later looks
+	// and audits need one, whatever happens to its payload.
+	if !m.Frozen && prepared.Charge != nil && (look.Verdict == dedupe.Match || next.InDoubt()) {
 		c.Request, c.Charge = prepared.Frozen, (*outbox.Charge)(prepared.Charge)
 	}
-	// A look that changes nothing leaves the error that explains the row.
-	if next.State != m.State || (next.State == dedupe.StatePending && finding.Verdict == dedupe.Inconclusive) {
+	// Any other look keeps the stored error, which says why the message is in its state.
+	if next.State != m.State || (next.State == dedupe.StatePending && look.Verdict == dedupe.Inconclusive) {
 		c.Explain(next.Cause, result.Code, result.Detail)
 	}
-	return c, finding
-}
-
-// Request is the message's frozen request, or else the one that its payload makes.
-func (r *Reconciler) Request(m *outbox.Message) (senders.Prepared, error) {
-	if m.Frozen {
-		return senders.Prepared{Frozen: m.Body}, nil
-	}
-	return r.Provider.Prepare(m.Key, m.Body)
-}
-
-// Refuse is the change for a message whose payload makes no request.
-func Refuse(m *outbox.Message, fault error) outbox.Change {
-	c := m.Change(m.Refuse(), 0)
-	c.Explain("", CodeInvalidPayload, senders.Clean(fault.Error(), 500))
 	return c
-}
-
-// WatchDelay is the wait before the next look at a processing or unknown
-// message. It grows, because providers budget reads.
-func (r *Reconciler) WatchDelay(m *outbox.Message, next dedupe.Next) time.Duration {
-	const growth, longest = 1.5, 360
-	if next.State != m.State {
-		return r.Interval
-	}
-	return time.Duration(float64(r.Interval) * min(math.Pow(growth, float64(m.Waits)), longest))
-}
-
-func (r *Reconciler) ask(ctx context.Context, m *outbox.Message, frozen []byte, prepaid bool) senders.LookResult {
-	if r.Policy.FinalAtOnce && m.Caution == dedupe.LateReply && m.ProviderID != "" {
-		// An email has no status to fetch: the id that was heard is the proof.
-		return senders.LookResult{Verdict: dedupe.Match, Result: senders.Result{Outcome: dedupe.Sent, ProviderID: m.ProviderID}}
-	}
-	ctx, stop := context.WithCancel(ctx)
-	defer stop()
-	go r.keepLease(ctx, m, stop)
-
-	query := senders.LookRequest{Key: m.Key, Frozen: frozen, Since: m.DoubtSince, Timeout: r.Timeout, Pace: r.pacer(prepaid)}
-	if !r.Policy.WindowFromDoubt || r.Policy.LookFirst {
-		query.Since = m.CreatedAt.Add(-r.LookBack)
-	}
-	// Only a list can show that a key was paid twice, so an unknown is listed.
-	if m.State == dedupe.StateProcessing {
-		query.ProviderID = m.ProviderID
-	}
-	return r.Provider.Look(ctx, query)
-}
-
-// keepLease renews the lease for as long as a list takes.
-func (r *Reconciler) keepLease(ctx context.Context, m *outbox.Message, lost func()) {
-	tick := time.NewTicker(max(r.Lease/3, time.Millisecond))
-	defer tick.Stop()
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case <-tick.C:
-			// Cancelling a query would cost its connection.
-			if held, err := r.Store.Extend(context.WithoutCancel(ctx), m, r.Lease); err == nil && !held {
-				lost()
-			}
-		}
-	}
 }

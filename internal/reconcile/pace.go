@@ -6,10 +6,19 @@ import (
 	"time"
 )
 
-// pacer keeps one look inside the destination's rate, which it shares with
-// every process's sends. A long list takes at most half of that rate.
+// readSpacing is how many slots of the rate lie between one reader's requests,
+// so that a long list leaves half of the rate for sending.
+const readSpacing = 2
+
+// Pacer returns a function for one reader of the provider, such as an audit, to
+// call before each request. It waits for a slot of the destination's rate, which
+// the reader shares with every process's sends.
+func (r *Reconciler) Pacer() func(context.Context) error { return r.pacer(false) }
+
+// pacer is Pacer, but if prepaid its first request has a slot already.
 func (r *Reconciler) pacer(prepaid bool) func(context.Context) error {
 	var (
+		rate = r.Settings.Rate
 		mu   sync.Mutex
 		last time.Time
 	)
@@ -17,14 +26,14 @@ func (r *Reconciler) pacer(prepaid bool) func(context.Context) error {
 		mu.Lock()
 		defer mu.Unlock()
 		defer func() { last = time.Now() }()
-		if prepaid || r.Rate <= 0 {
+		if prepaid || rate <= 0 {
 			prepaid = false
 			return ctx.Err()
 		}
-		if err := sleep(ctx, time.Until(last.Add(time.Duration(2/r.Rate*float64(time.Second))))); err != nil {
+		if err := sleep(ctx, time.Until(last.Add(time.Duration(readSpacing/rate*float64(time.Second))))); err != nil {
 			return err
 		}
-		wait, err := r.Store.Reserve(ctx, r.Destination, r.Rate)
+		wait, err := r.Store.Reserve(ctx, r.Destination, rate)
 		if err != nil {
 			return err
 		}

@@ -35,7 +35,7 @@ func startPass(r *apptest.Rig) (wait func() reconcile.Summary) {
 	}
 }
 
-func TestSlowLookHoldsUpNoOther(t *testing.T) {
+func TestSlowLookDelaysNoOther(t *testing.T) {
 	r := newRig(t, fakestripe.Options{})
 	r.Settings(apptest.Billing).Concurrency = 4
 	overdueAndPaid(r, 30)
