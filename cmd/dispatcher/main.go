@@ -3,12 +3,18 @@ package main
 
 import (
 	"context"
+	"io"
+	"log"
 	"os"
 	"os/signal"
 	"syscall"
 )
 
 func main() {
+	// net/http prints any stray bytes that a server sends to the standard logger.
+	// They can quote a credential, and are not in our log's format.
+	log.SetOutput(io.Discard)
+
 	ctx, stop := context.WithCancel(context.Background())
 	c := &cli{in: os.Stdin, out: os.Stdout, err: os.Stderr, hurry: make(chan struct{})}
 

@@ -37,7 +37,8 @@ type Config struct {
 
 // Sender implements senders.Sender.
 type Sender struct {
-	transport *transport
+	// transport is used without an http.Client, so no redirect is followed.
+	transport *http.Transport
 	// config is nil when each request names its endpoint.
 	config  *Config
 	targets cache[target]
@@ -53,7 +54,7 @@ func New(cfg Config, concurrency int) (*Sender, error) {
 	if err := CheckSecret(cfg.Secret.Reveal()); err != nil {
 		return nil, err
 	}
-	return &Sender{transport: newTransport(senders.NewTransport(max(concurrency, 1))), config: &cfg}, nil
+	return &Sender{transport: newTransport(concurrency, concurrency), config: &cfg}, nil
 }
 
 // NewForEndpoints returns the sender for customers' endpoints. It reaches public
@@ -68,12 +69,20 @@ func NewForEndpoints(allow []netip.Prefix, concurrency, maxIdle int) *Sender {
 }
 
 func newGuarded(g *guard, concurrency, maxIdle int) *Sender {
-	transport := senders.NewTransport(max(maxIdle, 1))
-	transport.MaxIdleConnsPerHost = max(concurrency, 1)
+	transport := newTransport(concurrency, maxIdle)
 	// A proxy would resolve the name itself, out of the guard's sight.
 	transport.Proxy = nil
 	transport.DialContext = g.dialContext
-	return &Sender{transport: newTransport(transport)}
+	return &Sender{transport: transport}
+}
+
+func newTransport(maxIdlePerHost, maxIdle int) *http.Transport {
+	// To net/http, 0 would mean no limit in all, and its own default for each host.
+	transport := senders.NewTransport(max(maxIdle, 1))
+	transport.MaxIdleConnsPerHost = max(maxIdlePerHost, 1)
+	// Only the start of a reply is read, so there is no use in asking for gzip.
+	transport.DisableCompression = true
+	return transport
 }
 
 // Close drops the idle connections.

@@ -166,6 +166,21 @@ func TestLostReplyOnAReusedConnectionIsNotResent(t *testing.T) {
 	}
 }
 
+func TestDeadlineThatPassesWhileConnectingStopsTheRequest(t *testing.T) {
+	t.Parallel()
+	url, _, closed := scripted(t, "HTTP/1.1 204 No Content\r\n\r\n", false)
+	s, late := configured(t, url), message
+	late.NotAfter = time.Now().Add(100 * time.Millisecond)
+	var dials atomic.Int32
+	s.transport.DialContext = func(ctx context.Context, network, address string) (net.Conn, error) {
+		dials.Add(1)
+		<-time.After(time.Until(late.NotAfter))
+		return new(net.Dialer).DialContext(ctx, network, address)
+	}
+	want(t, s.Send(t.Context(), late), dedupe.Retry, senders.CodeDeadline)
+	until(t, "the unused connection is closed", func() bool { return closed.Load() == dials.Load() })
+}
+
 func TestLateRequestIsNotSent(t *testing.T) {
 	t.Parallel()
 	r, url := listen(t)

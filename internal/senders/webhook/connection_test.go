@@ -2,6 +2,7 @@ package webhook
 
 import (
 	"bufio"
+	"crypto/tls"
 	"io"
 	"log"
 	"net"
@@ -17,7 +18,9 @@ import (
 	"github.com/outbox-dispatcher/dispatcher/internal/senders"
 )
 
-// scripted answers every request with the same bytes, and counts its connections.
+// scripted answers every request with the same bytes. It counts the connections
+// that the sender has opened and closed. With hangUp, it closes its own side
+// after one reply, without having said that it would.
 func scripted(t *testing.T, reply string, hangUp bool) (url string, opened, closed *atomic.Int32) {
 	t.Helper()
 	listener := must(new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:0"))
@@ -33,13 +36,16 @@ func scripted(t *testing.T, reply string, hangUp bool) (url string, opened, clos
 			go func() {
 				defer closed.Add(1)
 				defer c.Close()
-				for r, again := bufio.NewReader(c), true; again; again = !hangUp {
+				for r := bufio.NewReader(c); ; {
 					req, err := http.ReadRequest(r)
 					if err != nil {
 						return
 					}
 					_, _ = io.Copy(io.Discard, req.Body)
 					_, _ = io.WriteString(c, reply)
+					if hangUp {
+						_ = c.(*net.TCPConn).CloseWrite()
+					}
 				}
 			}()
 		}
@@ -71,10 +77,13 @@ func TestConnectionIsReusedOnlyAfterACleanReply(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			url, opened, _ := scripted(t, c.reply, false)
+			url, opened, closed := scripted(t, c.reply, false)
 			s := configured(t, url)
 			for range 3 {
 				want(t, s.Send(t.Context(), message), dedupe.Sent, "")
+				if c.connections > 1 {
+					until(t, "the sender has dropped the connection", func() bool { return closed.Load() == opened.Load() })
+				}
 			}
 			if opened.Load() != c.connections {
 				t.Errorf("%d connections, want %d", opened.Load(), c.connections)
@@ -89,7 +98,7 @@ func TestConnectionThatTheServerClosedIsNotUsed(t *testing.T) {
 	s := configured(t, url)
 	for i := range int32(3) {
 		want(t, s.Send(t.Context(), message), dedupe.Sent, "")
-		until(t, "the server has closed", func() bool { return closed.Load() == i+1 })
+		until(t, "the sender has dropped the connection", func() bool { return closed.Load() == i+1 })
 	}
 }
 
@@ -97,7 +106,7 @@ func TestIdleConnectionsAreClosed(t *testing.T) {
 	t.Parallel()
 	url, _, closed := scripted(t, "HTTP/1.1 204 No Content\r\n\r\n", false)
 	s := configured(t, url)
-	s.transport.pool.maxAge = 20 * time.Millisecond
+	s.transport.IdleConnTimeout = 20 * time.Millisecond
 	want(t, s.Send(t.Context(), message), dedupe.Sent, "")
 	until(t, "the connection is closed", func() bool { return closed.Load() == 1 })
 }
@@ -135,6 +144,7 @@ func TestCertificateIsCheckedAndItsConnectionReused(t *testing.T) {
 func TestBytesLeftInsideTLSAreNotTakenForTheNextReply(t *testing.T) {
 	t.Parallel()
 	var requests atomic.Int32
+	var dropped atomic.Bool
 	server := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
 		_, _ = io.Copy(io.Discard, req.Body)
 		if requests.Add(1) > 1 {
@@ -144,12 +154,14 @@ func TestBytesLeftInsideTLSAreNotTakenForTheNextReply(t *testing.T) {
 		// Two records in one segment, the second of them unasked for.
 		c, _, _ := http.NewResponseController(w).Hijack()
 		t.Cleanup(func() { _ = c.Close() })
-		link := socket(c).(*corked)
-		link.held = []byte{}
+		link := c.(*tls.Conn).NetConn().(*corked)
+		link.pending = []byte{}
 		for range 2 {
 			_, _ = io.WriteString(c, "HTTP/1.1 204 No Content\r\n\r\n")
 		}
-		_, _ = link.Conn.Write(link.held)
+		_, _ = link.Conn.Write(link.pending)
+		_, _ = io.Copy(io.Discard, link.Conn)
+		dropped.Store(true)
 	}))
 	server.Listener = corkedListener{server.Listener}
 	server.StartTLS()
@@ -158,20 +170,21 @@ func TestBytesLeftInsideTLSAreNotTakenForTheNextReply(t *testing.T) {
 	s := configured(t, server.URL)
 	s.transport.TLSClientConfig = server.Client().Transport.(*http.Transport).TLSClientConfig
 	want(t, s.Send(t.Context(), message), dedupe.Sent, "")
+	until(t, "the sender has dropped the connection", dropped.Load)
 	want(t, s.Send(t.Context(), message), dedupe.Retry, "http_404")
 }
 
-// corked keeps back what is written while held is not nil.
+// corked keeps back what is written while pending is not nil.
 type corked struct {
 	net.Conn
-	held []byte
+	pending []byte
 }
 
 func (c *corked) Write(p []byte) (int, error) {
-	if c.held == nil {
+	if c.pending == nil {
 		return c.Conn.Write(p)
 	}
-	c.held = append(c.held, p...)
+	c.pending = append(c.pending, p...)
 	return len(p), nil
 }
 
@@ -182,7 +195,7 @@ func (l corkedListener) Accept() (net.Conn, error) {
 	return &corked{Conn: c}, err
 }
 
-func TestFullPoolClosesItsOldestConnection(t *testing.T) {
+func TestOldestIdleConnectionIsClosedAtTheLimit(t *testing.T) {
 	t.Parallel()
 	const ok = "HTTP/1.1 204 No Content\r\n\r\n"
 	old, _, closed := scripted(t, ok, false)
