@@ -25,7 +25,7 @@ linters:
     # Imports point down this list, never up:
     #
     #   cmd, dev, app, config, dashboard, metrics, tracing, dispatch, reconcile, jobs,
-    #   outbox, senders, dedupe, fakes, localpg; then the leaves secret, duration and migrations.
+    #   outbox, senders, dedupe, fakes, localpg; then the leaves secret, duration, strictjson, bom and migrations.
     #
     # Each rule closes one layer to those below it.
     # Tests may import anything.
@@ -97,10 +97,12 @@ linters:
             - pkg: github.com/outbox-dispatcher/dispatcher/internal/fakes
               desc: imports point down, and fakes is a higher layer
         leaves:
-          files: ["**/internal/{secret,duration}/**", "**/migrations/*.go", "!$test"]
+          files: ["**/internal/{secret,duration,strictjson,bom}/**", "**/migrations/*.go", "!$test"]
+          list-mode: lax
+          allow: [github.com/outbox-dispatcher/dispatcher/internal/bom]
           deny:
             - pkg: github.com/outbox-dispatcher/dispatcher/
-              desc: a leaf imports nothing else of this module
+              desc: a leaf imports nothing else of this module but bom
         store-knows-no-provider:
           files: ["**/internal/outbox/**", "!$test"]
           deny:

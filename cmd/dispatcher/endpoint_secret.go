@@ -9,6 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/outbox-dispatcher/dispatcher/internal/bom"
 	"github.com/outbox-dispatcher/dispatcher/internal/config"
 	"github.com/outbox-dispatcher/dispatcher/internal/duration"
 	"github.com/outbox-dispatcher/dispatcher/internal/outbox"
@@ -75,8 +76,8 @@ func (c *cli) readEndpointSecret(path string) (string, error) {
 		from = file
 	}
 	const longest = 1024
-	text, err := io.ReadAll(io.LimitReader(from, longest+1))
-	secret := strings.TrimSpace(strings.TrimPrefix(string(text), "\uFEFF"))
+	text, err := io.ReadAll(io.LimitReader(bom.NewReader(from), longest+1))
+	secret := strings.TrimSpace(string(text))
 	if err != nil || secret == "" || len(text) > longest {
 		return "", wrongCall("--secret-file must hold one whsec_ secret and nothing else")
 	}

@@ -15,6 +15,7 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 
+	"github.com/outbox-dispatcher/dispatcher/internal/bom"
 	"github.com/outbox-dispatcher/dispatcher/internal/config"
 	"github.com/outbox-dispatcher/dispatcher/internal/outbox"
 )
@@ -125,9 +126,11 @@ func (c *cli) readPayload(ctx context.Context, flag string) (string, error) {
 			return "", err
 		}
 		defer in.Close()
-		if payload, err = io.ReadAll(io.LimitReader(in, outbox.MaxPayloadBytes+1)); err != nil {
+		if payload, err = io.ReadAll(io.LimitReader(in, outbox.MaxPayloadBytes+utf8.UTFMax)); err != nil {
 			return "", err
 		}
+		// A tool that adds a mark without looking leaves a file with two.
+		payload = bom.Trim(payload)
 	}
 	if len(payload) > outbox.MaxPayloadBytes {
 		return "", errPayloadSize

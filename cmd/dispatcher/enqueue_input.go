@@ -10,13 +10,9 @@ import (
 	"os"
 	"unicode/utf8"
 
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
-
+	"github.com/outbox-dispatcher/dispatcher/internal/bom"
 	"github.com/outbox-dispatcher/dispatcher/internal/outbox"
 )
-
-const byteOrderMark = "\ufeff"
 
 // textInput is a file or standard input, as UTF-8 with no byte-order mark.
 type textInput struct {
@@ -24,7 +20,8 @@ type textInput struct {
 	name string
 }
 
-// openInput opens a path, or standard input for "-". An interrupt ends a read that waits.
+// openInput opens a path, or standard input for "-". The text comes through a
+// pipe, so that an interrupt can end a read that is waiting for standard input.
 func (c *cli) openInput(ctx context.Context, path string) (textInput, error) {
 	source, name := io.NopCloser(c.in), "standard input"
 	if path != "-" {
@@ -39,12 +36,7 @@ func (c *cli) openInput(ctx context.Context, path string) (textInput, error) {
 	go func() {
 		defer stop()
 		defer source.Close()
-		buffered := bufio.NewReader(source)
-		// The decoder would replace bad bytes after a UTF-8 mark, where they must be refused.
-		if start, _ := buffered.Peek(len(byteOrderMark)); string(start) == byteOrderMark {
-			_, _ = buffered.Discard(len(start))
-		}
-		_, err := io.Copy(w, transform.NewReader(buffered, unicode.BOMOverride(transform.Nop)))
+		_, err := io.Copy(w, bom.NewReader(source))
 		w.CloseWithError(err)
 	}()
 	return textInput{r, name}, nil
@@ -55,7 +47,8 @@ type inputLine struct {
 	text   []byte
 }
 
-// lines yields the lines that are not blank, each valid until the next, and ends with the first error.
+// lines yields the lines that are not blank, and ends with the first error. The
+// bytes of one line are overwritten by the next.
 func (in textInput) lines(longest int, tooLong string) iter.Seq2[inputLine, error] {
 	return func(yield func(inputLine, error) bool) {
 		scanner := bufio.NewScanner(in)
@@ -64,7 +57,7 @@ func (in textInput) lines(longest int, tooLong string) iter.Seq2[inputLine, erro
 		number := 1
 		for ; scanner.Scan() && scanner.Err() == nil; number++ {
 			// Joined files have a mark at each join, and DOS ends a file with Ctrl-Z.
-			text := bytes.Trim(bytes.TrimPrefix(scanner.Bytes(), []byte(byteOrderMark)), " \t\x1a")
+			text := bytes.Trim(bom.Trim(scanner.Bytes()), " \t\x1a")
 			if !utf8.Valid(text) || bytes.IndexByte(text, 0) >= 0 {
 				yield(inputLine{}, &outbox.DraftError{Line: number, Rule: "this is not UTF-8 text; save the file as UTF-8"})
 				return

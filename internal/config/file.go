@@ -13,8 +13,8 @@ import (
 	"unicode/utf8"
 
 	"go.yaml.in/yaml/v3"
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
+
+	"github.com/outbox-dispatcher/dispatcher/internal/bom"
 )
 
 const (
@@ -52,8 +52,8 @@ func parseFile(path string) (*yaml.Node, *Problem) {
 	if err == nil {
 		return root, nil
 	}
-	// The parser names the line where the enclosing block starts, or none. The
-	// shortest beginning of the file that fails in the same way ends at the mistake.
+	// The parser's line number is that of the enclosing block, or is missing. To find
+	// the mistake itself, look for the fewest leading lines that give the same error.
 	i := sort.Search(len(lines)-1, func(i int) bool {
 		_, partErr := parseLines(lines[:i+1])
 		return partErr != nil && partErr.Error() == err.Error()
@@ -74,8 +74,7 @@ func readText(path string) ([]byte, error) {
 	if len(data) > maxFileSize {
 		return nil, fmt.Errorf("it is larger than %d MiB", maxFileSize>>20)
 	}
-	data, _, err = transform.Bytes(unicode.BOMOverride(transform.Nop), bytes.TrimPrefix(data, []byte("\ufeff")))
-	return data, err
+	return io.ReadAll(bom.NewReader(bytes.NewReader(data)))
 }
 
 func parseLines(lines []string) (*yaml.Node, error) {

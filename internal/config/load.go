@@ -7,6 +7,8 @@ import (
 	"strings"
 
 	"go.yaml.in/yaml/v3"
+
+	"github.com/outbox-dispatcher/dispatcher/internal/bom"
 )
 
 // parts fill in the Config, in this order. Each asks the top of the file for its
@@ -68,7 +70,7 @@ type loader struct {
 // env returns a variable without what an editor left around it in an env file.
 func (l *loader) env(name string) (string, bool) {
 	text, ok := l.Getenv(name)
-	return strings.TrimSpace(strings.TrimPrefix(text, "\ufeff")), ok
+	return strings.TrimSpace(bom.Trim(text)), ok
 }
 
 // variable returns a variable of the environment as a setting of its own.

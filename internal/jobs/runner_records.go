@@ -6,6 +6,8 @@ import (
 	"os"
 	"strconv"
 	"strings"
+
+	"github.com/outbox-dispatcher/dispatcher/internal/bom"
 )
 
 // newRecordsFile makes the empty file in which a command may write its count.
@@ -24,8 +26,8 @@ func readRecords(path string) (*int64, error) {
 		return nil, err
 	}
 	defer file.Close()
-	content, err := io.ReadAll(io.LimitReader(file, 256))
-	text := strings.TrimSpace(strings.TrimPrefix(string(content), "\ufeff"))
+	content, err := io.ReadAll(io.LimitReader(bom.NewReader(file), 256))
+	text := strings.TrimSpace(string(content))
 	if err != nil || text == "" {
 		return nil, err
 	}

@@ -12,8 +12,7 @@ import (
 	"time"
 	"unicode"
 
-	encoding "golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
+	"github.com/outbox-dispatcher/dispatcher/internal/bom"
 )
 
 const (
@@ -21,7 +20,7 @@ const (
 	rereadAfter = time.Second
 )
 
-// FromFile returns the credential in a file, without a byte order mark or white
+// FromFile returns the credential in a file, without a byte-order mark or white
 // space around it. Reveal reads the file again at most once a second, so that it
 // can be rotated without a restart, and keeps the last good text while the file
 // is unreadable or empty. Errors leave out the path: where one is expected, people
@@ -46,7 +45,7 @@ func FromFile(path string) (Value, error) {
 type file struct {
 	path   string
 	opened time.Time
-	// lastRead counts from opened, which keeps it on the monotonic clock.
+	// lastRead is nanoseconds since opened, so that setting the clock cannot affect it.
 	lastRead atomic.Int64
 	text     atomic.Pointer[string]
 }
@@ -80,9 +79,8 @@ func readFile(path string) (string, error) {
 	if len(data) > maxFileSize {
 		return "", fmt.Errorf("the file is larger than %d KiB, too large for a secret", maxFileSize>>10)
 	}
-	data, _, err = transform.Bytes(encoding.BOMOverride(transform.Nop), data)
-	if err != nil {
-		return "", errors.New("the file is not UTF-8 or UTF-16 text")
+	if data, err = io.ReadAll(bom.NewReader(bytes.NewReader(data))); err != nil {
+		return "", err
 	}
 	text := string(bytes.TrimSpace(data))
 	switch {

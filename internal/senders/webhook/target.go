@@ -7,6 +7,8 @@ import (
 	"strconv"
 	"strings"
 	"unicode"
+
+	"github.com/outbox-dispatcher/dispatcher/internal/bom"
 )
 
 const (
@@ -73,5 +75,5 @@ func (to target) tokens() (parts []string) {
 
 // trim removes what an editor or a paste leaves around a value.
 func trim(text string) string {
-	return strings.TrimSpace(strings.TrimPrefix(text, "\uFEFF"))
+	return strings.TrimSpace(bom.Trim(text))
 }
