@@ -126,6 +126,7 @@ func (c *cli) readPayload(ctx context.Context, flag string) (string, error) {
 			return "", err
 		}
 		defer in.Close()
+		// Enough is read that a payload over the limit is still over it after the trim.
 		if payload, err = io.ReadAll(io.LimitReader(in, outbox.MaxPayloadBytes+utf8.UTFMax)); err != nil {
 			return "", err
 		}

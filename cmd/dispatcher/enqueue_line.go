@@ -2,6 +2,7 @@ package main
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -13,6 +14,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/outbox-dispatcher/dispatcher/internal/outbox"
+	"github.com/outbox-dispatcher/dispatcher/internal/strictjson"
 )
 
 // draftColumns are what a producer writes. The first three are required.
@@ -22,8 +24,7 @@ var draftColumns = []string{
 
 var errPayloadSize = errors.New("payload must be at most 10 MiB (10485760 bytes)")
 
-// parseDraft reads one line of JSON. It walks the fields itself, since
-// unmarshalling would let a repeated one silently win.
+// parseDraft reads one line of JSON Lines, which is not blank.
 func parseDraft(line []byte) (d outbox.Draft, _ error) {
 	for _, start := range []string{"```", "#", "//"} {
 		if bytes.HasPrefix(line, []byte(start)) {
@@ -33,37 +34,31 @@ func parseDraft(line []byte) (d outbox.Draft, _ error) {
 	if line[0] != '{' || len(line) == 1 {
 		return d, errors.New(`expected one whole JSON object on each line; jq -c converts indented JSON, and jq -c '.[]' an array`)
 	}
-	if err := checkJSON(line); err != nil {
-		return d, err
-	}
-	decoder := json.NewDecoder(bytes.NewReader(line))
-	if _, err := decoder.Token(); err != nil {
-		return d, err
+	object, err := strictjson.Parse(line)
+	if err != nil {
+		return d, cmp.Or(checkJSON(line), err)
 	}
 	given := map[string]bool{}
-	for decoder.More() {
-		var value json.RawMessage
-		token, err := decoder.Token()
-		if err = errors.Join(err, decoder.Decode(&value)); err != nil {
-			return d, err
-		}
-		name := strings.ToLower(strings.TrimSpace(fmt.Sprint(token)))
+	err = object.Members(columnName, func(m strictjson.Member) error {
+		name := columnName(m.Name)
 		if !slices.Contains(draftColumns, name) {
-			return d, fmt.Errorf("unknown field %q; the fields are %s", shorten(name, 40), strings.Join(draftColumns, ", "))
+			return fmt.Errorf("unknown field %q; the fields are %s", shorten(name, 40), strings.Join(draftColumns, ", "))
 		}
-		if _, twice := given[name]; twice {
-			return d, fmt.Errorf("%s is given twice", name)
+		if m.Kind() == strictjson.Null {
+			return nil
 		}
-		if given[name] = string(value) != "null"; !given[name] {
-			continue
-		}
-		text, err := columnText(name, value)
-		if err == nil {
-			err = setColumn(&d, name, text)
-		}
+		given[name] = true
+		text, err := columnText(name, m.Value)
 		if err != nil {
-			return d, err
+			return err
 		}
+		return setColumn(&d, name, text)
+	})
+	if fault, ok := errors.AsType[*strictjson.Error](err); ok {
+		// The message follows "line 3:", so it has no colon of its own.
+		return d, errors.New(fault.Path + " " + fault.Problem)
+	} else if err != nil {
+		return d, err
 	}
 	for _, name := range draftColumns[:3] {
 		if !given[name] {
@@ -73,6 +68,10 @@ func parseDraft(line []byte) (d outbox.Draft, _ error) {
 	return d, checkWindow(d)
 }
 
+func columnName(field string) string { return strings.ToLower(strings.TrimSpace(field)) }
+
+// checkJSON says where a syntax error is. Unlike strictjson, it quotes the bad
+// character, since the message goes only to the person who gave the text.
 func checkJSON(text []byte) error {
 	if json.Valid(text) {
 		return nil
@@ -87,21 +86,23 @@ func checkJSON(text []byte) error {
 var wholeNumber = regexp.MustCompile(`^-?\d+$`)
 
 // columnText is a field's value as a flag would give it.
-func columnText(name string, value json.RawMessage) (text string, _ error) {
-	if name == "payload" || wholeNumber.Match(value) || name == "priority" && value[0] != '"' {
-		return string(value), nil
+func columnText(name string, v strictjson.Value) (string, error) {
+	isString := v.Kind() == strictjson.String
+	if name == "payload" || wholeNumber.Match(v.Raw()) || name == "priority" && !isString {
+		return string(v.Raw()), nil
 	}
-	if json.Unmarshal(value, &text) != nil {
+	if !isString {
 		return "", fmt.Errorf("%s must be a string", name)
 	}
+	text := v.Text()
 	if strings.ContainsRune(text, 0) || strings.ContainsRune(text, utf8.RuneError) {
 		return "", fmt.Errorf("%s holds a null or a broken character", name)
 	}
 	return text, nil
 }
 
-// setColumn reads a column's text. The rules for keys are the database's, and
-// a key is never tidied: it must equal the one that another producer writes.
+// setColumn reads a column's text. Keys are left for the database to check. They
+// are not even trimmed, since each must equal the key that another producer writes.
 func setColumn(d *outbox.Draft, name, text string) (err error) {
 	trimmed := strings.TrimSpace(text)
 	switch name {

@@ -4,6 +4,8 @@ import (
 	"errors"
 	"net/mail"
 	"strings"
+
+	"github.com/outbox-dispatcher/dispatcher/internal/strictjson"
 )
 
 // maxAddressBytes is the longest line of a mail header.
@@ -30,7 +32,7 @@ func CheckAddress(text string) error {
 	return nil
 }
 
-func parseFrom(v value) (string, error) {
+func parseFrom(v strictjson.Value) (string, error) {
 	list, err := addressList(1)(v)
 	if err != nil || len(list) == 0 {
 		return "", err
@@ -39,30 +41,30 @@ func parseFrom(v value) (string, error) {
 }
 
 // addressList reads a string or a list of strings. A blank one is left out.
-func addressList(limit int) func(value) ([]string, error) {
-	return func(v value) (list []string, err error) {
-		items := []value{v}
-		if v.is('[') {
-			if items, err = v.list(limit); err != nil {
+func addressList(limit int) func(strictjson.Value) ([]string, error) {
+	return func(v strictjson.Value) (list []string, err error) {
+		items := []strictjson.Value{v}
+		if v.Kind() == strictjson.List {
+			if items, err = readList(v, limit); err != nil {
 				return nil, err
 			}
 		}
 		for _, item := range items {
-			if len(item.raw) > limit*maxAddressBytes {
-				return nil, item.errorf("is too long")
+			if len(item.Raw()) > limit*maxAddressBytes {
+				return nil, item.Errorf("is too long")
 			}
-			text, err := item.line()
+			text, err := readLine(item)
 			if err != nil {
 				return nil, err
 			}
 			for _, address := range splitAddresses(text) {
 				if err := CheckAddress(address); err != nil {
-					return nil, item.errorf("%v", err)
+					return nil, item.Errorf("%v", err)
 				}
 				list = append(list, address)
 			}
 			if len(list) > limit {
-				return nil, v.errorf("has %d addresses or more; the limit is %d", len(list), limit)
+				return nil, v.Errorf("has %d addresses or more; the limit is %d", len(list), limit)
 			}
 		}
 		return list, nil

@@ -8,6 +8,8 @@ import (
 	"io"
 	"net/url"
 	"unicode/utf8"
+
+	"github.com/outbox-dispatcher/dispatcher/internal/strictjson"
 )
 
 const maxContentIDChars = 127
@@ -20,8 +22,8 @@ type attachment struct {
 	Content     json.RawMessage `json:"content,omitempty"`
 }
 
-func parseAttachments(v value) ([]attachment, error) {
-	items, err := v.list(maxEntries)
+func parseAttachments(v strictjson.Value) ([]attachment, error) {
+	items, err := readList(v, maxEntries)
 	if err != nil {
 		return nil, err
 	}
@@ -34,15 +36,15 @@ func parseAttachments(v value) ([]attachment, error) {
 	return attachments, nil
 }
 
-func (a *attachment) parse(v value) error {
-	f, err := v.fields("filename", "content", "path", "content_type", "content_id")
+func (a *attachment) parse(v strictjson.Value) error {
+	f, err := readFields(v, "filename", "content", "path", "content_type", "content_id")
 	if err != nil {
 		return err
 	}
 	err = cmp.Or(
-		into(&a.Filename, f["filename"], value.line),
-		into(&a.ContentType, f["content_type"], value.line),
-		into(&a.ContentID, f["content_id"], value.line),
+		into(&a.Filename, f["filename"], readLine),
+		into(&a.ContentType, f["content_type"], readLine),
+		into(&a.ContentID, f["content_id"], readLine),
 		into(&a.Path, f["path"], parsePath),
 		into(&a.Content, f["content"], parseContent),
 	)
@@ -50,35 +52,35 @@ func (a *attachment) parse(v value) error {
 	case err != nil:
 		return err
 	case (a.Content == nil) == (a.Path == ""):
-		return v.errorf("needs exactly one of content and path")
+		return v.Errorf("needs exactly one of content and path")
 	case a.Content != nil && a.Filename == "":
-		return f["filename"].errorf("is required with content")
+		return f["filename"].Errorf("is required with content")
 	case utf8.RuneCountInString(a.ContentID) > maxContentIDChars:
-		return f["content_id"].errorf("is longer than %d characters", maxContentIDChars)
+		return f["content_id"].Errorf("is longer than %d characters", maxContentIDChars)
 	}
 	return nil
 }
 
-func parsePath(v value) (string, error) {
-	text, err := v.line()
+func parsePath(v strictjson.Value) (string, error) {
+	text, err := readLine(v)
 	if err != nil {
 		return "", err
 	}
 	if u, err := url.Parse(text); err != nil || (u.Scheme != "http" && u.Scheme != "https") || u.Host == "" {
-		return "", v.errorf("must be an http or https URL that Resend can fetch")
+		return "", v.Errorf("must be an http or https URL that Resend can fetch")
 	}
 	return text, nil
 }
 
 // parseContent checks base64 without keeping what it decodes to.
-func parseContent(v value) (json.RawMessage, error) {
-	if !v.is('"') {
-		return nil, v.errorf("must be a base64 string")
+func parseContent(v strictjson.Value) (json.RawMessage, error) {
+	if v.Kind() != strictjson.String {
+		return nil, v.Errorf("must be a base64 string")
 	}
-	quoted := v.raw
+	quoted := v.Raw()
 	if bytes.ContainsAny(quoted, `\ `) {
 		// PostgreSQL's encode() breaks lines, and some encoders escape / and +.
-		text := unquote(quoted)
+		text := v.Text()
 		quoted = append(make([]byte, 0, len(text)+2), '"')
 		for i := range len(text) {
 			if c := text[i]; c != '\n' && c != '\r' && c != ' ' && c != '\t' {
@@ -89,7 +91,7 @@ func parseContent(v value) (json.RawMessage, error) {
 	}
 	decoder := base64.NewDecoder(base64.StdEncoding, bytes.NewReader(quoted[1:len(quoted)-1]))
 	if size, err := io.Copy(io.Discard, decoder); err != nil || size == 0 {
-		return nil, v.errorf("must be the file in standard, padded base64, and not empty")
+		return nil, v.Errorf("must be the file in standard, padded base64, and not empty")
 	}
 	return quoted, nil
 }

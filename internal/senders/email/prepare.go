@@ -6,16 +6,15 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"unicode/utf8"
 
 	"github.com/outbox-dispatcher/dispatcher/internal/dedupe"
 	"github.com/outbox-dispatcher/dispatcher/internal/senders"
+	"github.com/outbox-dispatcher/dispatcher/internal/strictjson"
 )
 
 const (
 	maxPayloadBytes = 10 << 20
 	maxTo           = 50
-	rootPath        = "payload"
 	// keyTag holds the dedupe key's hash. Sent emails carry it, so it must never change.
 	keyTag = "outbox_key_sha256"
 )
@@ -63,14 +62,11 @@ func parse(payload []byte) (*request, error) {
 	if len(payload) > maxPayloadBytes {
 		return nil, errors.New("payload: is larger than 10 MiB; attach large files by path")
 	}
-	payload = bytes.TrimSpace(bytes.TrimPrefix(payload, []byte("\uFEFF")))
-	if !utf8.Valid(payload) {
-		return nil, errors.New("payload: is not valid UTF-8")
+	top, err := strictjson.Parse(payload)
+	if err != nil {
+		return nil, err
 	}
-	if !json.Valid(payload) {
-		return nil, errors.New("payload: is not valid JSON, or is nested too deeply")
-	}
-	f, err := value{rootPath, payload}.fields(
+	f, err := readFields(top,
 		"to", "subject", "text", "html", "from", "cc", "bcc", "reply_to", "headers", "tags", "attachments", "template")
 	if err != nil {
 		return nil, err
@@ -82,7 +78,7 @@ func parse(payload []byte) (*request, error) {
 		into(&req.Bcc, f["bcc"], addressList(maxEntries)),
 		into(&req.ReplyTo, f["reply_to"], addressList(maxEntries)),
 		into(&req.From, f["from"], parseFrom),
-		into(&req.Subject, f["subject"], value.line),
+		into(&req.Subject, f["subject"], readLine),
 		into(&req.Text, f["text"], parseBody),
 		into(&req.HTML, f["html"], parseBody),
 		into(&req.Headers, f["headers"], parseHeaders),
@@ -90,14 +86,6 @@ func parse(payload []byte) (*request, error) {
 		into(&req.Template, f["template"], parseTemplate),
 		into(&req.Attachments, f["attachments"], parseAttachments),
 	)
-}
-
-// into stores what read makes of v, unless v is absent.
-func into[T any](field *T, v value, read func(value) (T, error)) (err error) {
-	if !v.absent() {
-		*field, err = read(v)
-	}
-	return err
 }
 
 // complete checks the rules that span fields.
@@ -121,9 +109,9 @@ func (r *request) complete() error {
 	return nil
 }
 
-func parseBody(v value) (json.RawMessage, error) {
-	if !v.is('"') {
-		return nil, v.errorf("must be a string")
+func parseBody(v strictjson.Value) (json.RawMessage, error) {
+	if v.Kind() != strictjson.String {
+		return nil, v.Errorf("must be a string")
 	}
-	return v.raw, nil
+	return v.Raw(), nil
 }

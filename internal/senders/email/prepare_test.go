@@ -29,7 +29,7 @@ func TestPayloadIsFrozenInResendsForm(t *testing.T) {
 	t.Parallel()
 	keyTagJSON := `{"name":"outbox_key_sha256","value":"` + dedupe.Hash("k") + `"}`
 	for payload, want := range map[string]string{
-		"\uFEFF" + everyField + "\r\n": `{"from":"Reports <reports@acme.test>","to":["ana@acme.test","\"Bo, Jr\" <bo@acme.test>"],` +
+		" " + everyField + "\r\n": `{"from":"Reports <reports@acme.test>","to":["ana@acme.test","\"Bo, Jr\" <bo@acme.test>"],` +
 			`"cc":["cy@acme.test"],"reply_to":["help@acme.test"],"subject":"Your week","headers":{"X-Ref":"7"},` +
 			`"tags":[{"name":"user","value":"42"},` + keyTagJSON + `],"text":"","html":"<p>a & \"b\\","attachments":[` +
 			`{"filename":"a.txt","content_type":"text/plain","content":"aGVsbG8="},` +

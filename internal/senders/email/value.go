@@ -1,153 +1,69 @@
 package email
 
 import (
-	"bytes"
-	"encoding/json"
-	"fmt"
 	"slices"
-	"strconv"
 	"strings"
 	"unicode"
+
+	"github.com/outbox-dispatcher/dispatcher/internal/strictjson"
 )
 
 // maxEntries bounds the lists and objects for which Resend states no limit.
 const maxEntries = 1000
 
-// value is a piece of a payload that json.Valid has accepted. It points into
-// the payload, where encoding/json would copy it and hide duplicate keys.
-type value struct {
-	// path names it in errors.
-	path string
-	// raw is nil for a value that is absent or null.
-	raw []byte
-}
-
-type member struct {
-	name string
-	value
-}
-
-func (v value) errorf(format string, args ...any) error {
-	return fmt.Errorf("%s: %s", v.path, fmt.Sprintf(format, args...))
-}
-
-func (v value) absent() bool { return v.raw == nil }
-
-func (v value) is(opening byte) bool { return v.raw != nil && v.raw[0] == opening }
-
-func (v value) isNumber() bool {
-	return v.raw != nil && (v.raw[0] == '-' || (v.raw[0] >= '0' && v.raw[0] <= '9'))
-}
-
-func newValue(path string, raw []byte) value {
-	if raw[0] == 'n' {
-		raw = nil
+// into stores what read makes of v, unless v is null or absent.
+func into[T any](field *T, v strictjson.Value, read func(strictjson.Value) (T, error)) (err error) {
+	if !isNull(v) {
+		*field, err = read(v)
 	}
-	return value{path, raw}
+	return err
 }
 
-// child is the path of a member. An odd name is quoted and cut, to keep errors printable.
-func (v value) child(name string) string {
-	if len(name) > 64 || !isWord(name) {
-		name = fmt.Sprintf("%.64q", name)
-	}
-	return strings.TrimPrefix(v.path+"."+name, rootPath+".")
+func isNull(v strictjson.Value) bool { return v.Kind() == strictjson.Null }
+
+// readList returns the elements that are not null.
+func readList(v strictjson.Value, limit int) ([]strictjson.Value, error) {
+	elements, err := v.Elements(limit)
+	return slices.DeleteFunc(elements, isNull), err
 }
 
-// parts returns the pieces between the commas and colons of a list or an
-// object, or false if there are more than limit.
-func (v value) parts(limit int) ([][]byte, bool) {
-	var parts [][]byte
-	start, depth, quoted := 1, 0, false
-	for i := 1; i < len(v.raw) && len(parts) <= limit; i++ {
-		switch c := v.raw[i]; {
-		case quoted && c == '\\':
-			i++
-		case quoted || c == '"':
-			quoted = quoted != (c == '"')
-		case c == '[' || c == '{':
-			depth++
-		case depth > 0 && (c == ']' || c == '}'):
-			depth--
-		case depth == 0 && (c == ',' || c == ':' || c == ']' || c == '}'):
-			if part := bytes.TrimSpace(v.raw[start:i]); len(part) > 0 {
-				parts = append(parts, part)
-			}
-			start = i + 1
+// readObject returns the members that are not null, with their names trimmed.
+// Two names that fold to the same text are refused.
+func readObject(v strictjson.Value, limit int, fold func(string) string) ([]strictjson.Member, error) {
+	var members []strictjson.Member
+	count := 0
+	err := v.Members(func(name string) string { return fold(strings.TrimSpace(name)) }, func(m strictjson.Member) error {
+		if count++; count > limit {
+			return v.Errorf("has more than %d entries", limit)
 		}
-	}
-	return parts, len(parts) <= limit
+		if m.Name = strings.TrimSpace(m.Name); !isNull(m.Value) {
+			members = append(members, m)
+		}
+		return nil
+	})
+	return members, err
 }
 
-// list returns the elements that are not null.
-func (v value) list(limit int) ([]value, error) {
-	if v.absent() {
-		return nil, nil
-	}
-	if !v.is('[') {
-		return nil, v.errorf("must be a list")
-	}
-	parts, ok := v.parts(limit)
-	if !ok {
-		return nil, v.errorf("has more than %d entries", limit)
-	}
-	var items []value
-	for i, part := range parts {
-		if item := newValue(v.path+"["+strconv.Itoa(i)+"]", part); !item.absent() {
-			items = append(items, item)
-		}
-	}
-	return items, nil
-}
-
-// object returns the members that are not null. Two names with the same fold are refused.
-func (v value) object(limit int, fold func(string) string) ([]member, error) {
-	if v.absent() {
-		return nil, nil
-	}
-	if !v.is('{') {
-		return nil, v.errorf("must be a JSON object")
-	}
-	parts, ok := v.parts(2 * limit)
-	if !ok {
-		return nil, v.errorf("has more than %d entries", limit)
-	}
-	var members []member
-	seen := map[string]bool{}
-	for pair := range slices.Chunk(parts, 2) {
-		name := strings.TrimSpace(unquote(pair[0]))
-		item := newValue(v.child(name), pair[1])
-		if seen[fold(name)] {
-			return nil, item.errorf("is given twice; keep one")
-		}
-		seen[fold(name)] = true
-		if !item.absent() {
-			members = append(members, member{name, item})
-		}
-	}
-	return members, nil
-}
-
-// fields reads an object with fixed names. The result has an entry for each of them.
-func (v value) fields(names ...string) (map[string]value, error) {
-	members, err := v.object(maxEntries, foldField)
+// readFields reads an object with fixed names. The result has an entry for each of them.
+func readFields(v strictjson.Value, names ...string) (map[string]strictjson.Value, error) {
+	members, err := readObject(v, maxEntries, foldField)
 	if err != nil {
 		return nil, err
 	}
-	fields := make(map[string]value, len(names))
+	fields := make(map[string]strictjson.Value, len(names))
 	for _, name := range names {
-		fields[name] = value{path: v.child(name)}
+		fields[name] = v.Absent(name)
 	}
 	for _, m := range members {
-		folded := foldField(m.name)
+		folded := foldField(m.Name)
 		i := slices.IndexFunc(names, func(name string) bool { return foldField(name) == folded })
 		switch {
 		case i >= 0:
-			fields[names[i]] = m.value
+			fields[names[i]] = m.Value
 		case folded == "scheduledat":
-			return nil, m.errorf("is not supported; set the row's send_after column instead")
+			return nil, m.Errorf("is not supported; set the row's send_after column instead")
 		default:
-			return nil, m.errorf("is not a known field; use %s", strings.Join(names, ", "))
+			return nil, m.Errorf("is not a known field; use %s", strings.Join(names, ", "))
 		}
 	}
 	return fields, nil
@@ -158,27 +74,16 @@ var separators = strings.NewReplacer("_", "", "-", "")
 // foldField makes reply_to, replyTo and Reply-To the same name.
 func foldField(name string) string { return strings.ToLower(separators.Replace(name)) }
 
-func exact(name string) string { return name }
-
-// line reads a string, a number or a boolean as trimmed text that is safe in a mail header.
-func (v value) line() (string, error) {
-	if v.is('{') || v.is('[') {
-		return "", v.errorf("must be a string")
+// readLine reads a string, a number or a boolean as trimmed text that is safe in a mail header.
+func readLine(v strictjson.Value) (string, error) {
+	if v.Kind() == strictjson.Object || v.Kind() == strictjson.List {
+		return "", v.Errorf("must be a string")
 	}
-	if !v.is('"') {
-		return string(v.raw), nil
-	}
-	text := strings.TrimSpace(unquote(v.raw))
+	text := strings.TrimSpace(v.Text())
 	if hasControl(text) {
-		return "", v.errorf("must be one line, with no control characters")
+		return "", v.Errorf("must be one line, with no control characters")
 	}
 	return text, nil
-}
-
-func unquote(raw []byte) string {
-	var text string
-	_ = json.Unmarshal(raw, &text) // A valid JSON string always decodes.
-	return text
 }
 
 func hasControl(text string) bool {

@@ -1,25 +1,22 @@
 package stripe
 
 import (
-	"bytes"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"net/mail"
 	"regexp"
-	"strconv"
 	"strings"
 	"unicode/utf8"
 
 	sdk "github.com/stripe/stripe-go/v85"
 
 	"github.com/outbox-dispatcher/dispatcher/internal/dedupe"
+	"github.com/outbox-dispatcher/dispatcher/internal/strictjson"
 )
 
 const (
-	// The longest payload that Stripe's limits allow is a third of this, with
-	// every character escaped.
+	// maxPayloadBytes refuses no real charge: with every field at Stripe's limit
+	// and every character escaped, a payload is a third of this size.
 	maxPayloadBytes = 1 << 20
 
 	billingKeyName   = "billing_key"
@@ -41,14 +38,9 @@ func parsePayload(key string, payload []byte) (*sdk.PaymentIntentCreateParams, e
 	if len(payload) > maxPayloadBytes {
 		return nil, errors.New("payload: a charge may be at most 1 MiB")
 	}
-	if !utf8.Valid(payload) {
-		return nil, errors.New("payload: is not valid UTF-8")
-	}
-	decoder := json.NewDecoder(bytes.NewReader(bytes.TrimPrefix(payload, []byte("\uFEFF"))))
-	decoder.UseNumber()
-	first, err := decoder.Token()
+	top, err := strictjson.Parse(payload)
 	if err != nil {
-		return nil, errSyntax
+		return nil, err
 	}
 
 	params := &sdk.PaymentIntentCreateParams{
@@ -56,12 +48,8 @@ func parsePayload(key string, payload []byte) (*sdk.PaymentIntentCreateParams, e
 		OffSession: sdk.Bool(true),
 		Metadata:   map[string]string{billingKeyName: dedupe.WireKey(key)},
 	}
-	root := field{decoder: decoder, value: first}
-	if err := root.members(func(f field) error { return setField(params, key, f) }); err != nil {
+	if err := eachField(top, func(f field) error { return setField(params, key, f) }); err != nil {
 		return nil, err
-	}
-	if _, err := decoder.Token(); !errors.Is(err, io.EOF) {
-		return nil, errSyntax
 	}
 	switch {
 	case params.Amount == nil:
@@ -77,7 +65,7 @@ func parsePayload(key string, payload []byte) (*sdk.PaymentIntentCreateParams, e
 }
 
 func setField(params *sdk.PaymentIntentCreateParams, key string, f field) (err error) {
-	switch f.name {
+	switch f.Name {
 	case "amount":
 		params.Amount, err = f.amount(1)
 	case "currency":
@@ -89,7 +77,7 @@ func setField(params *sdk.PaymentIntentCreateParams, key string, f field) (err e
 	case "description":
 		params.Description, err = f.text(maxDescription)
 	case "metadata":
-		err = f.members(func(pair field) error { return setMetadata(params.Metadata, key, pair) })
+		err = eachField(f.Value, func(pair field) error { return setMetadata(params.Metadata, key, pair) })
 	case "receipt_email":
 		params.ReceiptEmail, err = f.email()
 	case "statement_descriptor_suffix":
@@ -105,41 +93,38 @@ func setField(params *sdk.PaymentIntentCreateParams, key string, f field) (err e
 	case "transfer_data":
 		params.TransferData, err = f.transferData()
 	default:
-		err = f.fault("unknown field; a charge takes " + knownFields)
+		err = f.Errorf("unknown field; a charge takes %s", knownFields)
 	}
 	return err
 }
 
 func setMetadata(metadata map[string]string, key string, f field) error {
-	value, isScalar := f.scalar()
-	if flag, isBool := f.value.(bool); isBool {
-		value, isScalar = strconv.FormatBool(flag), true
-	}
+	value := f.Text()
 	switch {
-	case strings.TrimSpace(f.name) == "" || utf8.RuneCountInString(f.name) > maxMetadataKey || strings.ContainsAny(f.name, "[]"):
-		return f.fault(fmt.Sprintf("a key must have 1 to %d characters and no square brackets", maxMetadataKey))
-	case !isScalar:
-		return f.fault("must be a string, a number or a boolean")
+	case strings.TrimSpace(f.Name) == "" || utf8.RuneCountInString(f.Name) > maxMetadataKey || strings.ContainsAny(f.Name, "[]"):
+		return f.Errorf("a key must have 1 to %d characters and no square brackets", maxMetadataKey)
+	case f.Kind() == strictjson.Object || f.Kind() == strictjson.List:
+		return f.Errorf("must be a string, a number or a boolean")
 	case utf8.RuneCountInString(value) > maxMetadataValue:
 		return f.tooLong(maxMetadataValue)
-	case f.name == billingKeyName:
+	case f.Name == billingKeyName:
 		if value != key && value != metadata[billingKeyName] {
-			return f.fault("is set from the dedupe key and may not differ from it; leave it out")
+			return f.Errorf("is set from the dedupe key and may not differ from it; leave it out")
 		}
 	case value == "":
 		// Stripe reads an empty value as "no such key".
 	case len(metadata) == maxMetadataPairs:
 		return fmt.Errorf("metadata: may have at most %d keys besides %s", maxMetadataPairs-1, billingKeyName)
 	default:
-		metadata[f.name] = value
+		metadata[f.Name] = value
 	}
 	return nil
 }
 
 func (f field) currency() (*string, error) {
-	code, _ := f.value.(string)
-	if code = strings.TrimSpace(code); !currencyShape.MatchString(code) {
-		return nil, f.fault(`must be a three-letter code, such as "usd"`)
+	code := strings.TrimSpace(f.Text())
+	if f.Kind() != strictjson.String || !currencyShape.MatchString(code) {
+		return nil, f.Errorf(`must be a three-letter code, such as "usd"`)
 	}
 	return new(strings.ToLower(code)), nil
 }
@@ -151,21 +136,21 @@ func (f field) email() (*string, error) {
 	}
 	address, err := mail.ParseAddress(*text)
 	if err != nil {
-		return nil, f.fault(`must be one address, such as "ana@example.com"`)
+		return nil, f.Errorf(`must be one address, such as "ana@example.com"`)
 	}
 	return &address.Address, nil
 }
 
 func (f field) transferData() (*sdk.PaymentIntentCreateTransferDataParams, error) {
 	var transfer sdk.PaymentIntentCreateTransferDataParams
-	err := f.members(func(member field) (err error) {
-		switch member.name {
+	err := eachField(f.Value, func(member field) (err error) {
+		switch member.Name {
 		case "destination":
 			transfer.Destination, err = member.account()
 		case "amount":
 			transfer.Amount, err = member.amount(0)
 		default:
-			err = member.fault("unknown field; transfer_data takes destination, amount")
+			err = member.Errorf("unknown field; transfer_data takes destination, amount")
 		}
 		return err
 	})
