@@ -5,8 +5,8 @@ import (
 	"testing"
 
 	"github.com/outbox-dispatcher/dispatcher/internal/app/apptest"
+	"github.com/outbox-dispatcher/dispatcher/internal/audit"
 	"github.com/outbox-dispatcher/dispatcher/internal/fakes/fakestripe"
-	"github.com/outbox-dispatcher/dispatcher/internal/reconcile"
 )
 
 func TestAuditExitsZeroOnlyWhenCompleteAndClean(t *testing.T) {
@@ -25,7 +25,7 @@ func TestAuditExitsZeroOnlyWhenCompleteAndClean(t *testing.T) {
 		t.Errorf("a control character reached the terminal: %q", r.Stdout)
 	}
 	r := s.run("reconcile", "--since", "30d", "--json").expect(1)
-	if found := decode[reconcile.Report](r).Findings; len(found) != 1 || found[0].Intents[0] != id {
+	if found := decode[audit.Result](r).Findings; len(found) != 1 || found[0].Intents[0] != id {
 		t.Error(r)
 	}
 

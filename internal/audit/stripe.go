@@ -1,37 +1,15 @@
-package reconcile
+package audit
 
 import (
 	"context"
 	"errors"
 	"fmt"
-	"net/http"
 	"slices"
 	"time"
 
 	"github.com/outbox-dispatcher/dispatcher/internal/dedupe"
 	"github.com/outbox-dispatcher/dispatcher/internal/senders/stripe"
 )
-
-const (
-	// auditRepeats is how often one request is repeated before the audit ends.
-	auditRepeats = 8
-	// longestWait bounds the wait before a repeat, whatever Retry-After says.
-	longestWait = time.Minute
-)
-
-// source reads Stripe through one destination, inside its rate.
-type source struct {
-	*Reconciler
-	sender *stripe.Sender
-	pace   func(context.Context) error
-}
-
-// retry waits out throttling and server errors, which usually pass.
-func (s *source) retry(ctx context.Context, failed *stripe.ReadError, repeats int) bool {
-	result := failed.Result
-	passing := result.Outcome == dedupe.Throttled || result.Status == http.StatusTooManyRequests || result.Status/100 == 5
-	return passing && repeats < auditRepeats && sleep(ctx, min(max(result.RetryAfter, s.Settings.Retry.Delay(repeats)), longestWait)) == nil
-}
 
 // readStripe files the intents of every account. Lists go back to the start,
 // because a key's other payment can be of any age. That takes a request per
@@ -41,7 +19,7 @@ func (a *audit) readStripe(ctx context.Context) error {
 	// An old intent is kept only if its key is known, so the keys that the
 	// later accounts add must be known before the first is read.
 	for i := 1; i < len(places); i++ {
-		if err := a.list(ctx, &places[i], a.report.Since, nil); err != nil {
+		if err := a.list(ctx, &places[i], a.result.Since, nil); err != nil {
 			return err
 		}
 	}
@@ -54,18 +32,19 @@ func (a *audit) readStripe(ctx context.Context) error {
 	return nil
 }
 
-// list reads one account. Newest, if given, has the first intent of each list
-// so far: meeting one again means that two destinations share the account.
+// list reads one account. The map newest, if not nil, holds the first intent of
+// every list so far. A list that starts with one of those is of an account that
+// another destination shares, and is not read again.
 func (a *audit) list(ctx context.Context, at *place, since time.Time, newest map[stripe.Intent]*place) error {
 	if a.unread[*at] {
 		return nil
 	}
 	err := a.fileIntents(ctx, at, since, newest)
-	// A platform loses accounts all the time, and must still learn of the others.
+	// Connected accounts often leave a platform. That must not end the audit of the rest.
 	if failed, ok := errors.AsType[*stripe.ReadError](err); ok && at.account != "" &&
 		(failed.Result.Code == "account_invalid" || failed.Result.Code == "read_forbidden") {
 		a.unread[*at] = true
-		a.report.Unread = append(a.report.Unread, Unread{at.destination, at.account, a.places[*at], err.Error()})
+		a.result.Unread = append(a.result.Unread, Unread{at.destination, at.account, a.places[*at], err.Error()})
 		return nil
 	}
 	return at.explain("list the payments", err)
@@ -74,7 +53,7 @@ func (a *audit) list(ctx context.Context, at *place, since time.Time, newest map
 func (a *audit) fileIntents(ctx context.Context, at *place, since time.Time, newest map[stripe.Intent]*place) error {
 	s := a.sources[at.destination]
 	first := true
-	for intent, err := range s.sender.Intents(ctx, at.account, since, s.Settings.Timeout, s.pace, s.retry) {
+	for intent, err := range s.sender.Intents(ctx, at.account, since, s.timeout, s.pace, s.retry) {
 		if err != nil {
 			return err
 		}
@@ -85,7 +64,7 @@ func (a *audit) fileIntents(ctx context.Context, at *place, since time.Time, new
 			newest[intent], first = at, false
 		}
 		wire := dedupe.WireOf(intent.BillingKey)
-		if wire != "" && (a.dossiers[wire] != nil || !intent.Created.Before(a.report.Since)) {
+		if wire != "" && (a.dossiers[wire] != nil || !intent.Created.Before(a.result.Since)) {
 			a.open(wire).add(payment{intent, at})
 		}
 		a.done.Listed++
@@ -115,7 +94,8 @@ func (a *audit) rereadPayments(ctx context.Context, wire string) error {
 	if err := a.fetch(ctx, d, new(placeOf(d.row)), id); err != nil || d.lacksOwn() {
 		return err
 	}
-	// An edited billing_key is this row's finding, and not also the other key's.
+	// Someone changed this intent's billing_key to another key. Count that once,
+	// against this row, and not again as a payment of the other key.
 	other := a.dossiers[dedupe.WireOf(d.payments[d.index(id)].BillingKey)]
 	if other != nil && other != d && (other.row == nil || other.row.ProviderID != id) {
 		other.payments = slices.DeleteFunc(other.payments, func(p payment) bool { return p.ID == id })
@@ -128,7 +108,7 @@ func (a *audit) fetch(ctx context.Context, d *dossier, at *place, id string) err
 	if s == nil || a.unread[*at] {
 		return nil
 	}
-	intent, err := s.sender.Retrieve(ctx, at.account, id, s.Settings.Timeout, s.pace, s.retry)
+	intent, err := s.sender.Retrieve(ctx, at.account, id, s.timeout, s.pace, s.retry)
 	if err == nil {
 		d.add(payment{intent, at})
 	}

@@ -1,4 +1,4 @@
-package reconcile_test
+package audit_test
 
 import (
 	"fmt"
@@ -11,6 +11,7 @@ import (
 
 	"github.com/outbox-dispatcher/dispatcher/internal/app"
 	"github.com/outbox-dispatcher/dispatcher/internal/app/apptest"
+	"github.com/outbox-dispatcher/dispatcher/internal/audit"
 	"github.com/outbox-dispatcher/dispatcher/internal/dedupe"
 	"github.com/outbox-dispatcher/dispatcher/internal/duration"
 	"github.com/outbox-dispatcher/dispatcher/internal/fakes/fakestripe"
@@ -30,28 +31,28 @@ func newRig(t *testing.T, o fakestripe.Options) *apptest.Rig {
 	return apptest.New(t, apptest.Options{Stripe: o})
 }
 
-func chargers(r *apptest.Rig) (all []*reconcile.Reconciler) {
+func reconcilers(r *apptest.Rig) (all []*reconcile.Reconciler) {
 	destinations, err := app.Destinations(r.T.Context(), r.Config, r.Store)
 	r.Must(err)
 	for _, d := range destinations {
-		if d.Settings.MovesMoney {
+		if d.Reconciler != nil {
 			all = append(all, d.Reconciler)
 		}
 	}
 	return all
 }
 
-func audit(r *apptest.Rig) (reconcile.Report, error) {
-	return reconcile.Audit(r.T.Context(), r.Store, chargers(r), 30*day, func(reconcile.Progress) {})
+func run(r *apptest.Rig) (audit.Result, error) {
+	return audit.Run(r.T.Context(), r.Store, reconcilers(r), 30*day, func(audit.Progress) {})
 }
 
 // wantFindings audits, and expects exactly these findings, each as "kind key".
-func wantFindings(r *apptest.Rig, want ...string) reconcile.Report {
+func wantFindings(r *apptest.Rig, want ...string) audit.Result {
 	r.T.Helper()
-	report, err := audit(r)
+	result, err := run(r)
 	r.Must(err)
 	var got []string
-	for _, f := range report.Findings {
+	for _, f := range result.Findings {
 		got = append(got, string(f.Kind)+" "+f.Key)
 	}
 	slices.Sort(got)
@@ -59,7 +60,7 @@ func wantFindings(r *apptest.Rig, want ...string) reconcile.Report {
 	if !slices.Equal(got, want) {
 		r.T.Errorf("found\n%q\nwant\n%q", got, want)
 	}
-	return report
+	return result
 }
 
 func seed(r *apptest.Rig, key string, age time.Duration, edits ...func(*fakestripe.Intent)) string {
@@ -188,7 +189,7 @@ func TestAuditRetriesThrottlingAndFailsOnAPartialList(t *testing.T) {
 	wantFindings(r, "paid_twice k")
 	for _, kind := range []fakestripe.Kind{fakestripe.Error500, fakestripe.Truncate, fakestripe.EmptyObject, fakestripe.Unauthorized} {
 		failLaterPages(kind, 1000)
-		if _, err := audit(r); err == nil || !strings.Contains(err.Error(), "incomplete") {
+		if _, err := run(r); err == nil || !strings.Contains(err.Error(), "incomplete") {
 			t.Errorf("fault %d gave %v", kind, err)
 		}
 	}
@@ -208,8 +209,8 @@ func TestAuditRepeatsOnlyThePageThatFailed(t *testing.T) {
 		}
 		return fakestripe.Fault{Kind: kinds[c.N/2%len(kinds)]}
 	})
-	if report, lists := wantFindings(r), r.Stripe.Count(fakestripe.OpList); report.Intents != pages || lists != 2*pages {
-		t.Errorf("compared %d intents in %d requests", report.Intents, lists)
+	if result, lists := wantFindings(r), r.Stripe.Count(fakestripe.OpList); result.Intents != pages || lists != 2*pages {
+		t.Errorf("compared %d intents in %d requests", result.Intents, lists)
 	}
 }
 
@@ -222,7 +223,7 @@ func TestAuditObeysRetryAfterAndGivesUpOnALastingFault(t *testing.T) {
 		}
 		return fakestripe.Fault{Kind: fakestripe.RateLimit}
 	})
-	if _, err := audit(r); err == nil || !strings.Contains(err.Error(), "incomplete") || len(asked) != 9 {
+	if _, err := run(r); err == nil || !strings.Contains(err.Error(), "incomplete") || len(asked) != 9 {
 		t.Fatalf("%d requests gave %v", len(asked), err)
 	}
 	if first, second := <-asked, <-asked; second.Sub(first) < time.Second {
@@ -249,7 +250,7 @@ func TestAuditReadsEveryBatchOfTheLedger(t *testing.T) {
 	for i := 1; i < n; i++ {
 		seed(r, fmt.Sprint("k", i), 0)
 	}
-	if report := wantFindings(r, fmt.Sprint("sent_not_paid k", n)); report.Rows != n || report.Intents != n-1 {
-		t.Errorf("compared %d rows and %d intents", report.Rows, report.Intents)
+	if result := wantFindings(r, fmt.Sprint("sent_not_paid k", n)); result.Rows != n || result.Intents != n-1 {
+		t.Errorf("compared %d rows and %d intents", result.Rows, result.Intents)
 	}
 }

@@ -1,9 +1,10 @@
-package reconcile
+// Package audit compares the ledger's charges with Stripe's payments, in both
+// directions. It changes no message.
+package audit
 
 import (
 	"cmp"
 	"context"
-	"errors"
 	"maps"
 	"slices"
 	"time"
@@ -11,11 +12,12 @@ import (
 
 	"github.com/outbox-dispatcher/dispatcher/internal/dedupe"
 	"github.com/outbox-dispatcher/dispatcher/internal/outbox"
+	"github.com/outbox-dispatcher/dispatcher/internal/reconcile"
 	"github.com/outbox-dispatcher/dispatcher/internal/senders/stripe"
 )
 
-// Report is the result of an audit.
-type Report struct {
+// Result is what an audit found.
+type Result struct {
 	Since time.Time `json:"since"`
 	// Rows counts the ledger's charges in the period, and Intents the
 	// PaymentIntents that were compared.
@@ -25,7 +27,7 @@ type Report struct {
 	Unread   []Unread      `json:"unread_accounts"`
 }
 
-// Unread is a connected account that refused its list.
+// Unread is a connected account whose payments Stripe refused to list.
 type Unread struct {
 	Destination string `json:"destination"`
 	Account     string `json:"account"`
@@ -46,7 +48,8 @@ type payment struct {
 	place *place
 }
 
-// dossier is both sides' word on one key. Its row is nil if none is known.
+// dossier is what the ledger and Stripe each say about one key. Its row is nil
+// if the ledger has none.
 type dossier struct {
 	row      *outbox.Billed
 	payments []payment
@@ -57,61 +60,60 @@ type audit struct {
 	sources map[string]*source
 	// dossiers are by wire key.
 	dossiers map[string]*dossier
-	// places count their rows in the period.
+	// places holds every account to list, with its number of rows in the period.
 	places map[place]int
 	unread map[place]bool
 
-	report   Report
+	result   Result
 	done     Progress
 	progress func(Progress)
 }
 
-// Audit compares the charges of a period, which ends now, with Stripe in both
-// directions. It changes no message. Keys are global and destinations may share
-// an account, so it takes the reconcilers of all Stripe destinations together.
+// Run audits the charges of a period that ends now. Of the destinations given, it
+// takes those that move money, and takes them together: keys are global, and two
+// destinations may share an account.
 //
 // The ledger is read before Stripe, so a row that is sent has its payment in
 // the lists. What then looks wrong is read again, since it may have been in flight.
-func Audit(ctx context.Context, store *outbox.Store, all []*Reconciler, period time.Duration, progress func(Progress)) (Report, error) {
+func Run(ctx context.Context, store *outbox.Store, all []*reconcile.Reconciler, period time.Duration, progress func(Progress)) (Result, error) {
+	sources, err := sourcesOf(all)
+	if err != nil {
+		return Result{}, err
+	}
 	since, err := outbox.Value[time.Time](ctx, store, `SELECT now() - $1::interval`, period)
 	if err != nil {
-		return Report{}, err
+		return Result{}, err
 	}
 	a := &audit{
-		store: store, progress: progress, report: Report{Since: since.UTC(), Findings: []Discrepancy{}, Unread: []Unread{}},
-		sources: map[string]*source{}, dossiers: map[string]*dossier{}, places: map[place]int{}, unread: map[place]bool{},
+		store: store, progress: progress, result: Result{Since: since.UTC(), Findings: []Discrepancy{}, Unread: []Unread{}},
+		sources: sources, dossiers: map[string]*dossier{}, places: map[place]int{}, unread: map[place]bool{},
 	}
-	for _, r := range all {
-		sender, isStripe := r.Provider.(*stripe.Sender)
-		if !isStripe {
-			return Report{}, errors.New(r.Destination + " is not a stripe destination, so it cannot be audited")
-		}
-		a.sources[r.Destination] = &source{Reconciler: r, sender: sender, pace: r.Pacer()}
-		if err := a.readLedger(ctx, r.Destination); err != nil {
-			return Report{}, err
+	for _, destination := range slices.Sorted(maps.Keys(sources)) {
+		if err := a.readLedger(ctx, destination); err != nil {
+			return Result{}, err
 		}
 	}
 	if err := a.readStripe(ctx); err != nil {
-		return Report{}, cmp.Or(ctx.Err(), err)
+		return Result{}, cmp.Or(ctx.Err(), err)
 	}
 	suspects, err := a.recheck(ctx)
 	if err != nil {
-		return Report{}, cmp.Or(ctx.Err(), err)
+		return Result{}, cmp.Or(ctx.Err(), err)
 	}
 	for _, wire := range suspects {
-		a.report.Findings = append(a.report.Findings, a.judge(wire)...)
+		a.result.Findings = append(a.result.Findings, a.judge(wire)...)
 	}
-	slices.SortStableFunc(a.report.Findings, func(x, y Discrepancy) int { return cmp.Compare(x.Kind, y.Kind) })
+	slices.SortStableFunc(a.result.Findings, func(x, y Discrepancy) int { return cmp.Compare(x.Kind, y.Kind) })
 	for _, d := range a.dossiers {
-		a.report.Intents += len(d.payments)
+		a.result.Intents += len(d.payments)
 	}
-	a.report.Rows = a.done.Rows
-	return a.report, nil
+	a.result.Rows = a.done.Rows
+	return a.result, nil
 }
 
 func (a *audit) readLedger(ctx context.Context, destination string) error {
 	a.places[place{destination, ""}] = 0
-	return a.store.BilledSince(ctx, destination, a.report.Since, func(rows []outbox.Billed, accounts []string) {
+	return a.store.BilledSince(ctx, destination, a.result.Since, func(rows []outbox.Billed, accounts []string) {
 		for _, account := range accounts {
 			a.places[place{destination, account}] += 0
 		}
@@ -148,7 +150,7 @@ func (d *dossier) index(id string) int {
 	return slices.IndexFunc(d.payments, func(p payment) bool { return p.ID == id })
 }
 
-// add keeps the latest sight of each intent.
+// add files an intent, in place of an earlier reading of the same one.
 func (d *dossier) add(p payment) {
 	if i := d.index(p.ID); i >= 0 {
 		d.payments[i] = p
@@ -225,5 +227,5 @@ func (a *audit) sortedPlaces() []place {
 	})
 }
 
-// storable reports whether PostgreSQL takes a text at all.
+// storable reports whether PostgreSQL accepts a text. Anyone can put any bytes in a billing_key.
 func storable(text string) bool { return utf8.ValidString(text) && !slices.Contains([]byte(text), 0) }

@@ -1,4 +1,4 @@
-package reconcile
+package audit
 
 import (
 	"fmt"
@@ -47,8 +47,8 @@ func (d *dossier) where(keep func(payment) bool) []payment {
 	return slices.DeleteFunc(slices.Clone(d.payments), func(p payment) bool { return !keep(p) })
 }
 
-// judge compares both sides' word on a key. An unfinished row makes no claim
-// about whether it was paid: settling that is the reconciler's work.
+// judge lists where the ledger and Stripe disagree on a key. An unfinished row may
+// be paid or not: settling that is the reconciler's work.
 func (a *audit) judge(wire string) (found []Discrepancy) {
 	d := a.dossiers[wire]
 	note := func(kind Kind, about []payment, detail string) { found = append(found, d.finding(kind, about, detail)) }

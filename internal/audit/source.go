@@ -1,0 +1,66 @@
+package audit
+
+import (
+	"context"
+	"errors"
+	"net/http"
+	"time"
+
+	"github.com/outbox-dispatcher/dispatcher/internal/dedupe"
+	"github.com/outbox-dispatcher/dispatcher/internal/reconcile"
+	"github.com/outbox-dispatcher/dispatcher/internal/senders/stripe"
+)
+
+const (
+	// mostRepeats is how often one request is repeated before the audit ends.
+	mostRepeats = 8
+	// longestWait bounds the wait before a repeat, whatever Retry-After says.
+	longestWait = time.Minute
+)
+
+// ErrNothingToAudit means that no destination moves money.
+var ErrNothingToAudit = errors.New("there is nothing to audit")
+
+// source reads Stripe through one destination, inside its rate.
+type source struct {
+	sender  *stripe.Sender
+	timeout time.Duration
+	pace    func(context.Context) error
+	backoff func(waits int) time.Duration
+}
+
+// sourcesOf returns, by name, the destinations that move money. One that cannot
+// be read is an error, because an audit that skipped it would look complete.
+func sourcesOf(all []*reconcile.Reconciler) (map[string]*source, error) {
+	sources := map[string]*source{}
+	for _, r := range all {
+		if !r.Settings.MovesMoney {
+			continue
+		}
+		sender, isStripe := r.Provider.(*stripe.Sender)
+		if !isStripe {
+			return nil, errors.New(r.Destination + " is not a stripe destination, so it cannot be audited")
+		}
+		sources[r.Destination] = &source{sender, r.Settings.Timeout, r.Pacer(), r.Settings.Retry.Delay}
+	}
+	if len(sources) == 0 {
+		return nil, ErrNothingToAudit
+	}
+	return sources, nil
+}
+
+// retry waits out throttling and server errors, which usually pass, and reports
+// whether to repeat the request.
+func (s *source) retry(ctx context.Context, failed *stripe.ReadError, repeats int) bool {
+	result := failed.Result
+	passing := result.Outcome == dedupe.Throttled || result.Status == http.StatusTooManyRequests || result.Status/100 == 5
+	if !passing || repeats >= mostRepeats {
+		return false
+	}
+	select {
+	case <-ctx.Done():
+		return false
+	case <-time.After(min(max(result.RetryAfter, s.backoff(repeats)), longestWait)):
+		return true
+	}
+}
