@@ -39,12 +39,7 @@ func TestREADMECommandsAndSQLWork(t *testing.T) {
 	t.Parallel()
 	binary(t) // The compiling is then done, and only links remain to wait for.
 	installed := t.TempDir()
-	r := &reader{shell: newShell(t), ownDatabase: pgtest.Database(t)}
-	for _, pair := range os.Environ() {
-		if strings.HasPrefix(pair, "GO") || strings.HasPrefix(pair, "CGO_") {
-			r.Env = append(r.Env, pair)
-		}
-	}
+	r := &reader{shell: newShell(t, goEnvironment()...), ownDatabase: pgtest.Database(t)}
 	// The proxy keeps the README's placeholder keys from reaching a provider.
 	r.Env = append(r.Env, "GOBIN="+installed, "PATH="+installed+":"+os.Getenv("PATH"), "HTTPS_PROXY=http://"+tripwire(t))
 	r.Dir = repository
