@@ -61,6 +61,8 @@ END $$;
 CREATE OR REPLACE FUNCTION outbox.expire() RETURNS integer
 LANGUAGE plpgsql SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off SET lock_timeout = '500ms' AS $$
 DECLARE
+    -- Keeps each transaction short. The daemon calls again until none is left.
+    batch_size CONSTANT integer := 1000;
     moment timestamptz := clock_timestamp();
     unsent bigint[];
     unsure bigint[];
@@ -78,7 +80,7 @@ BEGIN
           AND NOT EXISTS (
               SELECT FROM outbox.lanes l, outbox.first_due(m.created_at, m.send_after, m.due_since) became_due
               WHERE l.destination = q.destination AND became_due < m.send_before AND became_due <= moment - l.key_window)
-        LIMIT 1000
+        LIMIT batch_size
     ) due;
     IF unsent <> '{}' OR unsure <> '{}' THEN
         PERFORM outbox.finish_unsent(unsent, 'cancelled', 'expired', 'send_before passed');
@@ -87,43 +89,186 @@ BEGIN
     RETURN cardinality(unsent) + cardinality(unsure);
 END $$;
 
+CREATE OR REPLACE FUNCTION outbox.intend(ids bigint[], tokens bigint[], requests bytea[], charges json) RETURNS SETOF bigint
+LANGUAGE plpgsql
+SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off SET lock_timeout = '500ms'
+AS $$
+DECLARE
+    moment  timestamptz := clock_timestamp();
+    charged outbox.charge[] := ARRAY(SELECT c FROM json_populate_recordset(NULL::outbox.charge, charges) c);
+    attempt integer;
+BEGIN
+    PERFORM outbox.commit_durably();
+    FOR i IN 1 .. cardinality(ids) LOOP
+        -- Waiting for a row that an application has locked would stall every other.
+        PERFORM FROM outbox.messages WHERE id = ids[i] FOR NO KEY UPDATE SKIP LOCKED;
+        CONTINUE WHEN NOT FOUND;
+
+        UPDATE outbox.queue
+        SET attempts = attempts + 1, started_at = moment, doubt_until = due_at, permit_until = NULL
+        WHERE message_id = ids[i] AND lease_id = tokens[i] AND started_at IS NULL
+          -- The lease has not run out. IS TRUE keeps the planner on the primary key, and off the index queue_due.
+          AND (due_at > moment) IS TRUE
+        RETURNING attempts INTO attempt;
+        CONTINUE WHEN NOT FOUND;
+
+        UPDATE outbox.messages SET attempts = attempt, doubt_since = coalesce(doubt_since, moment)
+        WHERE id = ids[i] AND state = 'pending';
+        CONTINUE WHEN NOT FOUND;
+
+        PERFORM outbox.freeze(ids[i], requests[i], charged[i]);
+        RETURN NEXT ids[i];
+    END LOOP;
+END $$;
+
+CREATE OR REPLACE FUNCTION outbox.claim(token bigint, plan jsonb) RETURNS SETOF outbox.lease
+LANGUAGE plpgsql
+SET enable_seqscan = off SET enable_bitmapscan = off SET enable_hashjoin = off SET enable_mergejoin = off
+SET enable_sort = off SET jit = off SET plan_cache_mode = force_generic_plan
+AS $$
+DECLARE
+    -- How many working endpoints one claim visits. It bounds how long a claim takes.
+    most_working CONSTANT integer := 100;
+    -- The same for failing endpoints. Those that hang time out together, and so come
+    -- due together. Taking few at a time keeps the claim short for the working ones.
+    most_failing CONSTANT integer := 2;
+    -- One endpoint may have one part in this many of the free slots and memory. So
+    -- the fuller the process, the less each gets, and those that hang leave room for
+    -- those that answer. The scheduler in Go plans with the same number.
+    endpoint_parts CONSTANT integer := 8;
+
+    moment      timestamptz;
+    more        boolean := outbox.fold_wakes();
+    bytes       bigint := plan -> 'bytes';
+    free        integer := plan -> 'endpoints' -> 'free';
+    busy        jsonb := plan -> 'busy';
+    visits      integer := 0;
+    taken       integer := 0;
+    lane        outbox.lanes;
+    settings    jsonb;   -- the lane's rate and lease
+    crew        jsonb;   -- this process's room for the lane, and what it has claimed of it
+    room        integer;
+    spare       bigint;  -- the free memory that is open to this kind of lane
+    share       bigint;  -- how much of that the lane may take
+    first_bytes bigint;
+    lease       outbox.lease;
+BEGIN
+    moment := clock_timestamp();
+    FOR lane IN
+        SELECT * FROM (
+            SELECT l.* FROM jsonb_object_keys(plan -> 'lanes') name, LATERAL (
+                SELECT * FROM outbox.lanes WHERE destination = name AND ready_at <= moment FOR UPDATE SKIP LOCKED) l
+        ) configured
+        UNION ALL
+        -- Then the endpoints that this process has room for, those ready longest first.
+        (
+            SELECT * FROM (
+                SELECT * FROM outbox.lanes
+                WHERE starts_with(destination, 'ep_') AND ready_at <= moment AND failing_since IS NULL
+                  AND (busy -> destination -> 'room') IS DISTINCT FROM '0'
+                ORDER BY ready_at LIMIT least(free, most_working)
+                FOR UPDATE SKIP LOCKED
+            ) working
+            UNION ALL
+            SELECT * FROM (
+                SELECT * FROM outbox.lanes
+                WHERE starts_with(destination, 'ep_') AND ready_at <= moment AND failing_since IS NOT NULL
+                  AND (busy -> destination -> 'room') IS DISTINCT FROM '0'
+                ORDER BY ready_at LIMIT least(free, most_failing)
+                FOR UPDATE SKIP LOCKED
+            ) failing
+            ORDER BY ready_at
+        )
+    LOOP
+        visits := visits + 1;
+        IF starts_with(lane.destination, 'ep_') THEN
+            lane := outbox.open_endpoint(lane);
+            CONTINUE WHEN lane.disabled OR lane.ready_at = 'infinity' OR free <= 0;
+            settings := plan -> 'endpoints';
+            crew := coalesce(busy -> lane.destination, settings);
+            -- Its part of the free slots, less what it has already, but at least one.
+            room := least((crew -> 'room')::integer, greatest(free / endpoint_parts - (crew -> 'held')::integer, 1));
+            -- However many endpoints hang, configured destinations keep room for the largest payload.
+            spare := bytes - outbox.max_payload_bytes();
+        ELSE
+            settings := plan -> 'lanes' -> lane.destination;
+            crew := settings;
+            room := crew -> 'room';
+            spare := bytes;
+        END IF;
+
+        -- A configured destination may claim until it has as many bytes as are left free,
+        -- which is half the difference between the two. An endpoint gets its part.
+        share := greatest(CASE WHEN starts_with(lane.destination, 'ep_') THEN spare / endpoint_parts - (crew -> 'bytes')::bigint
+                               ELSE (spare - (crew -> 'bytes')::bigint) / 2 END, 0);
+        -- A lane with no large payload claimed may take one that is over its share, or it might never go.
+        first_bytes := CASE WHEN crew -> 'bytes' = '0' THEN spare ELSE 0 END;
+
+        FOR lease IN
+            SELECT * FROM outbox.claim_lane(lane, token, make_interval(secs => (settings -> 'lease')::float8),
+                                            (settings -> 'rate')::float8, room, share, first_bytes)
+        LOOP
+            taken := taken + 1;
+            free := free - starts_with(lane.destination, 'ep_')::integer;
+            bytes := bytes - CASE WHEN lease.size > outbox.large_payload_bytes() THEN lease.size ELSE 0 END;
+            RETURN NEXT lease;
+        END LOOP;
+    END LOOP;
+
+    IF taken = 0 AND (more OR visits > 0) THEN
+        lease := NULL;
+        RETURN NEXT lease;
+    END IF;
+END $$;
+
 CREATE OR REPLACE FUNCTION outbox.claim_lane(
     lane outbox.lanes, token bigint, lease_for interval, rate float8, room integer, bytes bigint, first_bytes bigint
 ) RETURNS SETOF outbox.lease
 LANGUAGE plpgsql AS $$
 DECLARE
+    -- A held lane sends one message at a time, as a probe. So that a few bad messages
+    -- cannot keep it held, probes 2, 6, 10, ... prefer a message that has never failed,
+    -- and probes 8, 16, 24, ... take the one that has been due longest, whatever its rank.
+    untried_every CONSTANT integer := 4;
+    untried_first CONSTANT integer := 2;
+    oldest_every  CONSTANT integer := 8;
+    -- Slots of the rate that passed this recently may still be used. Otherwise the
+    -- gaps between claims would keep a lane below its rate.
+    catch_up CONSTANT interval := '50 ms';
+    -- How many due rows of a rank one claim considers for parking. It bounds how long a claim takes.
+    most_parked CONSTANT integer := 500;
+    -- Keeps the count of lost leases inside its smallint column.
+    most_lost_leases CONSTANT integer := 1000;
+
     moment    timestamptz := clock_timestamp();
     lane_time timestamptz := coalesce(lane.stopped_since, moment) - lane.stopped_for;
-    -- A webhook's attempt is counted here. An email's or a charge's is counted
-    -- with its intent, since this lease may serve for a look instead.
+    -- The attempt of a message that may repeat begins here. Any other's begins in
+    -- outbox.intend, since its lease may be used for a look and no request.
     counted   boolean := outbox.has_trait(lane, 'may_repeat');
     ranks     integer[] := '{0,1,2,3}';
     this_rank integer;
     probe     integer := 0;
     untried   boolean := false;
-    slot_in   float8;
+    slot_in   float8;  -- seconds until the rate allows more than this claim may take
     taken     integer := 0;
     batch     outbox.lease[];
-    blocked   boolean;
-    too_large boolean;
+    blocked   boolean; -- some due row was not in its turn
+    too_large boolean; -- some due row did not fit in memory
     used      bigint;
 BEGIN
     IF lane.held_since IS NOT NULL THEN
         probe := lane.probes + 1;
         room := 1;
-        -- Some probes take a row that has never failed, or the one that has
-        -- waited longest, so that no few rows can keep the lane held.
-        IF probe % 4 = 2 THEN
+        IF probe % untried_every = untried_first THEN
             untried := EXISTS (
                 SELECT FROM outbox.queue
                 WHERE destination = lane.destination AND rank IN (1, 2, 3) AND due_at <= moment AND waits = 0);
-        ELSIF probe % 8 = 0 THEN
+        ELSIF probe % oldest_every = 0 THEN
             ranks := ARRAY(SELECT r FROM generate_series(0, 3) r ORDER BY lane.next_at[r]);
         END IF;
     END IF;
     IF rate > 0 THEN
-        -- Slots missed in the last 50 ms may be made up, which absorbs polling.
-        lane.rate_at := greatest(lane.rate_at, moment - interval '50 ms');
+        lane.rate_at := greatest(lane.rate_at, moment - catch_up);
         room := least(room, floor(extract(epoch FROM moment - lane.rate_at) * rate) + 1);
         slot_in := extract(epoch FROM lane.rate_at - moment) + room / rate;
     END IF;
@@ -139,19 +284,21 @@ BEGIN
             ORDER BY due_at LIMIT room - taken
             FOR UPDATE SKIP LOCKED
         ), picked AS (
+            -- `large` is the running total of large payloads. It equals `largest` while there is only one.
             SELECT *, ordering_key IS NULL OR outbox.is_next(lane.destination, ordering_key, message_id) AS in_turn,
                    large <= bytes OR (large = largest AND large <= first_bytes) AS fits
             FROM (
-                SELECT *, sum(CASE WHEN size > 32768 THEN size ELSE 0 END) OVER so_far AS large,
+                SELECT *, sum(CASE WHEN size > outbox.large_payload_bytes() THEN size ELSE 0 END) OVER so_far AS large,
                        max(size) OVER so_far AS largest
                 FROM due WINDOW so_far AS (ROWS UNBOUNDED PRECEDING)
             ) summed
         ), leased AS (
+            -- A lease only moves due_at forward, so a row whose lease runs out is simply due again.
             UPDATE outbox.queue q
             SET lease_id = token, rank = 0, due_at = moment + lease_for,
                 has_turn = q.ordering_key IS NOT NULL,
                 tried_since = coalesce(q.tried_since, lane_time),
-                lost_leases = least(q.lost_leases + (q.started_at IS NOT NULL)::integer, 1000),
+                lost_leases = least(q.lost_leases + (q.started_at IS NOT NULL)::integer, most_lost_leases),
                 attempts = q.attempts + counted::integer,
                 started_at = CASE WHEN counted THEN moment END
             FROM picked p
@@ -161,6 +308,7 @@ BEGIN
                           q.doubt_until, q.permit_until, q.caution, q.heard_id)::outbox.lease AS lease,
                       p.message_id, p.started_at, p.attempts
         ), expired AS (
+            -- An attempt that was still open belongs to a lease that ran out.
             INSERT INTO outbox.journal
             SELECT lost.* FROM leased, outbox.lost_lease_entry(message_id, started_at, attempts) lost WHERE started_at IS NOT NULL
         )
@@ -174,8 +322,8 @@ BEGIN
             first_bytes := 0;
         END IF;
 
-        -- Parking takes followers out of the way of later claims. Only the
-        -- holder of the lane parks and unparks, so no turn is lost in between.
+        -- Parks the rows that are not in their turn, so that later claims do not read them.
+        -- Unparking needs the lane's lock too, so a turn cannot pass to a row while it is being parked.
         IF blocked THEN
             UPDATE outbox.queue SET rank = 4
             WHERE message_id = ANY (ARRAY(
@@ -183,17 +331,18 @@ BEGIN
                     SELECT message_id, ordering_key FROM outbox.queue
                     WHERE destination = lane.destination AND rank = this_rank
                       AND due_at BETWEEN lane.next_at[this_rank] AND moment
-                    ORDER BY due_at LIMIT 500
+                    ORDER BY due_at LIMIT most_parked
                     FOR UPDATE SKIP LOCKED
                 ) ahead
                 WHERE ordering_key IS NOT NULL AND NOT outbox.is_next(lane.destination, ordering_key, message_id)));
         END IF;
 
+        -- The next claim starts reading the index here, past the dead entries of finished rows.
         lane.next_at[this_rank] := coalesce((
             SELECT due_at FROM outbox.queue
             WHERE destination = lane.destination AND rank = this_rank AND due_at >= lane.next_at[this_rank]
             ORDER BY due_at LIMIT 1), 'infinity');
-        -- Lower ranks wait until this one has been cleared of followers.
+        -- More urgent rows may still be hidden behind rows to park, so later ranks must not go yet.
         EXIT WHEN blocked AND lane.next_at[this_rank] <= moment;
     END LOOP;
 
@@ -205,11 +354,519 @@ BEGIN
             lane.held_until := moment + lease_for;
         END IF;
     END IF;
-    -- Moving rate_at on also sends the lane to the back of the line.
+    -- rate_at moves forward even with no rate. Endpoints are visited in order of ready_at,
+    -- which follows it, so the others get their turn first.
     UPDATE outbox.lanes
     SET next_at = lane.next_at, probes = lane.probes, held_until = lane.held_until,
         rate_at = CASE WHEN rate > 0 THEN lane.rate_at + make_interval(secs => taken / rate) ELSE moment END
     WHERE destination = lane.destination;
+END $$;
+
+CREATE OR REPLACE FUNCTION outbox.endpoint_changed() RETURNS trigger
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF TG_OP = 'DELETE' THEN
+        INSERT INTO outbox.removed_endpoints VALUES (OLD.id) ON CONFLICT DO NOTHING;
+        PERFORM outbox.cancel_backlog(OLD.id, NULL);
+        -- Claims pass over a paused lane, and so would never cancel the rest.
+        UPDATE outbox.lanes SET paused_at = NULL WHERE destination = OLD.id AND paused_at IS NOT NULL;
+    ELSIF TG_OP = 'UPDATE' AND NEW.disabled_at IS NULL AND (OLD.disabled_at IS NOT NULL OR NEW.url <> OLD.url) THEN
+        -- The endpoint was enabled or given a new URL, so its messages need not wait out their backoff.
+        UPDATE outbox.queue SET due_at = now()
+        WHERE message_id = ANY (ARRAY(
+            SELECT q.message_id FROM outbox.queue q JOIN outbox.messages m ON m.id = q.message_id
+            WHERE q.destination = NEW.id AND q.rank IN (1, 2, 3) AND q.due_at > now()
+              AND q.waits > 0 AND coalesce(m.send_after <= now(), true)
+            FOR UPDATE OF q SKIP LOCKED));
+    END IF;
+    IF (NEW.url, NEW.disabled_at) IS DISTINCT FROM (OLD.url, OLD.disabled_at) THEN
+        INSERT INTO outbox.wake (destination) VALUES (coalesce(NEW.id, OLD.id));
+    END IF;
+    RETURN NULL;
+END $$;
+
+CREATE OR REPLACE FUNCTION outbox.open_endpoint(INOUT lane outbox.lanes)
+LANGUAGE plpgsql AS $$
+DECLARE
+    -- A removed endpoint's messages are cancelled in batches, which keeps each claim short.
+    most_cancelled CONSTANT integer := 1000;
+    next_batch_in  CONSTANT interval := '1 second';
+    -- Null if there is no such endpoint.
+    enabled boolean := (SELECT disabled_at IS NULL FROM outbox.endpoints WHERE id = lane.destination);
+BEGIN
+    IF enabled AND lane.type = 'endpoint' AND NOT lane.disabled THEN
+        RETURN;
+    END IF;
+    IF enabled IS NULL AND (lane.type = 'endpoint' OR outbox.was_removed(lane.destination)) THEN
+        lane.type := 'endpoint';
+        PERFORM outbox.cancel_backlog(lane.destination, most_cancelled);
+    END IF;
+    UPDATE outbox.lanes
+    SET type = CASE WHEN enabled IS NULL THEN lane.type ELSE 'endpoint' END,
+        disabled = enabled IS NOT TRUE,
+        next_at = CASE
+            WHEN enabled AND EXISTS (SELECT FROM outbox.queue WHERE destination = lane.destination)
+                THEN '[0:3]={-infinity,-infinity,-infinity,-infinity}'
+            -- A removed endpoint still has messages, so a later claim must come back for them.
+            WHEN enabled IS NULL AND lane.type = 'endpoint' AND EXISTS (SELECT FROM outbox.queue WHERE destination = lane.destination)
+                THEN array_fill(clock_timestamp() + next_batch_in, '{4}', '{0}')
+            ELSE '[0:3]={infinity,infinity,infinity,infinity}'
+        END
+    WHERE destination = lane.destination
+    RETURNING * INTO lane;
+END $$;
+
+CREATE OR REPLACE FUNCTION outbox.check_event() RETURNS trigger
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    -- The data must leave room in its messages for the event's type and time.
+    envelope_bytes CONSTANT integer := 2048;
+    fault text := coalesce(
+        'dedupe_key ' || outbox.key_fault(NEW.dedupe_key, 200),
+        'type ' || outbox.key_fault(NEW.type, 255),
+        CASE
+            WHEN NEW.data IS NULL THEN 'data must not be null; use ''{}'' for none'
+            WHEN octet_length(NEW.data::text) > outbox.max_payload_bytes() - envelope_bytes
+                THEN format('data must be at most %s MiB less %s KiB (%s bytes)',
+                            outbox.max_payload_bytes() >> 20, envelope_bytes >> 10, outbox.max_payload_bytes() - envelope_bytes)
+            WHEN length(NEW.tenant) > 255 THEN 'tenant must be at most 255 characters long'
+            WHEN length(NEW.ordering_key) > 255 THEN 'ordering_key must be at most 255 characters long'
+        END);
+BEGIN
+    IF fault IS NOT NULL THEN
+        RAISE check_violation USING MESSAGE = 'event ' || fault;
+    END IF;
+    NEW.created_at := coalesce(NEW.created_at, clock_timestamp());
+    RETURN NEW;
+END $$;
+
+CREATE OR REPLACE FUNCTION outbox.fan_out() RETURNS trigger
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
+BEGIN
+    INSERT INTO outbox.messages (dedupe_key, destination, payload, ordering_key, traceparent)
+    SELECT e.dedupe_key || '#' || p.id, p.id,
+           concat('{"type":', to_json(e.type),
+                  ',"timestamp":"', outbox.iso_time(e.created_at),
+                  '","data":', e.data, '}')::json,
+           e.ordering_key, e.traceparent
+    FROM inserted e
+    CROSS JOIN LATERAL (
+        SELECT id, event_types, disabled_at FROM outbox.endpoints WHERE tenant = e.tenant
+        UNION ALL
+        SELECT id, event_types, disabled_at FROM outbox.endpoints WHERE tenant IS NULL AND e.tenant IS NULL
+        -- Stops the planner from turning this join round. The messages then get their ids
+        -- in the order of their events, which ordering keys rely on.
+        OFFSET 0
+    ) p
+    WHERE p.disabled_at IS NULL AND (p.event_types IS NULL OR e.type = ANY (p.event_types))
+    ON CONFLICT (dedupe_key) DO NOTHING;
+    RETURN NULL;
+END $$;
+
+CREATE OR REPLACE FUNCTION outbox.claim_run(
+    job text, period text, lease interval,
+    scheduled_at timestamptz DEFAULT NULL, owner text DEFAULT NULL, code_version text DEFAULT NULL
+) RETURNS integer
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+#variable_conflict use_variable
+DECLARE
+    run outbox.job_runs;
+BEGIN
+    PERFORM outbox.check_job_label('job', job), outbox.check_job_label('period', period), outbox.job_lease_end(lease);
+    owner := left(coalesce(owner, session_user), 255);
+    code_version := left(code_version, 255);
+
+    -- Read without a lock first, so that a duplicate need not wait for the lease's owner to commit.
+    SELECT * INTO run FROM outbox.job_runs r WHERE r.job = job AND r.period = period;
+    IF NOT FOUND THEN
+        -- A new period starts as an open attempt 0, which the update below claims like any
+        -- other. Its lease so starts after any wait for a competing insert.
+        INSERT INTO outbox.job_runs (job, period, state, attempt, started_at)
+        VALUES (job, period, 'failed', 0, clock_timestamp()) ON CONFLICT DO NOTHING;
+        SELECT * INTO run FROM outbox.job_runs r WHERE r.job = job AND r.period = period;
+    END IF;
+
+    IF outbox.run_is_open(run) THEN
+        BEGIN
+            SELECT * INTO run FROM outbox.job_runs r WHERE r.job = job AND r.period = period FOR UPDATE;
+            IF NOT outbox.run_is_open(run) THEN
+                RAISE no_data_found;
+            END IF;
+            IF run.state = 'claimed' THEN
+                INSERT INTO outbox.job_history (at, job, period, attempt, event, actor)
+                VALUES (run.lease_until, job, period, run.attempt, 'expired', run.owner);
+            END IF;
+            UPDATE outbox.job_runs r
+            SET state = 'claimed', attempt = run.attempt + 1, started_at = clock_timestamp(),
+                lease_until = outbox.job_lease_end(lease), scheduled_at = coalesce(run.scheduled_at, scheduled_at),
+                owner = owner, code_version = code_version, stopping = false,
+                finished_at = NULL, reopened_at = NULL, records_processed = NULL, output = NULL, error = NULL
+            WHERE r.job = job AND r.period = period;
+            INSERT INTO outbox.job_history (job, period, attempt, event, actor, detail)
+            VALUES (job, period, run.attempt + 1, 'claimed', owner, code_version);
+            RETURN run.attempt + 1;
+        EXCEPTION WHEN no_data_found THEN
+            -- Another claim won. The exception rolls this block back, which unlocks the row.
+            -- Otherwise the winner could not write it until this transaction ended.
+            NULL;
+        END;
+    END IF;
+    -- Counted with a new row. With a counter, each duplicate would wait for the one before to commit.
+    INSERT INTO outbox.job_duplicates VALUES (job);
+    RETURN NULL;
+END $$;
+
+CREATE OR REPLACE FUNCTION outbox.finish_run(
+    job text, period text, attempt integer, records_processed bigint DEFAULT NULL, output text DEFAULT NULL
+) RETURNS void
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+#variable_conflict use_variable
+DECLARE
+    run outbox.job_runs := outbox.own_run(job, period, attempt);
+BEGIN
+    IF records_processed < 0 THEN
+        RAISE invalid_parameter_value USING MESSAGE = 'records_processed must be zero or more, or null if unknown';
+    END IF;
+    UPDATE outbox.job_runs r
+    SET state = 'done', finished_at = clock_timestamp(), lease_until = NULL,
+        records_processed = records_processed, output = left(output, outbox.max_job_text())
+    WHERE r.job = job AND r.period = period;
+    INSERT INTO outbox.job_history (job, period, attempt, event, actor, detail)
+    VALUES (job, period, attempt, 'done', run.owner, 'records: ' || records_processed);
+END $$;
+
+CREATE OR REPLACE FUNCTION outbox.fail_run(job text, period text, attempt integer, error text, retryable boolean DEFAULT true) RETURNS void
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+#variable_conflict use_variable
+DECLARE
+    run outbox.job_runs := outbox.own_run(job, period, attempt);
+BEGIN
+    error := left(error, outbox.max_job_text());
+    UPDATE outbox.job_runs r
+    SET state = 'failed', finished_at = clock_timestamp(), lease_until = NULL,
+        error = error, retryable = coalesce(retryable, true)
+    WHERE r.job = job AND r.period = period;
+    INSERT INTO outbox.job_history (job, period, attempt, event, actor, detail)
+    VALUES (job, period, attempt, 'failed', run.owner, error);
+END $$;
+
+CREATE OR REPLACE FUNCTION outbox.reopen_run(job text, period text, reason text, actor text DEFAULT NULL) RETURNS boolean
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+#variable_conflict use_variable
+DECLARE
+    latest integer;
+BEGIN
+    IF reason IS NULL OR reason !~ '\S' OR length(reason) > outbox.max_job_text() THEN
+        RAISE invalid_parameter_value USING
+            MESSAGE = format('reason must be 1 to %s characters; say why the period runs again', outbox.max_job_text());
+    END IF;
+    UPDATE outbox.job_runs r
+    SET state = 'failed', retryable = true, reopened_at = clock_timestamp(), lease_until = NULL, error = 'reopened: ' || reason
+    WHERE r.job = job AND r.period = period
+    RETURNING r.attempt INTO latest;
+    IF NOT FOUND THEN
+        RETURN false;
+    END IF;
+    INSERT INTO outbox.job_history (job, period, attempt, event, actor, detail)
+    VALUES (job, period, latest, 'reopened', coalesce(nullif(actor, ''), session_user), reason);
+    RETURN true;
+END $$;
+
+CREATE OR REPLACE FUNCTION outbox.fold_wakes() RETURNS boolean
+LANGUAGE plpgsql AS $$
+DECLARE
+    -- Bounds the time that one claim spends here after a burst. Later claims fold the rest.
+    most_wakes CONSTANT integer := 2000;
+    wakes    tid[];
+    keyed    boolean;
+    earliest record;
+BEGIN
+    -- The table is scanned only once, and its rows are then found by ctid. While some
+    -- old snapshot keeps vacuum from clearing it, each scan is slow.
+    wakes := ARRAY(SELECT ctid FROM outbox.wake LIMIT most_wakes);
+    IF wakes = '{}' THEN
+        RETURN false;
+    END IF;
+
+    -- Keeps the wakes whose lanes could be locked. A missing lane is added, and its
+    -- wakes are left for the next claim. This is a statement of its own, so that the
+    -- next ones see all that was committed by whoever had locked those lanes before.
+    WITH seen AS (
+        SELECT destination, array_agg(ctid) AS tids, bool_or(ordering_key IS NOT NULL) AS has_keys
+        FROM outbox.wake WHERE ctid = ANY (wakes)
+        GROUP BY destination
+    ), tried AS MATERIALIZED (
+        SELECT seen.*, l.destination IS NOT NULL AS locked
+        FROM seen LEFT JOIN LATERAL (
+            SELECT destination FROM outbox.lanes WHERE destination = seen.destination FOR UPDATE SKIP LOCKED
+        ) l ON true
+    ), added AS (
+        INSERT INTO outbox.lanes (destination)
+        SELECT destination FROM tried
+        WHERE NOT locked AND (SELECT true FROM outbox.lanes WHERE destination = tried.destination) IS NULL
+        ORDER BY destination
+        ON CONFLICT DO NOTHING
+    )
+    SELECT array_agg(tid), bool_or(has_keys) INTO wakes, keyed FROM tried, unnest(tids) tid WHERE locked;
+
+    IF keyed THEN
+        wakes := wakes || outbox.pass_turns(wakes);
+    END IF;
+
+    -- One update for each lane. A join that was planned while there were few lanes
+    -- would go on reading them all. A wake with no rank counts for every rank.
+    FOR earliest IN
+        WITH gone AS (
+            DELETE FROM outbox.wake WHERE ctid = ANY (wakes) AND ordering_key IS NULL
+            RETURNING destination, rank, coalesce(due_at, '-infinity') AS due_at
+        )
+        SELECT destination, bool_or(rank IS NULL) AS afresh,
+               min(due_at) FILTER (WHERE coalesce(rank, 0) = 0) AS at0, min(due_at) FILTER (WHERE coalesce(rank, 1) = 1) AS at1,
+               min(due_at) FILTER (WHERE coalesce(rank, 2) = 2) AS at2, min(due_at) FILTER (WHERE coalesce(rank, 3) = 3) AS at3
+        FROM gone GROUP BY destination
+    LOOP
+        UPDATE outbox.lanes
+        SET next_at[0] = least(next_at[0], earliest.at0), next_at[1] = least(next_at[1], earliest.at1),
+            next_at[2] = least(next_at[2], earliest.at2), next_at[3] = least(next_at[3], earliest.at3)
+        WHERE destination = earliest.destination;
+        IF earliest.afresh THEN
+            UPDATE outbox.lanes SET held_since = NULL, held_until = NULL, failing_since = NULL, failing = '{}'
+            WHERE destination = earliest.destination AND (held_since IS NOT NULL OR failing_since IS NOT NULL);
+        END IF;
+    END LOOP;
+    RETURN true;
+END $$;
+
+CREATE OR REPLACE FUNCTION outbox.record_report(r outbox.report) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    -- Keeps the lane's row small. It must be at least any report's trips_at.
+    most_failing CONSTANT integer := 100;
+    moment timestamptz := clock_timestamp();
+    lane   outbox.lanes;
+BEGIN
+    -- Plain success on a healthy lane has nothing to write, and so takes no lock.
+    SELECT * INTO lane FROM outbox.lanes
+    WHERE destination = r.destination
+      AND (failing_since IS NOT NULL OR num_nonnulls(r.probe, r.code, r.pause_for, r.unused_for) > 0)
+    FOR UPDATE;
+    IF NOT FOUND THEN
+        RETURN;
+    END IF;
+
+    IF r.succeeded THEN
+        lane.failing := '{}';
+        lane.failing_since := NULL;
+    END IF;
+    -- Only a probe ends a hold: any other success may be of a request made before it.
+    -- After a probe that did not pass, the next is due at once, unless a failure below says when.
+    IF r.probe = 'passed' THEN
+        lane.held_since := NULL;
+        lane.held_until := NULL;
+    ELSIF r.probe IS NOT NULL AND lane.held_since IS NOT NULL THEN
+        lane.held_until := moment;
+    END IF;
+
+    IF r.code IS NOT NULL THEN
+        lane.failing := ARRAY(SELECT DISTINCT id FROM unnest(lane.failing || r.failed) id LIMIT most_failing);
+        -- After a gap of half the time that disables an endpoint, the count starts again.
+        -- Otherwise two failures days apart would pass for days of failing.
+        IF lane.failing_since IS NULL OR moment - lane.failed_at > make_interval(secs => r.disable_after / 2) THEN
+            lane.failing_since := moment;
+        END IF;
+        lane.failed_at := moment;
+        IF lane.held_since IS NULL AND cardinality(lane.failing) >= r.trips_at THEN
+            lane.held_since := moment;
+            lane.probes := 0;
+        END IF;
+        -- A new hold or a failed probe sets the next probe. Other failures can only put it off, if the destination asked.
+        IF lane.held_since = moment OR (lane.held_since IS NOT NULL AND r.probe = 'failed') THEN
+            lane.held_until := moment + make_interval(secs => r.hold_for);
+            lane.hold_code := r.code;
+            lane.hold_reason := r.reason;
+        ELSIF lane.held_since IS NOT NULL THEN
+            lane.held_until := greatest(lane.held_until, moment + make_interval(secs => r.asked_for));
+        END IF;
+
+        IF moment >= lane.failing_since + make_interval(secs => r.disable_after) THEN
+            UPDATE outbox.endpoints
+            SET disabled_at = moment,
+                disabled_reason = CASE WHEN r.disable_after = 0 THEN r.reason ELSE 'it kept failing: ' || r.reason END
+            WHERE id = (SELECT id FROM outbox.endpoints WHERE id = r.destination AND disabled_at IS NULL FOR NO KEY UPDATE SKIP LOCKED);
+        END IF;
+    END IF;
+
+    UPDATE outbox.lanes
+    SET failing = lane.failing, failing_since = lane.failing_since, failed_at = lane.failed_at, probes = lane.probes,
+        held_since = lane.held_since, held_until = lane.held_until, hold_code = lane.hold_code, hold_reason = lane.hold_reason,
+        rate_at = greatest(rate_at - make_interval(secs => coalesce(r.unused_for, 0)), moment + make_interval(secs => r.pause_for))
+    WHERE destination = r.destination;
+END $$;
+
+CREATE OR REPLACE FUNCTION outbox.max_payload_bytes() RETURNS integer
+LANGUAGE sql IMMUTABLE
+RETURN 10 * 1024 * 1024;
+
+CREATE OR REPLACE FUNCTION outbox.large_payload_bytes() RETURNS integer
+LANGUAGE sql IMMUTABLE
+RETURN 32 * 1024;
+
+CREATE OR REPLACE FUNCTION outbox.max_job_text() RETURNS integer
+LANGUAGE sql IMMUTABLE
+RETURN 4096;
+
+CREATE OR REPLACE FUNCTION outbox.check_rules(m outbox.messages) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    fault text := coalesce(
+        'dedupe_key ' || outbox.key_fault(m.dedupe_key, 255),
+        'destination ' || outbox.key_fault(m.destination, 255),
+        CASE
+            WHEN length(m.ordering_key) NOT BETWEEN 1 AND 255 THEN 'ordering_key must be 1 to 255 characters long, or null'
+            WHEN m.priority NOT BETWEEN 1 AND 3 THEN 'priority must be 1 (urgent), 2 (normal) or 3 (bulk)'
+            WHEN (m.state = 'sent') <> (m.sent_at IS NOT NULL) THEN 'sent_at must be set in the state sent, and only there'
+            WHEN m.payload IS NULL AND m.state = ANY ('{pending,processing,unknown}') THEN 'payload must not be null'
+            WHEN octet_length(m.payload::text) > outbox.max_payload_bytes()
+                THEN format('payload must be at most %s MiB (%s bytes)', outbox.max_payload_bytes() >> 20, outbox.max_payload_bytes())
+        END);
+BEGIN
+    IF fault IS NOT NULL THEN
+        RAISE check_violation USING MESSAGE = fault;
+    END IF;
+END $$;
+
+CREATE OR REPLACE FUNCTION outbox.check_message() RETURNS trigger
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    -- A short cut for the ordinary row, which is valid and needs nothing filled in.
+    -- PL/pgSQL sets up each expression anew in every transaction that reaches it, so
+    -- this one test is cheaper for producers than the steps below.
+    IF NEW.dedupe_key ~ '^[!-~]+$' AND NEW.destination ~ '^[!-~]+$'
+       AND greatest(octet_length(NEW.dedupe_key), octet_length(NEW.destination), octet_length(NEW.traceparent)) <= 255
+       AND NEW.priority BETWEEN 1 AND 3 AND NEW.state = 'pending' AND NEW.sent_at IS NULL
+       AND NEW.ordering_key IS NULL AND NEW.created_at IS NOT NULL
+       AND octet_length(NEW.payload::text) <= outbox.max_payload_bytes() THEN
+        RETURN NEW;
+    END IF;
+
+    NEW.priority := coalesce(NEW.priority, 2);
+    NEW.created_at := coalesce(NEW.created_at, clock_timestamp());
+    NEW.ordering_key := nullif(NEW.ordering_key, '');
+    PERFORM outbox.check_rules(NEW);
+    -- A trace header that is too long to be real is no reason to refuse the message.
+    IF length(NEW.traceparent) > 512 THEN
+        NEW.traceparent := NULL;
+    END IF;
+    -- Rows imported from an older outbox may arrive in any state.
+    IF NEW.state = ANY ('{processing,unknown}') THEN
+        NEW.doubt_since := coalesce(NEW.doubt_since, NEW.created_at);
+    ELSIF NEW.state <> 'pending' THEN
+        NEW.finished_at := coalesce(NEW.finished_at, NEW.sent_at, NEW.created_at);
+    END IF;
+    RETURN NEW;
+END $$;
+
+CREATE OR REPLACE FUNCTION outbox.notify(kind text, subject text, data json) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    longest_subject CONSTANT integer := 200; -- in characters
+BEGIN
+    -- A random key is enough: this commits with the outcome, so it cannot be inserted twice.
+    INSERT INTO outbox.messages (dedupe_key, destination, payload)
+    SELECT 'dispatcher-notify/' || gen_random_uuid(), destination,
+           CASE WHEN recipients = '{}'
+               THEN json_build_object('type', kind, 'timestamp', outbox.iso_time(clock_timestamp()), 'data', data)
+               ELSE json_build_object(
+                   'to', recipients,
+                   'subject', left(regexp_replace('[dispatcher] ' || kind || ': ' || subject, '[\x01-\x1f\x7f]', ' ', 'g'), longest_subject),
+                   'text', (SELECT string_agg(key || ': ' || value, E'\n') FROM json_each_text(data)))
+           END
+    FROM outbox.notify_rules WHERE event = kind;
+END $$;
+
+CREATE OR REPLACE FUNCTION outbox.notify_job_alerts() RETURNS trigger
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    most CONSTANT integer := 20; -- notifications for one job and kind
+BEGIN
+    PERFORM outbox.notify('job.' || kind, job || ' ' || period, json_build_object('job', job, 'period', period,
+        'detail', detail || CASE WHEN place = most AND total > most
+            THEN format('; %s more found with it, and not notified: see dispatcher job show %s', total - most, job) ELSE '' END))
+    FROM (SELECT *, count(*) OVER (PARTITION BY job, kind) AS total,
+                 row_number() OVER (PARTITION BY job, kind ORDER BY scheduled_at DESC NULLS LAST, period DESC) AS place
+          FROM added) a
+    WHERE place <= most ORDER BY place DESC;
+    RETURN NULL;
+END $$;
+
+CREATE OR REPLACE FUNCTION outbox.pass_turns(notes tid[]) RETURNS tid[]
+LANGUAGE plpgsql AS $$
+DECLARE
+    turn  record;
+    head  record;
+    woken  tid;
+    added tid[] := '{}';
+BEGIN
+    FOR turn IN
+        DELETE FROM outbox.wake WHERE ctid = ANY (notes) AND ordering_key IS NOT NULL
+        RETURNING destination, ordering_key
+    LOOP
+        SELECT message_id, rank INTO head FROM outbox.queue
+        WHERE destination = turn.destination AND ordering_key BETWEEN turn.ordering_key AND turn.ordering_key
+        ORDER BY ordering_key, message_id LIMIT 1;
+        CONTINUE WHEN NOT FOUND OR head.rank < 4;
+
+        -- Back to its priority, or to the normal one if its message is gone.
+        UPDATE outbox.queue q SET rank = coalesce((SELECT priority FROM outbox.messages WHERE id = q.message_id), 2)
+        WHERE message_id = (SELECT message_id FROM outbox.queue WHERE message_id = head.message_id FOR UPDATE SKIP LOCKED)
+        RETURNING rank, due_at INTO head;
+        IF FOUND THEN
+            INSERT INTO outbox.wake (destination, rank, due_at) VALUES (turn.destination, head.rank, head.due_at)
+            RETURNING ctid INTO woken;
+            added := added || woken;
+        ELSE
+            -- Someone is cancelling or editing the row, and may roll back. The next claim tries again.
+            INSERT INTO outbox.wake (destination, ordering_key) VALUES (turn.destination, turn.ordering_key);
+        END IF;
+    END LOOP;
+    RETURN added;
+END $$;
+
+CREATE OR REPLACE FUNCTION outbox.queue_inserted() RETURNS trigger
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    moment timestamptz := clock_timestamp();
+    seen   integer;
+BEGIN
+    -- Most statements insert one message. For those, two plain statements start much
+    -- faster than the general one below. LIMIT 2 tells one row from several, and
+    -- the wakes that it writes for several are only redundant.
+    INSERT INTO outbox.wake (destination, rank, due_at)
+    SELECT destination, priority, greatest(least(created_at, moment), send_after) FROM inserted LIMIT 2;
+    GET DIAGNOSTICS seen = ROW_COUNT;
+    IF seen < 2 THEN
+        INSERT INTO outbox.queue (message_id, due_at, send_before, size, attempts, rank, watched, destination, ordering_key)
+        SELECT id, greatest(least(created_at, moment), send_after), send_before,
+               octet_length(payload::text), attempts, priority, state <> 'pending', destination, ordering_key
+        FROM inserted WHERE state = ANY ('{pending,processing,unknown}');
+        RETURN NULL;
+    END IF;
+
+    WITH added AS (
+        INSERT INTO outbox.queue (message_id, due_at, send_before, size, attempts, rank, watched, destination, ordering_key)
+        SELECT id, greatest(least(created_at, moment), send_after), send_before,
+               octet_length(payload::text), attempts,
+               -- Of this statement's rows with one ordering key, all but the first start parked.
+               CASE WHEN ordering_key IS NOT NULL AND row_number() OVER same_key > 1 THEN 4 ELSE priority END,
+               state <> 'pending', destination, ordering_key
+        FROM inserted
+        WHERE state = ANY ('{pending,processing,unknown}')
+        WINDOW same_key AS (PARTITION BY destination, ordering_key ORDER BY id)
+        RETURNING destination, rank, due_at
+    )
+    INSERT INTO outbox.wake (destination, rank, due_at)
+    SELECT destination, rank, min(due_at) FROM added WHERE rank < 4 GROUP BY destination, rank;
+    RETURN NULL;
 END $$;
 
 CREATE OR REPLACE FUNCTION outbox.queue_reopened() RETURNS trigger
@@ -222,6 +879,7 @@ BEGIN
     ELSIF NEW.payload IS NULL THEN
         RAISE check_violation USING MESSAGE = 'an erased message cannot become pending';
     END IF;
+    -- The next delivery will overwrite the delivery columns, so this one moves to the journal.
     IF OLD.delivery_at IS NOT NULL THEN
         INSERT INTO outbox.journal SELECT * FROM outbox.delivery_entry(OLD.id, OLD.delivery_at, OLD.attempts, OLD.delivery_ms, OLD.delivery_status);
         UPDATE outbox.messages SET delivery_at = NULL, delivery_ms = NULL, delivery_status = NULL WHERE id = OLD.id;
@@ -240,12 +898,14 @@ BEGIN
     IF NEW.dedupe_key <> OLD.dedupe_key THEN
         RAISE check_violation USING MESSAGE = 'dedupe_key cannot change: it is what keeps the message from repeating';
     END IF;
+    -- Postponing a message that was due already must not restart its key window.
     IF was_due <= clock_timestamp() AND was_due < outbox.first_due(NEW.created_at, NEW.send_after, NEW.due_since) THEN
         UPDATE outbox.messages SET due_since = was_due WHERE id = NEW.id;
     END IF;
     SELECT * INTO q FROM outbox.queue WHERE message_id = NEW.id FOR UPDATE;
 
-    -- A webhook's request is its payload, so it is copied only when edited.
+    -- A retry must send what the first attempt sent. A message that may repeat is sent
+    -- straight from its payload, so its request is frozen only here, when that is edited.
     IF NEW.payload::text <> OLD.payload::text AND (q.attempts > 0 AND q.tried_since IS NOT NULL OR OLD.state = 'sent')
        AND outbox.may_repeat(OLD.destination) THEN
         INSERT INTO outbox.frozen VALUES (NEW.id, convert_to(OLD.payload::text, 'UTF8')) ON CONFLICT DO NOTHING;
@@ -278,6 +938,140 @@ BEGIN
     RETURN NULL;
 END $$;
 
+CREATE OR REPLACE FUNCTION outbox.record_late(entry outbox.journal, warning text) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    -- A process that never heard its commit succeed writes the batch again, and then
+    -- finds its leases gone. An attempt that is already recorded is not late.
+    IF entry.kind IS DISTINCT FROM 'attempt' OR EXISTS (
+        SELECT FROM outbox.journal WHERE message_id = entry.message_id AND at = entry.at AND duration_ms IS NOT NULL
+    ) OR EXISTS (SELECT FROM outbox.messages WHERE id = entry.message_id AND delivery_at = entry.at) THEN
+        RETURN;
+    END IF;
+    entry.late := true;
+    INSERT INTO outbox.journal SELECT entry.*;
+    IF warning IS NOT NULL OR entry.provider_id IS NOT NULL THEN
+        UPDATE outbox.queue
+        SET caution = coalesce(caution, warning, 'late_reply'), heard_id = coalesce(heard_id, entry.provider_id), permit_until = NULL
+        WHERE message_id = entry.message_id;
+    END IF;
+END $$;
+
+CREATE OR REPLACE FUNCTION outbox.record_change(c outbox.change) RETURNS boolean
+LANGUAGE plpgsql AS $$
+DECLARE
+    moment timestamptz := clock_timestamp();
+    entry  outbox.journal := c.entry;
+    q      outbox.queue;
+    m      record;
+BEGIN
+    entry.message_id := c.message_id;
+    entry.late := false;
+    -- Fails at once if an application has locked the message. The process then writes
+    -- the rest of its batch without this change, and tries this one again later.
+    PERFORM FROM outbox.messages
+    WHERE id = c.message_id AND EXISTS (SELECT FROM outbox.queue WHERE message_id = c.message_id AND lease_id = c.lease_id)
+    FOR NO KEY UPDATE NOWAIT;
+    SELECT * INTO q FROM outbox.queue WHERE message_id = c.message_id AND lease_id = c.lease_id FOR UPDATE;
+    IF NOT FOUND THEN
+        PERFORM outbox.record_late(entry, c.warning);
+        RETURN false;
+    END IF;
+
+    INSERT INTO outbox.journal SELECT entry.* WHERE entry.kind IS NOT NULL;
+    IF c.state IS NULL THEN
+        SELECT state, priority, doubt_since INTO m FROM outbox.messages
+        WHERE id = c.message_id AND state = ANY ('{pending,processing,unknown}');
+    ELSE
+        UPDATE outbox.messages
+        SET state = c.state, attempts = c.attempts, doubt_since = c.doubt_since,
+            sent_at = CASE WHEN c.state = 'sent' THEN moment END,
+            finished_at = CASE WHEN c.state <> ALL ('{pending,processing,unknown}') THEN moment END,
+            provider_id = coalesce(c.provider_id, provider_id),
+            error_code = nullif(coalesce(c.error_code, error_code), ''),
+            last_error = CASE WHEN c.error_code IS NULL THEN last_error ELSE nullif(c.last_error, '') END
+        WHERE id = c.message_id AND state = ANY ('{pending,processing,unknown}')
+        RETURNING state, priority, doubt_since INTO m;
+    END IF;
+
+    IF c.request IS NOT NULL OR (c.charge).amount IS NOT NULL THEN
+        PERFORM outbox.freeze(c.message_id, decode(c.request, 'base64'), c.charge);
+    END IF;
+    IF c.thaw THEN
+        DELETE FROM outbox.frozen WHERE message_id = c.message_id;
+    END IF;
+    -- The message is finished: by this change or, if m is null, by the schema's owner, who edited or deleted it.
+    IF m.state IS NULL OR m.state <> ALL ('{pending,processing,unknown}') THEN
+        PERFORM outbox.dequeue(ARRAY[c.message_id]);
+        RETURN true;
+    END IF;
+
+    UPDATE outbox.queue
+    SET lease_id = NULL, started_at = NULL, attempts = c.attempts, waits = c.waits,
+        lost_leases = CASE WHEN entry.kind IS NULL THEN lost_leases ELSE 0 END,
+        due_at = coalesce(c.due_at, 'infinity'),
+        -- Two kinds go ahead of the backlog. One in doubt must settle while the provider
+        -- still knows its key, and a permit must be used before it lapses.
+        rank = CASE WHEN m.state = 'pending' AND (m.doubt_since IS NOT NULL OR c.permit_until IS NOT NULL) THEN 0 ELSE m.priority END,
+        watched = m.state <> 'pending',
+        doubt_until = c.doubt_until, permit_until = c.permit_until, caution = coalesce(c.caution, caution)
+    WHERE message_id = c.message_id
+    RETURNING * INTO q;
+    INSERT INTO outbox.wake (destination, rank, due_at) VALUES (q.destination, q.rank, q.due_at);
+    RETURN true;
+END $$;
+
+CREATE OR REPLACE FUNCTION outbox.record_delivered(
+    ids bigint[], tokens bigint[], tries integer[], starts timestamptz[], durations integer[], statuses smallint[]
+) RETURNS bigint[]
+LANGUAGE plpgsql SET lock_timeout = '5ms' AS $$
+DECLARE
+    moment timestamptz := clock_timestamp();
+    done   bigint[];
+    lost   bigint[] := '{}';
+BEGIN
+    -- width_bucket(id, ids) is a binary search for the id's last position in the arrays.
+    -- It stands in for a join, which could scan a whole table for each result if it was
+    -- planned while that table was tiny.
+    WITH gone AS (
+        DELETE FROM outbox.queue WHERE message_id = ANY (ids) AND lease_id = tokens[width_bucket(message_id, ids)]
+        RETURNING message_id, destination, ordering_key
+    ), turns AS (
+        INSERT INTO outbox.wake (destination, ordering_key)
+        SELECT destination, ordering_key FROM gone WHERE ordering_key IS NOT NULL
+    )
+    SELECT coalesce(array_agg(message_id), '{}') INTO done FROM gone;
+
+    UPDATE outbox.messages
+    SET state = 'sent', sent_at = moment, finished_at = moment, error_code = NULL, last_error = NULL,
+        attempts = tries[width_bucket(id, ids)], delivery_at = starts[width_bucket(id, ids)],
+        delivery_ms = durations[width_bucket(id, ids)], delivery_status = statuses[width_bucket(id, ids)]
+    WHERE id = ANY (done);
+
+    -- The trigger notify_changed leaves these rows out, so that a batch asks this only once.
+    IF EXISTS (SELECT FROM outbox.notify_rules WHERE event = 'message.sent') THEN
+        PERFORM outbox.notify_about(m) FROM outbox.messages m WHERE id = ANY (done);
+    END IF;
+    IF cardinality(done) < cardinality(ids) THEN
+        FOR i IN 1 .. cardinality(ids) LOOP
+            CONTINUE WHEN ids[i] = ANY (done) AND i = width_bucket(ids[i], ids);
+            PERFORM outbox.record_late(outbox.delivery_entry(ids[i], starts[i], tries[i], durations[i], statuses[i]), NULL);
+            lost := lost || ids[i];
+        END LOOP;
+    END IF;
+    RETURN lost;
+END $$;
+
+CREATE OR REPLACE FUNCTION outbox.keep_charge(id bigint, payload json) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    INSERT INTO outbox.charges
+    VALUES (id, (payload ->> 'amount')::bigint, lower(btrim(payload ->> 'currency')), btrim(payload ->> 'customer'),
+            coalesce(btrim(payload ->> 'stripe_account'), ''));
+EXCEPTION WHEN data_exception OR not_null_violation THEN
+    NULL; -- The payload is not a charge, so there is nothing to keep.
+END $$;
+
 CREATE OR REPLACE FUNCTION outbox.erase_rows(ids bigint[]) RETURNS void
 LANGUAGE plpgsql SET enable_seqscan = off SET jit = off AS $$
 BEGIN
@@ -286,6 +1080,7 @@ BEGIN
       AND m.destination IN (SELECT destination FROM outbox.lanes l WHERE outbox.has_trait(l, 'moves_money'))
       AND NOT EXISTS (SELECT FROM outbox.charges WHERE message_id = m.id);
 
+    -- A message whose key is <event's key>#<endpoint> came from an event, which has a copy of its data.
     WITH erased AS (
         UPDATE outbox.messages SET payload = NULL, last_error = NULL WHERE id = ANY (ids) RETURNING dedupe_key, destination
     )
@@ -297,6 +1092,67 @@ BEGIN
     DELETE FROM outbox.frozen WHERE message_id = ANY (ids);
     UPDATE outbox.journal SET detail = NULL, reply = NULL
     WHERE message_id = ANY (ids) AND kind <> 'action' AND (detail IS NOT NULL OR reply IS NOT NULL);
+END $$;
+
+CREATE OR REPLACE FUNCTION outbox.erase(key text) RETURNS boolean
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    ids      bigint[] := ARRAY[outbox.begin_action('erase', key)];
+    had_data boolean := false;
+BEGIN
+    IF EXISTS (SELECT FROM outbox.events WHERE dedupe_key = key) THEN
+        UPDATE outbox.events SET data = NULL WHERE dedupe_key = key AND data IS NOT NULL;
+        had_data := FOUND;
+        ids := ids || ARRAY(
+            -- $ is the character after #, so this range is the keys that start with <key>#.
+            SELECT outbox.begin_action('erase', dedupe_key) FROM outbox.messages
+            WHERE dedupe_key > key || '#' AND dedupe_key < key || '$' AND dedupe_key = key || '#' || destination);
+    END IF;
+    ids := array_remove(ids, NULL);
+    IF ids <> '{}' THEN
+        PERFORM outbox.erase_rows(ids);
+    END IF;
+    RETURN had_data OR ids <> '{}';
+END $$;
+
+CREATE OR REPLACE FUNCTION outbox.erase_old(lane text, cutoff timestamptz) RETURNS integer
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
+SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off AS $$
+DECLARE
+    -- A batch ends at this many messages or stored bytes, which keeps its transaction short.
+    batch_size  CONSTANT integer := 500;
+    batch_bytes CONSTANT integer := 32 * 1024 * 1024;
+    ids bigint[] := ARRAY(
+        SELECT id FROM (
+            SELECT id, sum(bytes) OVER (ROWS UNBOUNDED PRECEDING) - bytes AS bytes_before
+            FROM (
+                SELECT id, pg_column_size(payload) AS bytes FROM outbox.messages
+                WHERE destination = lane AND finished_at < cutoff
+                  AND payload IS NOT NULL AND state = ANY ('{sent,declined,cancelled}')
+                ORDER BY finished_at LIMIT batch_size
+                FOR NO KEY UPDATE SKIP LOCKED
+            ) old
+        ) sized
+        WHERE bytes_before < batch_bytes);
+BEGIN
+    PERFORM outbox.erase_rows(ids);
+    RETURN cardinality(ids);
+END $$;
+
+CREATE OR REPLACE FUNCTION outbox.erase_old_events(cutoff timestamptz) RETURNS integer
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
+DECLARE
+    -- Keeps each transaction short.
+    batch_size CONSTANT integer := 200;
+    erased integer;
+BEGIN
+    UPDATE outbox.events SET data = NULL
+    WHERE dedupe_key = ANY (ARRAY(
+        SELECT dedupe_key FROM outbox.events WHERE created_at < cutoff AND data IS NOT NULL
+        ORDER BY created_at LIMIT batch_size
+        FOR NO KEY UPDATE SKIP LOCKED));
+    GET DIAGNOSTICS erased = ROW_COUNT;
+    RETURN erased;
 END $$;
 
 CREATE OR REPLACE FUNCTION outbox.has_trait(lane outbox.lanes, trait text) RETURNS boolean

@@ -43,7 +43,7 @@ INSERT INTO %[1]s.migrations (version_id, is_applied) VALUES (%[2]d, true);`
 // lockTimeout is how long a migration waits for a table. Everyone who wants that
 // table meanwhile queues behind it, so the wait is short. It is also shorter than
 // PostgreSQL's deadlock_timeout (1s) and the lock_timeout of the daemon's
-// routines (500ms), so in a deadlock it is the migration that gives way.
+// routines (500ms), so in a deadlock it is normally the migration that gives way.
 const lockTimeout = "200ms"
 
 // applySQL runs one file. PostgreSQL lets PUBLIC execute every new function, so

@@ -1,4 +1,8 @@
+-- What applications and operators may do to a message. The command line and the
+-- dashboard call these same functions. Erasing is in retention.sql.
+
 -- Finishes pending messages that are in no doubt. The caller has locked their queue rows.
+-- An attempt whose lease ran out goes into the journal first.
 CREATE OR REPLACE FUNCTION outbox.finish_unsent(ids bigint[], new_state text, code text, detail text) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
@@ -69,9 +73,9 @@ BEGIN
     END;
 END $$;
 
--- Locks a message and, if the action may go ahead, notes it in the journal and
--- returns the message's id. The first check keeps a refused action from locking
--- a row that a worker is about to write.
+-- Locks a message and, if the action may go ahead, notes it in the journal and returns
+-- the message's id. It asks outbox.refusal twice: before locking, so that a refused
+-- action does not get in a worker's way, and after, since only that answer is sure to last.
 CREATE OR REPLACE FUNCTION outbox.begin_action(action text, key text, detail text DEFAULT NULL, actor text DEFAULT NULL) RETURNS bigint
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -90,7 +94,7 @@ BEGIN
     RETURN target;
 END $$;
 
--- Sends a failed or cancelled message again, hurries a waiting one, or replays a sent webhook.
+-- Sends a failed or cancelled message again, hurries a waiting one, or replays a sent one that may repeat.
 CREATE OR REPLACE FUNCTION outbox.retry(key text) RETURNS boolean
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
 DECLARE
@@ -122,7 +126,7 @@ BEGIN
     RETURN target IS NOT NULL;
 END $$;
 
--- A person's word on an unknown message: the one way to end doubt without the provider.
+-- Records a person's decision on an unknown message: the one way to end doubt without the provider.
 CREATE OR REPLACE FUNCTION outbox.resolve(key text, as_state text, reason text, actor text, known_id text) RETURNS boolean
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
 DECLARE
@@ -148,12 +152,18 @@ BEGIN
     RETURN true;
 END $$;
 
--- Ends up to 1000 waiting messages whose send_before has passed, wherever they
--- wait, and returns how many. Those in doubt, and charges past their key window,
--- are left to the reconciler.
+-- Ends a batch of waiting messages whose send_before has passed, even in a paused or
+-- held lane, and returns how many. They are cancelled, or failed if they may repeat and
+-- an earlier attempt may have arrived.
+--
+-- Two kinds may have had their effect, and are left for a look: those in doubt, and
+-- those that became due longer ago than their lane's key_window. A lane has a
+-- key_window only if its traits make the window run from when a message became due.
 CREATE OR REPLACE FUNCTION outbox.expire() RETURNS integer
 LANGUAGE plpgsql SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off SET lock_timeout = '500ms' AS $$
 DECLARE
+    -- Keeps each transaction short. The daemon calls again until none is left.
+    batch_size CONSTANT integer := 1000;
     moment timestamptz := clock_timestamp();
     unsent bigint[];
     unsure bigint[];
@@ -171,7 +181,7 @@ BEGIN
           AND NOT EXISTS (
               SELECT FROM outbox.lanes l, outbox.first_due(m.created_at, m.send_after, m.due_since) became_due
               WHERE l.destination = q.destination AND became_due < m.send_before AND became_due <= moment - l.key_window)
-        LIMIT 1000
+        LIMIT batch_size
     ) due;
     IF unsent <> '{}' OR unsure <> '{}' THEN
         PERFORM outbox.finish_unsent(unsent, 'cancelled', 'expired', 'send_before passed');

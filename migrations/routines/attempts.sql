@@ -1,3 +1,6 @@
+-- Beginning an attempt: what is committed before a request whose effect must not
+-- repeat. A message that may repeat skips this; its attempt begins in the claim.
+
 -- Makes this transaction's commit wait for the disk, whatever the server's default.
 CREATE OR REPLACE FUNCTION outbox.commit_durably() RETURNS void
 LANGUAGE plpgsql AS $$
@@ -7,6 +10,8 @@ BEGIN
     END IF;
 END $$;
 
+-- Stores the request that every retry must send, unless one is stored already, and
+-- what an audit needs to know of a charge. Either may be null.
 CREATE OR REPLACE FUNCTION outbox.freeze(id bigint, request bytea, charge outbox.charge) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
@@ -18,16 +23,19 @@ BEGIN
     END IF;
 END $$;
 
--- Commits the intent to send emails and charges: counts the attempt, freezes
--- the request, uses up any permit and puts the row in doubt, so that a crash at
--- any later point needs no further write. Returns the ids that may be sent.
+-- Begins an attempt for each message, and returns the ids that may now be sent. The
+-- others have lost their leases, or are locked.
+--
+-- It counts the attempt, freezes the request, uses up any permit and puts the message
+-- in doubt. So if the process dies at any later point, the database already says that
+-- the request may have been made.
 CREATE OR REPLACE FUNCTION outbox.intend(ids bigint[], tokens bigint[], requests bytea[], charges json) RETURNS SETOF bigint
 LANGUAGE plpgsql
 SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off SET lock_timeout = '500ms'
 AS $$
 DECLARE
     moment  timestamptz := clock_timestamp();
-    summary outbox.charge[] := ARRAY(SELECT c FROM json_populate_recordset(NULL::outbox.charge, charges) c);
+    charged outbox.charge[] := ARRAY(SELECT c FROM json_populate_recordset(NULL::outbox.charge, charges) c);
     attempt integer;
 BEGIN
     PERFORM outbox.commit_durably();
@@ -39,7 +47,8 @@ BEGIN
         UPDATE outbox.queue
         SET attempts = attempts + 1, started_at = moment, doubt_until = due_at, permit_until = NULL
         WHERE message_id = ids[i] AND lease_id = tokens[i] AND started_at IS NULL
-          AND (due_at > moment) IS TRUE -- Written so that queue_due cannot be chosen for it.
+          -- The lease has not run out. IS TRUE keeps the planner on the primary key, and off the index queue_due.
+          AND (due_at > moment) IS TRUE
         RETURNING attempts INTO attempt;
         CONTINUE WHEN NOT FOUND;
 
@@ -47,7 +56,7 @@ BEGIN
         WHERE id = ids[i] AND state = 'pending';
         CONTINUE WHEN NOT FOUND;
 
-        PERFORM outbox.freeze(ids[i], requests[i], summary[i]);
+        PERFORM outbox.freeze(ids[i], requests[i], charged[i]);
         RETURN NEXT ids[i];
     END LOOP;
 END $$;

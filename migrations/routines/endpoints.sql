@@ -1,3 +1,8 @@
+-- Customers' webhook endpoints. An endpoint's id starts with ep_, and is the
+-- destination of its messages and the name of its lane.
+
+-- Tells a removed endpoint, whose messages are cancelled, from a mistyped id, whose
+-- messages wait.
 CREATE OR REPLACE FUNCTION outbox.was_removed(endpoint text) RETURNS boolean
 LANGUAGE sql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp
 RETURN EXISTS (SELECT FROM outbox.removed_endpoints WHERE id = endpoint);
@@ -8,6 +13,7 @@ CREATE OR REPLACE FUNCTION outbox.new_secret() RETURNS text
 LANGUAGE sql VOLATILE
 RETURN 'whsec_' || encode(sha256(uuid_send(gen_random_uuid()) || uuid_send(gen_random_uuid())), 'base64');
 
+-- Why a text cannot serve as an endpoint's URL, or null if it can.
 CREATE OR REPLACE FUNCTION outbox.url_fault(url text) RETURNS text
 LANGUAGE sql IMMUTABLE
 RETURN CASE
@@ -23,6 +29,7 @@ RETURN CASE
     WHEN url ~ '%(?![0-9A-Fa-f]{2})' THEN 'must write a literal % as %25'
 END;
 
+-- Why a text cannot serve as a signing secret, or null if it can.
 CREATE OR REPLACE FUNCTION outbox.secret_fault(secret text) RETURNS text
 LANGUAGE sql IMMUTABLE
 RETURN CASE
@@ -32,6 +39,7 @@ RETURN CASE
         THEN 'must encode 24 to 64 bytes; leave it out to have one made'
 END;
 
+-- Checks a new or edited endpoint, and makes its id and secret if they were left out.
 CREATE OR REPLACE FUNCTION outbox.check_endpoint() RETURNS trigger
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
@@ -67,8 +75,9 @@ END $$;
 CREATE OR REPLACE TRIGGER check_endpoint BEFORE INSERT OR UPDATE ON outbox.endpoints
 FOR EACH ROW EXECUTE FUNCTION outbox.check_endpoint();
 
--- Cancels what waits for a removed endpoint. The claimer does the same for
--- rows that were in flight, locked or uncommitted at the time.
+-- Cancels up to `most` waiting messages of a removed endpoint, or all if that is null.
+-- It passes over those that are in flight, locked or not yet committed. A later claim
+-- cancels them, through outbox.open_endpoint.
 CREATE OR REPLACE FUNCTION outbox.cancel_backlog(endpoint text, most integer) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -82,16 +91,17 @@ BEGIN
     PERFORM outbox.finish_unsent(ids, 'cancelled', 'endpoint_removed', 'the endpoint was removed');
 END $$;
 
+-- Brings an endpoint's messages and lane in line when it is added, edited or removed.
 CREATE OR REPLACE FUNCTION outbox.endpoint_changed() RETURNS trigger
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     IF TG_OP = 'DELETE' THEN
         INSERT INTO outbox.removed_endpoints VALUES (OLD.id) ON CONFLICT DO NOTHING;
         PERFORM outbox.cancel_backlog(OLD.id, NULL);
-        -- The claimer would never visit a paused lane to cancel the rest.
+        -- Claims pass over a paused lane, and so would never cancel the rest.
         UPDATE outbox.lanes SET paused_at = NULL WHERE destination = OLD.id AND paused_at IS NOT NULL;
     ELSIF TG_OP = 'UPDATE' AND NEW.disabled_at IS NULL AND (OLD.disabled_at IS NOT NULL OR NEW.url <> OLD.url) THEN
-        -- The endpoint has been mended, so its messages need not sit out their backoff.
+        -- The endpoint was enabled or given a new URL, so its messages need not wait out their backoff.
         UPDATE outbox.queue SET due_at = now()
         WHERE message_id = ANY (ARRAY(
             SELECT q.message_id FROM outbox.queue q JOIN outbox.messages m ON m.id = q.message_id
@@ -126,4 +136,38 @@ BEGIN
         RAISE no_data_found USING MESSAGE = format('no endpoint has the id %L', id);
     END IF;
     RETURN fresh;
+END $$;
+
+-- Brings an endpoint's lane in line with outbox.endpoints, for a claim that has locked
+-- it. The lane of a disabled or unknown endpoint is marked as disabled and as having
+-- nothing due, so claims pass over it until the next wake.
+CREATE OR REPLACE FUNCTION outbox.open_endpoint(INOUT lane outbox.lanes)
+LANGUAGE plpgsql AS $$
+DECLARE
+    -- A removed endpoint's messages are cancelled in batches, which keeps each claim short.
+    most_cancelled CONSTANT integer := 1000;
+    next_batch_in  CONSTANT interval := '1 second';
+    -- Null if there is no such endpoint.
+    enabled boolean := (SELECT disabled_at IS NULL FROM outbox.endpoints WHERE id = lane.destination);
+BEGIN
+    IF enabled AND lane.type = 'endpoint' AND NOT lane.disabled THEN
+        RETURN;
+    END IF;
+    IF enabled IS NULL AND (lane.type = 'endpoint' OR outbox.was_removed(lane.destination)) THEN
+        lane.type := 'endpoint';
+        PERFORM outbox.cancel_backlog(lane.destination, most_cancelled);
+    END IF;
+    UPDATE outbox.lanes
+    SET type = CASE WHEN enabled IS NULL THEN lane.type ELSE 'endpoint' END,
+        disabled = enabled IS NOT TRUE,
+        next_at = CASE
+            WHEN enabled AND EXISTS (SELECT FROM outbox.queue WHERE destination = lane.destination)
+                THEN '[0:3]={-infinity,-infinity,-infinity,-infinity}'
+            -- A removed endpoint still has messages, so a later claim must come back for them.
+            WHEN enabled IS NULL AND lane.type = 'endpoint' AND EXISTS (SELECT FROM outbox.queue WHERE destination = lane.destination)
+                THEN array_fill(clock_timestamp() + next_batch_in, '{4}', '{0}')
+            ELSE '[0:3]={infinity,infinity,infinity,infinity}'
+        END
+    WHERE destination = lane.destination
+    RETURNING * INTO lane;
 END $$;

@@ -1,13 +1,21 @@
+-- Events. Inserting one adds a message for each endpoint that wants it, in the
+-- producer's own transaction.
+
+-- Checks a new event. Its key is shorter than a message's, because the keys of its
+-- messages add # and an endpoint's id.
 CREATE OR REPLACE FUNCTION outbox.check_event() RETURNS trigger
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
+    -- The data must leave room in its messages for the event's type and time.
+    envelope_bytes CONSTANT integer := 2048;
     fault text := coalesce(
         'dedupe_key ' || outbox.key_fault(NEW.dedupe_key, 200),
         'type ' || outbox.key_fault(NEW.type, 255),
         CASE
             WHEN NEW.data IS NULL THEN 'data must not be null; use ''{}'' for none'
-            -- The rest of a message's 10 MiB is for the type and the time.
-            WHEN octet_length(NEW.data::text) > 10483712 THEN 'data must be at most 10 MiB less 2 KiB (10483712 bytes)'
+            WHEN octet_length(NEW.data::text) > outbox.max_payload_bytes() - envelope_bytes
+                THEN format('data must be at most %s MiB less %s KiB (%s bytes)',
+                            outbox.max_payload_bytes() >> 20, envelope_bytes >> 10, outbox.max_payload_bytes() - envelope_bytes)
             WHEN length(NEW.tenant) > 255 THEN 'tenant must be at most 255 characters long'
             WHEN length(NEW.ordering_key) > 255 THEN 'ordering_key must be at most 255 characters long'
         END);
@@ -26,7 +34,8 @@ CREATE OR REPLACE FUNCTION outbox.iso_time(moment timestamptz) RETURNS text
 LANGUAGE sql STABLE
 RETURN to_char(moment AT TIME ZONE 'UTC', 'YYYY-MM-DD"T"HH24:MI:SS.US"Z"');
 
--- The body is built as text, so that the data's bytes survive.
+-- Adds the messages of new events. Each payload is put together as text, so that the
+-- receiver gets the data byte for byte as the producer wrote it.
 CREATE OR REPLACE FUNCTION outbox.fan_out() RETURNS trigger
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
 BEGIN
@@ -41,7 +50,8 @@ BEGIN
         SELECT id, event_types, disabled_at FROM outbox.endpoints WHERE tenant = e.tenant
         UNION ALL
         SELECT id, event_types, disabled_at FROM outbox.endpoints WHERE tenant IS NULL AND e.tenant IS NULL
-        -- Keeps the events as the outer loop, and so their messages in insert order.
+        -- Stops the planner from turning this join round. The messages then get their ids
+        -- in the order of their events, which ordering keys rely on.
         OFFSET 0
     ) p
     WHERE p.disabled_at IS NULL AND (p.event_types IS NULL OR e.type = ANY (p.event_types))

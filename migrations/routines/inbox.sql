@@ -1,3 +1,5 @@
+-- The receiving side: which webhooks an application has handled. It needs no daemon.
+
 -- True the first time that a source's id is seen. Call it in the handler's own
 -- transaction: a concurrent duplicate waits here for that transaction, and goes
 -- ahead only if it rolls back.

@@ -1,3 +1,10 @@
+-- Scheduled jobs. outbox.job_runs has one row for each job and period. An attempt
+-- claims the period, may extend its lease, and then finishes or fails it.
+--
+-- "#variable_conflict use_variable" makes a bare name mean the argument, where a
+-- column has the same name.
+
+-- Refuses a text that cannot be a job's or a period's name.
 CREATE OR REPLACE FUNCTION outbox.check_job_label(what text, label text) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
@@ -7,6 +14,7 @@ BEGIN
     END IF;
 END $$;
 
+-- When a lease that starts now ends. It refuses one of no length.
 CREATE OR REPLACE FUNCTION outbox.job_lease_end(lease interval) RETURNS timestamptz
 LANGUAGE plpgsql AS $$
 BEGIN
@@ -16,13 +24,14 @@ BEGIN
     RETURN clock_timestamp() + lease;
 END $$;
 
+-- Whether a period may be claimed: it failed and may be retried, or its lease ran out.
 CREATE OR REPLACE FUNCTION outbox.run_is_open(run outbox.job_runs) RETURNS boolean
 LANGUAGE sql
 RETURN (run.state = 'failed' AND run.retryable) OR (run.state = 'claimed' AND run.lease_until <= clock_timestamp());
 
--- The attempt's number, or null when the period is done, held or waiting for a
--- person. A claim that is not yet committed makes this wait for its transaction,
--- and go ahead only if that rolls back.
+-- Claims a period, and returns the attempt's number. It returns null if the period is
+-- done, leased or waiting for a person. A claim that is not yet committed makes this
+-- one wait for its transaction, and go ahead only if that rolls back.
 CREATE OR REPLACE FUNCTION outbox.claim_run(
     job text, period text, lease interval,
     scheduled_at timestamptz DEFAULT NULL, owner text DEFAULT NULL, code_version text DEFAULT NULL
@@ -36,10 +45,11 @@ BEGIN
     owner := left(coalesce(owner, session_user), 255);
     code_version := left(code_version, 255);
 
-    -- Looking first spares a duplicate the wait for a holder that is writing its row.
+    -- Read without a lock first, so that a duplicate need not wait for the lease's owner to commit.
     SELECT * INTO run FROM outbox.job_runs r WHERE r.job = job AND r.period = period;
     IF NOT FOUND THEN
-        -- The update below makes this attempt 1, with a lease that starts after any wait here.
+        -- A new period starts as an open attempt 0, which the update below claims like any
+        -- other. Its lease so starts after any wait for a competing insert.
         INSERT INTO outbox.job_runs (job, period, state, attempt, started_at)
         VALUES (job, period, 'failed', 0, clock_timestamp()) ON CONFLICT DO NOTHING;
         SELECT * INTO run FROM outbox.job_runs r WHERE r.job = job AND r.period = period;
@@ -65,15 +75,18 @@ BEGIN
             VALUES (job, period, run.attempt + 1, 'claimed', owner, code_version);
             RETURN run.attempt + 1;
         EXCEPTION WHEN no_data_found THEN
-            NULL; -- Another claim won. Leaving the block this way gives its row's lock back.
+            -- Another claim won. The exception rolls this block back, which unlocks the row.
+            -- Otherwise the winner could not write it until this transaction ended.
+            NULL;
         END;
     END IF;
+    -- Counted with a new row. With a counter, each duplicate would wait for the one before to commit.
     INSERT INTO outbox.job_duplicates VALUES (job);
     RETURN NULL;
 END $$;
 
--- Locks a period's row for the attempt that owns it. An attempt whose lease has
--- run out still does, until another takes over.
+-- Locks a period's row, and raises an error unless this attempt owns the lease. An
+-- attempt whose lease has run out still owns it, until another takes over.
 CREATE OR REPLACE FUNCTION outbox.own_run(job text, period text, attempt integer) RETURNS outbox.job_runs
 LANGUAGE plpgsql AS $$
 #variable_conflict use_variable
@@ -93,6 +106,7 @@ BEGIN
         END);
 END $$;
 
+-- Renews a lease. `stopping` says that the attempt was told to stop, so no result should be expected.
 CREATE OR REPLACE FUNCTION outbox.extend_run(job text, period text, attempt integer, lease interval, stopping boolean DEFAULT false) RETURNS void
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 #variable_conflict use_variable
@@ -102,6 +116,7 @@ BEGIN
     WHERE r.job = job AND r.period = period;
 END $$;
 
+-- Marks a period as done.
 CREATE OR REPLACE FUNCTION outbox.finish_run(
     job text, period text, attempt integer, records_processed bigint DEFAULT NULL, output text DEFAULT NULL
 ) RETURNS void
@@ -115,19 +130,20 @@ BEGIN
     END IF;
     UPDATE outbox.job_runs r
     SET state = 'done', finished_at = clock_timestamp(), lease_until = NULL,
-        records_processed = records_processed, output = left(output, 4096)
+        records_processed = records_processed, output = left(output, outbox.max_job_text())
     WHERE r.job = job AND r.period = period;
     INSERT INTO outbox.job_history (job, period, attempt, event, actor, detail)
     VALUES (job, period, attempt, 'done', run.owner, 'records: ' || records_processed);
 END $$;
 
+-- Marks a period as failed. Unless it is retryable, it then waits for a person.
 CREATE OR REPLACE FUNCTION outbox.fail_run(job text, period text, attempt integer, error text, retryable boolean DEFAULT true) RETURNS void
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 #variable_conflict use_variable
 DECLARE
     run outbox.job_runs := outbox.own_run(job, period, attempt);
 BEGIN
-    error := left(error, 4096);
+    error := left(error, outbox.max_job_text());
     UPDATE outbox.job_runs r
     SET state = 'failed', finished_at = clock_timestamp(), lease_until = NULL,
         error = error, retryable = coalesce(retryable, true)
@@ -136,7 +152,7 @@ BEGIN
     VALUES (job, period, attempt, 'failed', run.owner, error);
 END $$;
 
--- Lets a period be claimed again, and takes it from any attempt that holds it.
+-- Lets a period be claimed again, and takes it from any attempt that owns its lease.
 -- False if it was never claimed, and so is open already.
 CREATE OR REPLACE FUNCTION outbox.reopen_run(job text, period text, reason text, actor text DEFAULT NULL) RETURNS boolean
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
@@ -144,8 +160,9 @@ LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     latest integer;
 BEGIN
-    IF reason IS NULL OR reason !~ '\S' OR length(reason) > 4096 THEN
-        RAISE invalid_parameter_value USING MESSAGE = 'reason must be 1 to 4096 characters; say why the period runs again';
+    IF reason IS NULL OR reason !~ '\S' OR length(reason) > outbox.max_job_text() THEN
+        RAISE invalid_parameter_value USING
+            MESSAGE = format('reason must be 1 to %s characters; say why the period runs again', outbox.max_job_text());
     END IF;
     UPDATE outbox.job_runs r
     SET state = 'failed', retryable = true, reopened_at = clock_timestamp(), lease_until = NULL, error = 'reopened: ' || reason

@@ -1,4 +1,11 @@
--- The journal's entry for the attempt that delivered a webhook.
+-- A message's history. outbox.journal has a row for each attempt, look and operator's
+-- action. One attempt is kept elsewhere: the one that delivered a message that may
+-- repeat is in that message's delivery columns, which saves most webhooks a journal row.
+--
+-- ROW(...) needs a value for every column, so a new column of the journal must be
+-- added to both functions that build an entry.
+
+-- The journal's entry for an attempt that delivered a message that may repeat.
 CREATE OR REPLACE FUNCTION outbox.delivery_entry(id bigint, started_at timestamptz, attempt integer, duration_ms integer, status smallint)
 RETURNS outbox.journal
 LANGUAGE sql IMMUTABLE
@@ -10,13 +17,13 @@ LANGUAGE sql IMMUTABLE
 RETURN ROW(id, started_at, attempt, NULL, NULL, false, 'attempt', 'doubt',
            'lease_expired', 'no result was recorded before the lease ran out', NULL, NULL, NULL)::outbox.journal;
 
--- Whether a webhook may have reached its receiver with no answer heard.
+-- Whether a request for the message may have arrived with no answer heard.
 CREATE OR REPLACE FUNCTION outbox.unanswered(id bigint) RETURNS boolean
 LANGUAGE sql STABLE
 RETURN EXISTS (SELECT FROM outbox.queue WHERE message_id = id AND started_at IS NOT NULL)
     OR EXISTS (SELECT FROM outbox.journal WHERE message_id = id AND outcome = 'doubt' AND http_status IS NULL);
 
--- Each try, including the one in flight.
+-- Every attempt: those in the journal, the one in the delivery columns, and the one in flight.
 CREATE OR REPLACE VIEW outbox.attempts AS
 SELECT m.dedupe_key, m.destination, a.attempt, a.started_at, a.duration_ms, a.outcome,
        a.http_status, a.error_code, a.error, a.reply, a.provider_id, a.late

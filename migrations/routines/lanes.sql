@@ -1,3 +1,15 @@
+-- A lane is a row of outbox.lanes: one destination's flow control, shared by all
+-- processes. It says when the destination next has work (next_at, by rank), when its
+-- rate allows a request (rate_at), and whether it is paused or held.
+--
+-- Producers never write to a lane, or they would wait for each other. They append a
+-- row to outbox.wake, which the next claim folds into the lane. A wake has either:
+--   rank and due_at  a row of that rank is due then
+--   ordering_key     a row with that key has left the queue
+--   neither          an endpoint was edited: end any hold, and read its queue afresh
+
+-- Adds up how long a lane has been paused, held or disabled. The lane's clock is the
+-- real time less that, so a message does not use up its time for retries meanwhile.
 CREATE OR REPLACE FUNCTION outbox.keep_lane_clock() RETURNS trigger
 LANGUAGE plpgsql AS $$
 BEGIN
@@ -19,44 +31,49 @@ EXECUTE FUNCTION outbox.keep_lane_clock();
 CREATE OR REPLACE FUNCTION outbox.fold_wakes() RETURNS boolean
 LANGUAGE plpgsql AS $$
 DECLARE
-    notes tid[];
-    keyed boolean;
-    news  record;
+    -- Bounds the time that one claim spends here after a burst. Later claims fold the rest.
+    most_wakes CONSTANT integer := 2000;
+    wakes    tid[];
+    keyed    boolean;
+    earliest record;
 BEGIN
-    -- The table is read once: under an old snapshot it holds many dead rows.
-    notes := ARRAY(SELECT ctid FROM outbox.wake LIMIT 2000);
-    IF notes = '{}' THEN
+    -- The table is scanned only once, and its rows are then found by ctid. While some
+    -- old snapshot keeps vacuum from clearing it, each scan is slow.
+    wakes := ARRAY(SELECT ctid FROM outbox.wake LIMIT most_wakes);
+    IF wakes = '{}' THEN
         RETURN false;
     END IF;
 
-    -- The lanes are locked in a statement of their own, so that what follows
-    -- sees all that their last holder did.
+    -- Keeps the wakes whose lanes could be locked. A missing lane is added, and its
+    -- wakes are left for the next claim. This is a statement of its own, so that the
+    -- next ones see all that was committed by whoever had locked those lanes before.
     WITH seen AS (
         SELECT destination, array_agg(ctid) AS tids, bool_or(ordering_key IS NOT NULL) AS has_keys
-        FROM outbox.wake WHERE ctid = ANY (notes)
+        FROM outbox.wake WHERE ctid = ANY (wakes)
         GROUP BY destination
-    ), held AS MATERIALIZED (
+    ), tried AS MATERIALIZED (
         SELECT seen.*, l.destination IS NOT NULL AS locked
         FROM seen LEFT JOIN LATERAL (
             SELECT destination FROM outbox.lanes WHERE destination = seen.destination FOR UPDATE SKIP LOCKED
         ) l ON true
-    ), opened AS (
+    ), added AS (
         INSERT INTO outbox.lanes (destination)
-        SELECT destination FROM held
-        WHERE NOT locked AND (SELECT true FROM outbox.lanes WHERE destination = held.destination) IS NULL
+        SELECT destination FROM tried
+        WHERE NOT locked AND (SELECT true FROM outbox.lanes WHERE destination = tried.destination) IS NULL
         ORDER BY destination
         ON CONFLICT DO NOTHING
     )
-    SELECT array_agg(tid), bool_or(has_keys) INTO notes, keyed FROM held, unnest(tids) tid WHERE locked;
+    SELECT array_agg(tid), bool_or(has_keys) INTO wakes, keyed FROM tried, unnest(tids) tid WHERE locked;
 
     IF keyed THEN
-        notes := notes || outbox.pass_turns(notes);
+        wakes := wakes || outbox.pass_turns(wakes);
     END IF;
 
-    -- A loop, because a join planned while there were few lanes would read them all.
-    FOR news IN
+    -- One update for each lane. A join that was planned while there were few lanes
+    -- would go on reading them all. A wake with no rank counts for every rank.
+    FOR earliest IN
         WITH gone AS (
-            DELETE FROM outbox.wake WHERE ctid = ANY (notes) AND ordering_key IS NULL
+            DELETE FROM outbox.wake WHERE ctid = ANY (wakes) AND ordering_key IS NULL
             RETURNING destination, rank, coalesce(due_at, '-infinity') AS due_at
         )
         SELECT destination, bool_or(rank IS NULL) AS afresh,
@@ -65,23 +82,28 @@ BEGIN
         FROM gone GROUP BY destination
     LOOP
         UPDATE outbox.lanes
-        SET next_at[0] = least(next_at[0], news.at0), next_at[1] = least(next_at[1], news.at1),
-            next_at[2] = least(next_at[2], news.at2), next_at[3] = least(next_at[3], news.at3)
-        WHERE destination = news.destination;
-        IF news.afresh THEN
+        SET next_at[0] = least(next_at[0], earliest.at0), next_at[1] = least(next_at[1], earliest.at1),
+            next_at[2] = least(next_at[2], earliest.at2), next_at[3] = least(next_at[3], earliest.at3)
+        WHERE destination = earliest.destination;
+        IF earliest.afresh THEN
             UPDATE outbox.lanes SET held_since = NULL, held_until = NULL, failing_since = NULL, failing = '{}'
-            WHERE destination = news.destination AND (held_since IS NOT NULL OR failing_since IS NOT NULL);
+            WHERE destination = earliest.destination AND (held_since IS NOT NULL OR failing_since IS NOT NULL);
         END IF;
     END LOOP;
     RETURN true;
 END $$;
 
+-- Applies a report to its lane: starts, extends or ends a hold, sets a cooldown, gives
+-- back unused rate, and disables an endpoint that keeps failing.
 CREATE OR REPLACE FUNCTION outbox.record_report(r outbox.report) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
+    -- Keeps the lane's row small. It must be at least any report's trips_at.
+    most_failing CONSTANT integer := 100;
     moment timestamptz := clock_timestamp();
     lane   outbox.lanes;
 BEGIN
+    -- Plain success on a healthy lane has nothing to write, and so takes no lock.
     SELECT * INTO lane FROM outbox.lanes
     WHERE destination = r.destination
       AND (failing_since IS NOT NULL OR num_nonnulls(r.probe, r.code, r.pause_for, r.unused_for) > 0)
@@ -94,7 +116,8 @@ BEGIN
         lane.failing := '{}';
         lane.failing_since := NULL;
     END IF;
-    -- Only a probe ends a hold: other successes may predate it.
+    -- Only a probe ends a hold: any other success may be of a request made before it.
+    -- After a probe that did not pass, the next is due at once, unless a failure below says when.
     IF r.probe = 'passed' THEN
         lane.held_since := NULL;
         lane.held_until := NULL;
@@ -103,8 +126,9 @@ BEGIN
     END IF;
 
     IF r.code IS NOT NULL THEN
-        lane.failing := ARRAY(SELECT DISTINCT id FROM unnest(lane.failing || r.failed) id LIMIT 100);
-        -- Failures far apart, with nothing sent in between, are not one long failure.
+        lane.failing := ARRAY(SELECT DISTINCT id FROM unnest(lane.failing || r.failed) id LIMIT most_failing);
+        -- After a gap of half the time that disables an endpoint, the count starts again.
+        -- Otherwise two failures days apart would pass for days of failing.
         IF lane.failing_since IS NULL OR moment - lane.failed_at > make_interval(secs => r.disable_after / 2) THEN
             lane.failing_since := moment;
         END IF;
@@ -113,6 +137,7 @@ BEGIN
             lane.held_since := moment;
             lane.probes := 0;
         END IF;
+        -- A new hold or a failed probe sets the next probe. Other failures can only put it off, if the destination asked.
         IF lane.held_since = moment OR (lane.held_since IS NOT NULL AND r.probe = 'failed') THEN
             lane.held_until := moment + make_interval(secs => r.hold_for);
             lane.hold_code := r.code;

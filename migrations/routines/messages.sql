@@ -1,3 +1,8 @@
+-- Adding a message, and the rules for a row of outbox.messages. That table is the
+-- ledger: it has one row per dedupe key, which the dispatcher never deletes.
+
+-- When a message first became due. due_since remembers that time if an edit has
+-- moved send_after later, so that an edit cannot open a key window again.
 CREATE OR REPLACE FUNCTION outbox.first_due(created_at timestamptz, send_after timestamptz, due_since timestamptz) RETURNS timestamptz
 LANGUAGE sql IMMUTABLE
 RETURN least(greatest(created_at, send_after), due_since);
@@ -12,8 +17,8 @@ RETURN CASE
     WHEN key <> btrim(key) THEN 'must not start or end with a space'
 END;
 
--- Refuses a row that breaks a rule. Unlike a constraint's, the error names the
--- rule, and does not copy the row's payload into the server's log.
+-- Refuses a row that breaks a rule. These are not CHECK constraints, because a
+-- constraint's error would copy the payload into the server's log.
 CREATE OR REPLACE FUNCTION outbox.check_rules(m outbox.messages) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -25,7 +30,8 @@ DECLARE
             WHEN m.priority NOT BETWEEN 1 AND 3 THEN 'priority must be 1 (urgent), 2 (normal) or 3 (bulk)'
             WHEN (m.state = 'sent') <> (m.sent_at IS NOT NULL) THEN 'sent_at must be set in the state sent, and only there'
             WHEN m.payload IS NULL AND m.state = ANY ('{pending,processing,unknown}') THEN 'payload must not be null'
-            WHEN octet_length(m.payload::text) > 10485760 THEN 'payload must be at most 10 MiB (10485760 bytes)'
+            WHEN octet_length(m.payload::text) > outbox.max_payload_bytes()
+                THEN format('payload must be at most %s MiB (%s bytes)', outbox.max_payload_bytes() >> 20, outbox.max_payload_bytes())
         END);
 BEGIN
     IF fault IS NOT NULL THEN
@@ -33,15 +39,18 @@ BEGIN
     END IF;
 END $$;
 
+-- Checks a new message, and fills in what its producer left null.
 CREATE OR REPLACE FUNCTION outbox.check_message() RETURNS trigger
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    -- Each transaction pays to set up each expression that it reaches, so the
-    -- ordinary row gets by with one.
+    -- A short cut for the ordinary row, which is valid and needs nothing filled in.
+    -- PL/pgSQL sets up each expression anew in every transaction that reaches it, so
+    -- this one test is cheaper for producers than the steps below.
     IF NEW.dedupe_key ~ '^[!-~]+$' AND NEW.destination ~ '^[!-~]+$'
        AND greatest(octet_length(NEW.dedupe_key), octet_length(NEW.destination), octet_length(NEW.traceparent)) <= 255
        AND NEW.priority BETWEEN 1 AND 3 AND NEW.state = 'pending' AND NEW.sent_at IS NULL
-       AND NEW.ordering_key IS NULL AND NEW.created_at IS NOT NULL AND octet_length(NEW.payload::text) <= 10485760 THEN
+       AND NEW.ordering_key IS NULL AND NEW.created_at IS NOT NULL
+       AND octet_length(NEW.payload::text) <= outbox.max_payload_bytes() THEN
         RETURN NEW;
     END IF;
 
@@ -49,6 +58,7 @@ BEGIN
     NEW.created_at := coalesce(NEW.created_at, clock_timestamp());
     NEW.ordering_key := nullif(NEW.ordering_key, '');
     PERFORM outbox.check_rules(NEW);
+    -- A trace header that is too long to be real is no reason to refuse the message.
     IF length(NEW.traceparent) > 512 THEN
         NEW.traceparent := NULL;
     END IF;
@@ -61,8 +71,8 @@ BEGIN
     RETURN NEW;
 END $$;
 
--- Edits are checked afterwards, by queue_edited: any BEFORE UPDATE trigger would
--- make every result lock its row once more.
+-- Updates are checked after the fact, by queue_edited and check_state. With any
+-- BEFORE UPDATE trigger, PostgreSQL would lock a row once more for each result.
 CREATE OR REPLACE TRIGGER check_message BEFORE INSERT ON outbox.messages
 FOR EACH ROW EXECUTE FUNCTION outbox.check_message();
 
@@ -73,7 +83,8 @@ BEGIN
     RETURN NULL;
 END $$;
 
--- As a constraint, this would be prepared anew for every insert.
+-- Refuses an update that leaves state and sent_at at odds. A CHECK constraint would
+-- do the same, but PostgreSQL would prepare it again for every insert.
 CREATE OR REPLACE TRIGGER check_state AFTER UPDATE OF state, sent_at ON outbox.messages
 FOR EACH ROW WHEN ((NEW.state = 'sent') <> (NEW.sent_at IS NOT NULL))
 EXECUTE FUNCTION outbox.check_state();

@@ -1,21 +1,28 @@
+-- Notifications: outcomes that go out as messages of this same outbox. Each is inserted
+-- by the transaction that records the outcome. outbox.notify_rules says who wants which.
+
+-- Adds a message for each rule that wants this kind: an email if the rule has recipients, or else a JSON event.
 CREATE OR REPLACE FUNCTION outbox.notify(kind text, subject text, data json) RETURNS void
 LANGUAGE plpgsql AS $$
+DECLARE
+    longest_subject CONSTANT integer := 200; -- in characters
 BEGIN
-    -- The change happens once, so its key need not be derived from it.
+    -- A random key is enough: this commits with the outcome, so it cannot be inserted twice.
     INSERT INTO outbox.messages (dedupe_key, destination, payload)
     SELECT 'dispatcher-notify/' || gen_random_uuid(), destination,
            CASE WHEN recipients = '{}'
                THEN json_build_object('type', kind, 'timestamp', outbox.iso_time(clock_timestamp()), 'data', data)
                ELSE json_build_object(
                    'to', recipients,
-                   'subject', left(regexp_replace('[dispatcher] ' || kind || ': ' || subject, '[\x01-\x1f\x7f]', ' ', 'g'), 200),
+                   'subject', left(regexp_replace('[dispatcher] ' || kind || ': ' || subject, '[\x01-\x1f\x7f]', ' ', 'g'), longest_subject),
                    'text', (SELECT string_agg(key || ': ' || value, E'\n') FROM json_each_text(data)))
            END
     FROM outbox.notify_rules WHERE event = kind;
 END $$;
 
--- A notification holds no error text, so erasing a message leaves no copy of
--- its content. None is sent about a notification.
+-- Notifies of a message's new state. The error's text is left out, so that erasing the
+-- message leaves no copy of its content. A notification is never itself notified of,
+-- or a failing one would breed more.
 CREATE OR REPLACE FUNCTION outbox.notify_about(m outbox.messages) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
@@ -40,7 +47,8 @@ BEGIN
     RETURN NULL;
 END $$;
 
--- Delivered webhooks are too many for a call each: record_delivered sees to those.
+-- Rows with a delivery_at are too many for a call each. outbox.record_delivered
+-- notifies of those, a batch at a time.
 CREATE OR REPLACE TRIGGER notify_changed AFTER UPDATE OF state ON outbox.messages
 FOR EACH ROW
 WHEN (NEW.state <> OLD.state AND NEW.state <> 'pending'
@@ -51,12 +59,13 @@ CREATE OR REPLACE TRIGGER notify_changed AFTER UPDATE OF disabled_at ON outbox.e
 FOR EACH ROW WHEN (OLD.disabled_at IS NULL AND NEW.disabled_at IS NOT NULL)
 EXECUTE FUNCTION outbox.notify_changed();
 
--- The first check after a long outage can find a thousand gaps. Only the newest
--- of each kind are notified, and the oldest of those counts the rest.
+-- Notifies of new job alerts. After a long outage there can be a thousand at once, so
+-- only the newest of each job and kind are notified. The oldest of those says how
+-- many more there are.
 CREATE OR REPLACE FUNCTION outbox.notify_job_alerts() RETURNS trigger
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    most CONSTANT integer := 20;
+    most CONSTANT integer := 20; -- notifications for one job and kind
 BEGIN
     PERFORM outbox.notify('job.' || kind, job || ' ' || period, json_build_object('job', job, 'period', period,
         'detail', detail || CASE WHEN place = most AND total > most

@@ -1,4 +1,14 @@
--- Whether a row with an ordering key is the one whose turn it is.
+-- Ordering keys. Messages with the same destination and key go one at a time.
+--
+-- The first to be claimed has the turn (queue.has_turn) until it finishes. The others
+-- are parked at rank 4, where claims do not read them. When a row leaves the queue, a
+-- wake names its key, and pass_turns unparks the next.
+--
+-- "ordering_key BETWEEN k AND k" is deliberate. Given "= k", the planner may find the
+-- lowest id by walking the primary key, which is slow for a large queue. Given a
+-- range, only the index queue_in_order has the rows in the order asked for.
+
+-- Whether it is a message's turn: it has the turn, or nobody has and it is the oldest.
 CREATE OR REPLACE FUNCTION outbox.is_next(lane text, key text, id bigint) RETURNS boolean
 LANGUAGE plpgsql STABLE AS $$
 BEGIN
@@ -9,43 +19,44 @@ BEGIN
 END $$;
 
 -- Unparks the first row behind each ordering key that the given wakes name, and
--- returns the wakes that announce those rows. The caller holds their lanes.
+-- returns new wakes for those rows. Wakes are given by their ctid. The caller has
+-- locked their lanes.
 CREATE OR REPLACE FUNCTION outbox.pass_turns(notes tid[]) RETURNS tid[]
 LANGUAGE plpgsql AS $$
 DECLARE
     turn  record;
     head  record;
-    note  tid;
+    woken  tid;
     added tid[] := '{}';
 BEGIN
     FOR turn IN
         DELETE FROM outbox.wake WHERE ctid = ANY (notes) AND ordering_key IS NOT NULL
         RETURNING destination, ordering_key
     LOOP
-        -- A range, unlike an equality, leaves queue_in_order the only index in
-        -- this order. With one large key the planner would walk the primary key.
         SELECT message_id, rank INTO head FROM outbox.queue
         WHERE destination = turn.destination AND ordering_key BETWEEN turn.ordering_key AND turn.ordering_key
         ORDER BY ordering_key, message_id LIMIT 1;
         CONTINUE WHEN NOT FOUND OR head.rank < 4;
 
+        -- Back to its priority, or to the normal one if its message is gone.
         UPDATE outbox.queue q SET rank = coalesce((SELECT priority FROM outbox.messages WHERE id = q.message_id), 2)
         WHERE message_id = (SELECT message_id FROM outbox.queue WHERE message_id = head.message_id FOR UPDATE SKIP LOCKED)
         RETURNING rank, due_at INTO head;
         IF FOUND THEN
             INSERT INTO outbox.wake (destination, rank, due_at) VALUES (turn.destination, head.rank, head.due_at)
-            RETURNING ctid INTO note;
-            added := added || note;
+            RETURNING ctid INTO woken;
+            added := added || woken;
         ELSE
-            -- Someone is cancelling or editing the row, and may yet roll back.
+            -- Someone is cancelling or editing the row, and may roll back. The next claim tries again.
             INSERT INTO outbox.wake (destination, ordering_key) VALUES (turn.destination, turn.ordering_key);
         END IF;
     END LOOP;
     RETURN added;
 END $$;
 
--- Each message that waits behind another with its ordering key, and the one at
--- the front. It spells out outbox.is_next, which producers may not call.
+-- Each message that waits behind another with its ordering key, and the one at the
+-- front. It repeats the query of outbox.is_next, because producers may read this view
+-- but may not call that function.
 CREATE OR REPLACE VIEW outbox.blocked AS
 SELECT m.dedupe_key, m.destination, m.ordering_key, blocker.dedupe_key AS blocked_by, blocker.state AS blocker_state
 FROM outbox.queue q

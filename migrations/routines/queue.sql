@@ -1,11 +1,60 @@
+-- Keeps outbox.queue in step with the ledger, outbox.messages.
+--
+-- The queue has one row for each pending, processing or unknown message. A row's rank
+-- says when it is claimed:
+--   0       first: it is leased, in doubt, or permitted one more send
+--   1 to 3  by its priority
+--   4       never: it is parked behind another message with its ordering key
+-- Whoever makes a row due, or due sooner, also appends a row to outbox.wake. That is
+-- how a claim learns of it (see lanes.sql).
+--
+-- LOCK ORDER, for all routines
+--
+-- There is no one order that everybody keeps, since an application may lock rows in
+-- any order and for any time. So on its way to sending, the daemon skips a locked row
+-- ("skip") or soon gives up on it, and tries again later. Row locks, in the order taken:
+--
+--   claim               lanes (skip), queue (skip), messages (skip; only to cancel for a removed endpoint)
+--   intend              messages (skip), queue (500 ms)
+--   record, in turn:
+--     record_delivered  queue (5 ms), messages (5 ms)
+--     record_change     messages (NOWAIT), queue (500 ms)
+--     record_report     lanes in order of name (500 ms), endpoints (skip)
+--   expire              queue (skip), messages (skip)
+--   erase_old           messages (skip), events (wait)
+--   erase_old_events    events (skip)
+--   retry, cancel,
+--     resolve           queue (wait), messages (wait)
+--   erase of a message  queue (wait), messages (wait), events (wait)
+--   erase of an event   events (wait), then each of its messages in the same way
+--   UPDATE or DELETE
+--     of a message      messages (wait), queue (wait)
+--     of an endpoint    endpoints (wait), queue (skip); DELETE adds messages (skip), a paused lane (wait)
+--   a job's run         its row of job_runs or job_watermarks (wait), in the order that the job calls them
+--
+-- The rules behind that list:
+--   - 500 ms is below PostgreSQL's default deadlock_timeout of 1 s. So if the daemon
+--     and an application block each other, the daemon normally gives up first.
+--   - A daemon that has locked a lane waits for no row but other lanes, in order of name.
+--     A claim waits only where it adds a lane that someone else is adding too.
+--   - Producers only insert, into messages, queue and wake. They wait only for
+--     an uncommitted write to a message with the same dedupe key.
+--   - A claim deletes a wake, or parks or unparks a row, only once it has locked the lane.
+--   - Rows of frozen, charges and journal are edited only under their message's lock.
+--   - Two that both wait can deadlock, such as erase of an event and erase_old.
+--     PostgreSQL then rolls one back, and it can be run again.
+--   - The only advisory lock is the one that makes migrations and grants take turns.
+
+-- Puts new, unfinished messages in the queue, and wakes their lanes.
 CREATE OR REPLACE FUNCTION outbox.queue_inserted() RETURNS trigger
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     moment timestamptz := clock_timestamp();
     seen   integer;
 BEGIN
-    -- Most statements insert one row, and two plain statements start much faster
-    -- than the general one. A wake too many does no harm.
+    -- Most statements insert one message. For those, two plain statements start much
+    -- faster than the general one below. LIMIT 2 tells one row from several, and
+    -- the wakes that it writes for several are only redundant.
     INSERT INTO outbox.wake (destination, rank, due_at)
     SELECT destination, priority, greatest(least(created_at, moment), send_after) FROM inserted LIMIT 2;
     GET DIAGNOSTICS seen = ROW_COUNT;
@@ -21,7 +70,7 @@ BEGIN
         INSERT INTO outbox.queue (message_id, due_at, send_before, size, attempts, rank, watched, destination, ordering_key)
         SELECT id, greatest(least(created_at, moment), send_after), send_before,
                octet_length(payload::text), attempts,
-               -- Followers within one statement start out parked.
+               -- Of this statement's rows with one ordering key, all but the first start parked.
                CASE WHEN ordering_key IS NOT NULL AND row_number() OVER same_key > 1 THEN 4 ELSE priority END,
                state <> 'pending', destination, ordering_key
         FROM inserted
@@ -49,7 +98,7 @@ BEGIN
     SELECT DISTINCT destination, ordering_key FROM gone WHERE ordering_key IS NOT NULL;
 END $$;
 
--- Gives a message a fresh place in the queue.
+-- Replaces a message's queue row, which forgets its lease and its backoff.
 CREATE OR REPLACE FUNCTION outbox.requeue(m outbox.messages) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -61,6 +110,7 @@ BEGIN
     INSERT INTO outbox.wake (destination, rank, due_at) VALUES (m.destination, m.priority, due);
 END $$;
 
+-- Queues a finished message that was made pending again, unless it could take effect twice.
 CREATE OR REPLACE FUNCTION outbox.queue_reopened() RETURNS trigger
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
@@ -71,6 +121,7 @@ BEGIN
     ELSIF NEW.payload IS NULL THEN
         RAISE check_violation USING MESSAGE = 'an erased message cannot become pending';
     END IF;
+    -- The next delivery will overwrite the delivery columns, so this one moves to the journal.
     IF OLD.delivery_at IS NOT NULL THEN
         INSERT INTO outbox.journal SELECT * FROM outbox.delivery_entry(OLD.id, OLD.delivery_at, OLD.attempts, OLD.delivery_ms, OLD.delivery_status);
         UPDATE outbox.messages SET delivery_at = NULL, delivery_ms = NULL, delivery_status = NULL WHERE id = OLD.id;
@@ -83,6 +134,7 @@ CREATE OR REPLACE TRIGGER queue_reopened AFTER UPDATE OF state ON outbox.message
 FOR EACH ROW WHEN (NEW.state = 'pending' AND OLD.state <> 'pending')
 EXECUTE FUNCTION outbox.queue_reopened();
 
+-- Checks an edit to a message, and carries it over to its queue row.
 CREATE OR REPLACE FUNCTION outbox.queue_edited() RETURNS trigger
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
@@ -93,12 +145,14 @@ BEGIN
     IF NEW.dedupe_key <> OLD.dedupe_key THEN
         RAISE check_violation USING MESSAGE = 'dedupe_key cannot change: it is what keeps the message from repeating';
     END IF;
+    -- Postponing a message that was due already must not restart its key window.
     IF was_due <= clock_timestamp() AND was_due < outbox.first_due(NEW.created_at, NEW.send_after, NEW.due_since) THEN
         UPDATE outbox.messages SET due_since = was_due WHERE id = NEW.id;
     END IF;
     SELECT * INTO q FROM outbox.queue WHERE message_id = NEW.id FOR UPDATE;
 
-    -- A webhook's request is its payload, so it is copied only when edited.
+    -- A retry must send what the first attempt sent. A message that may repeat is sent
+    -- straight from its payload, so its request is frozen only here, when that is edited.
     IF NEW.payload::text <> OLD.payload::text AND (q.attempts > 0 AND q.tried_since IS NOT NULL OR OLD.state = 'sent')
        AND outbox.may_repeat(OLD.destination) THEN
         INSERT INTO outbox.frozen VALUES (NEW.id, convert_to(OLD.payload::text, 'UTF8')) ON CONFLICT DO NOTHING;
@@ -137,7 +191,8 @@ ON outbox.messages
 FOR EACH ROW WHEN (NEW.payload IS NOT NULL OR NEW.state = ANY ('{pending,processing,unknown}') OR NEW.dedupe_key <> OLD.dedupe_key)
 EXECUTE FUNCTION outbox.queue_edited();
 
--- Stands in for foreign keys, which would cost every insert a look-up.
+-- Removes what belongs to deleted messages. Foreign keys would do the same, but
+-- would make every insert into those tables read the ledger.
 CREATE OR REPLACE FUNCTION outbox.queue_deleted() RETURNS trigger
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN

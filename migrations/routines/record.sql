@@ -1,9 +1,15 @@
--- Keeps what a worker heard after it lost its lease. It changes no result, but
--- may make a later send more careful.
+-- Recording results, which ends their leases. A result counts only if its lease id is
+-- still the one in the queue row; otherwise it is "late", and is kept only as evidence.
+-- A batch is one call of outbox.record, so a process that stalls or loses its
+-- connection leaves no row locked.
+
+-- Keeps what a worker heard after it lost its lease. It alters no result. But a reply
+-- with an id or a warning withdraws any permit, and makes the next worker more careful.
 CREATE OR REPLACE FUNCTION outbox.record_late(entry outbox.journal, warning text) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
-    -- A batch whose commit went unheard is written again.
+    -- A process that never heard its commit succeed writes the batch again, and then
+    -- finds its leases gone. An attempt that is already recorded is not late.
     IF entry.kind IS DISTINCT FROM 'attempt' OR EXISTS (
         SELECT FROM outbox.journal WHERE message_id = entry.message_id AND at = entry.at AND duration_ms IS NOT NULL
     ) OR EXISTS (SELECT FROM outbox.messages WHERE id = entry.message_id AND delivery_at = entry.at) THEN
@@ -18,6 +24,8 @@ BEGIN
     END IF;
 END $$;
 
+-- Applies one change: the message is finished, or goes back in the queue for later.
+-- Returns false if the lease was lost.
 CREATE OR REPLACE FUNCTION outbox.record_change(c outbox.change) RETURNS boolean
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -28,7 +36,8 @@ DECLARE
 BEGIN
     entry.message_id := c.message_id;
     entry.late := false;
-    -- Fails at once if an application has locked the row, so that the caller sets it aside.
+    -- Fails at once if an application has locked the message. The process then writes
+    -- the rest of its batch without this change, and tries this one again later.
     PERFORM FROM outbox.messages
     WHERE id = c.message_id AND EXISTS (SELECT FROM outbox.queue WHERE message_id = c.message_id AND lease_id = c.lease_id)
     FOR NO KEY UPDATE NOWAIT;
@@ -60,7 +69,7 @@ BEGIN
     IF c.thaw THEN
         DELETE FROM outbox.frozen WHERE message_id = c.message_id;
     END IF;
-    -- With no row, the schema's owner has finished or deleted it by hand.
+    -- The message is finished: by this change or, if m is null, by the schema's owner, who edited or deleted it.
     IF m.state IS NULL OR m.state <> ALL ('{pending,processing,unknown}') THEN
         PERFORM outbox.dequeue(ARRAY[c.message_id]);
         RETURN true;
@@ -70,8 +79,8 @@ BEGIN
     SET lease_id = NULL, started_at = NULL, attempts = c.attempts, waits = c.waits,
         lost_leases = CASE WHEN entry.kind IS NULL THEN lost_leases ELSE 0 END,
         due_at = coalesce(c.due_at, 'infinity'),
-        -- Rows in doubt must settle while the provider still knows their key,
-        -- and a permit must be used before it lapses.
+        -- Two kinds go ahead of the backlog. One in doubt must settle while the provider
+        -- still knows its key, and a permit must be used before it lapses.
         rank = CASE WHEN m.state = 'pending' AND (m.doubt_since IS NOT NULL OR c.permit_until IS NOT NULL) THEN 0 ELSE m.priority END,
         watched = m.state <> 'pending',
         doubt_until = c.doubt_until, permit_until = c.permit_until, caution = coalesce(c.caution, caution)
@@ -81,10 +90,14 @@ BEGIN
     RETURN true;
 END $$;
 
--- The common case, set-based: webhooks that their receivers accepted, in order
--- of id and then of claim.
--- Returns the ids whose leases were lost. The short timeout does the work of
--- NOWAIT without the cost of locking each row twice.
+-- The common case, in a few statements for the whole batch: messages that may repeat,
+-- and that their receivers accepted. Returns the ids whose leases were lost.
+--
+-- The arrays run in parallel, and are sorted by id. If an id is there twice, its later
+-- claim comes last, and only that one can count.
+--
+-- UPDATE and DELETE have no NOWAIT, and locking the rows beforehand would write each
+-- twice. The tiny lock_timeout has the same effect.
 CREATE OR REPLACE FUNCTION outbox.record_delivered(
     ids bigint[], tokens bigint[], tries integer[], starts timestamptz[], durations integer[], statuses smallint[]
 ) RETURNS bigint[]
@@ -94,8 +107,9 @@ DECLARE
     done   bigint[];
     lost   bigint[] := '{}';
 BEGIN
-    -- No joins: one planned while a table was tiny can scan all of it for each
-    -- result. The ids are sorted, so width_bucket finds a row's place among them.
+    -- width_bucket(id, ids) is a binary search for the id's last position in the arrays.
+    -- It stands in for a join, which could scan a whole table for each result if it was
+    -- planned while that table was tiny.
     WITH gone AS (
         DELETE FROM outbox.queue WHERE message_id = ANY (ids) AND lease_id = tokens[width_bucket(message_id, ids)]
         RETURNING message_id, destination, ordering_key
@@ -111,6 +125,7 @@ BEGIN
         delivery_ms = durations[width_bucket(id, ids)], delivery_status = statuses[width_bucket(id, ids)]
     WHERE id = ANY (done);
 
+    -- The trigger notify_changed leaves these rows out, so that a batch asks this only once.
     IF EXISTS (SELECT FROM outbox.notify_rules WHERE event = 'message.sent') THEN
         PERFORM outbox.notify_about(m) FROM outbox.messages m WHERE id = ANY (done);
     END IF;
@@ -124,9 +139,11 @@ BEGIN
     RETURN lost;
 END $$;
 
--- Writes a batch of results, and returns the ids whose leases were lost. Lanes
--- are locked last and in order, so two batches cannot deadlock over them. The
--- lock timeout lets the caller set aside a row that an application has locked.
+-- Writes a batch of results, and returns the ids whose leases were lost. The first six
+-- arguments are for outbox.record_delivered.
+--
+-- Lanes are locked last and in order of name, so two batches cannot deadlock over them.
+-- The planner's settings are there for the same reason as in outbox.claim.
 CREATE OR REPLACE FUNCTION outbox.record(
     ids bigint[], tokens bigint[], tries integer[], starts timestamptz[], durations integer[], statuses smallint[],
     changes json, reports json

@@ -1,4 +1,9 @@
--- An imported charge has never been through a worker, so only its payload says what it was.
+-- Erasing content. Keys, states and error codes stay for ever, and so do a charge's
+-- customer, amount and currency.
+
+-- Copies a charge's amount and customer out of a payload that is about to be erased.
+-- A worker stores those when it sends, but a charge that was imported as finished has
+-- never been through one.
 CREATE OR REPLACE FUNCTION outbox.keep_charge(id bigint, payload json) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
@@ -6,7 +11,7 @@ BEGIN
     VALUES (id, (payload ->> 'amount')::bigint, lower(btrim(payload ->> 'currency')), btrim(payload ->> 'customer'),
             coalesce(btrim(payload ->> 'stripe_account'), ''));
 EXCEPTION WHEN data_exception OR not_null_violation THEN
-    NULL; -- It describes no charge.
+    NULL; -- The payload is not a charge, so there is nothing to keep.
 END $$;
 
 -- Erases finished messages that the caller has locked. An error's text goes
@@ -19,6 +24,7 @@ BEGIN
       AND m.destination IN (SELECT destination FROM outbox.lanes l WHERE outbox.has_trait(l, 'moves_money'))
       AND NOT EXISTS (SELECT FROM outbox.charges WHERE message_id = m.id);
 
+    -- A message whose key is <event's key>#<endpoint> came from an event, which has a copy of its data.
     WITH erased AS (
         UPDATE outbox.messages SET payload = NULL, last_error = NULL WHERE id = ANY (ids) RETURNING dedupe_key, destination
     )
@@ -37,13 +43,14 @@ END $$;
 CREATE OR REPLACE FUNCTION outbox.erase(key text) RETURNS boolean
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    ids     bigint[] := ARRAY[outbox.begin_action('erase', key)];
-    changed boolean := false;
+    ids      bigint[] := ARRAY[outbox.begin_action('erase', key)];
+    had_data boolean := false;
 BEGIN
     IF EXISTS (SELECT FROM outbox.events WHERE dedupe_key = key) THEN
         UPDATE outbox.events SET data = NULL WHERE dedupe_key = key AND data IS NOT NULL;
-        changed := FOUND;
+        had_data := FOUND;
         ids := ids || ARRAY(
+            -- $ is the character after #, so this range is the keys that start with <key>#.
             SELECT outbox.begin_action('erase', dedupe_key) FROM outbox.messages
             WHERE dedupe_key > key || '#' AND dedupe_key < key || '$' AND dedupe_key = key || '#' || destination);
     END IF;
@@ -51,7 +58,7 @@ BEGIN
     IF ids <> '{}' THEN
         PERFORM outbox.erase_rows(ids);
     END IF;
-    RETURN changed OR ids <> '{}';
+    RETURN had_data OR ids <> '{}';
 END $$;
 
 -- Erases a batch of a destination's messages that finished before the cutoff,
@@ -60,6 +67,9 @@ CREATE OR REPLACE FUNCTION outbox.erase_old(lane text, cutoff timestamptz) RETUR
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
 SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off AS $$
 DECLARE
+    -- A batch ends at this many messages or stored bytes, which keeps its transaction short.
+    batch_size  CONSTANT integer := 500;
+    batch_bytes CONSTANT integer := 32 * 1024 * 1024;
     ids bigint[] := ARRAY(
         SELECT id FROM (
             SELECT id, sum(bytes) OVER (ROWS UNBOUNDED PRECEDING) - bytes AS bytes_before
@@ -67,26 +77,29 @@ DECLARE
                 SELECT id, pg_column_size(payload) AS bytes FROM outbox.messages
                 WHERE destination = lane AND finished_at < cutoff
                   AND payload IS NOT NULL AND state = ANY ('{sent,declined,cancelled}')
-                ORDER BY finished_at LIMIT 500
+                ORDER BY finished_at LIMIT batch_size
                 FOR NO KEY UPDATE SKIP LOCKED
             ) old
         ) sized
-        WHERE bytes_before < 33554432);
+        WHERE bytes_before < batch_bytes);
 BEGIN
     PERFORM outbox.erase_rows(ids);
     RETURN cardinality(ids);
 END $$;
 
--- The same for events. Each of an event's messages has its own copy of the data.
+-- Erases the data of a batch of events from before the cutoff, and returns how many.
+-- Their messages can still be sent, since each has its own copy.
 CREATE OR REPLACE FUNCTION outbox.erase_old_events(cutoff timestamptz) RETURNS integer
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
 DECLARE
+    -- Keeps each transaction short.
+    batch_size CONSTANT integer := 200;
     erased integer;
 BEGIN
     UPDATE outbox.events SET data = NULL
     WHERE dedupe_key = ANY (ARRAY(
         SELECT dedupe_key FROM outbox.events WHERE created_at < cutoff AND data IS NOT NULL
-        ORDER BY created_at LIMIT 200
+        ORDER BY created_at LIMIT batch_size
         FOR NO KEY UPDATE SKIP LOCKED));
     GET DIAGNOSTICS erased = ROW_COUNT;
     RETURN erased;

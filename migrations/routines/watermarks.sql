@@ -1,3 +1,7 @@
+-- Watermarks: how far an incremental job has read, as the time and id of its last row.
+-- A new job starts at the year 1900 and an id of 32 zeros, which is both an integer
+-- and a UUID.
+
 -- A job's position, locked until the transaction ends so that its runs take
 -- turns. Cast last_id to the type of the ids, and read on from there:
 --
@@ -15,6 +19,9 @@ END $$;
 
 -- Moves a job's position to the last row that it handled. Two nulls, from a run
 -- that found no rows, leave it where it is.
+--
+-- outbox.row_id is text under another name. A bound parameter of no stated type gets
+-- that type, and the driver pgx would refuse to send an integer for plain text.
 CREATE OR REPLACE FUNCTION outbox.advance_watermark(job text, last_at timestamptz, last_id outbox.row_id) RETURNS void
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 #variable_conflict use_variable
