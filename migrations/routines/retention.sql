@@ -22,7 +22,8 @@ BEGIN
     PERFORM outbox.keep_charge(m.id, m.payload) FROM outbox.messages m
     WHERE m.id = ANY (ids) AND m.state = ANY ('{sent,declined}')
       AND m.destination IN (SELECT destination FROM outbox.lanes l WHERE outbox.has_trait(l, 'moves_money'))
-      AND NOT EXISTS (SELECT FROM outbox.charges WHERE message_id = m.id);
+      -- OFFSET 0 keeps this an index probe for each message. A join could read all of the charges.
+      AND NOT EXISTS (SELECT FROM outbox.charges WHERE message_id = m.id OFFSET 0);
 
     -- A message whose key is <event's key>#<endpoint> came from an event, which has a copy of its data.
     WITH erased AS (
