@@ -1,7 +1,7 @@
 version: "2"
 
 run:
-  build-tags: [interop, pgbouncer, browser, chaos]
+  build-tags: [interop, pgbouncer, browser, chaos, release]
 
 formatters:
   enable: [gofumpt]

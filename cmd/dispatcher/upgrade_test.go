@@ -43,12 +43,14 @@ func (s *site) exercise(round string) {
 	s.ok("job", "run", "nightly", "--period", round, "--", "true")
 }
 
-func TestOlderBinaryKeepsWorkingAsTheSchemaGrows(t *testing.T) {
+// The tests in test/release run released binaries on this schema. This one looks
+// the other way: once released, this binary must work on a schema not yet written.
+func TestThisBinaryKeepsWorkingWhenALaterReleaseAddsColumns(t *testing.T) {
 	t.Parallel()
 	s := newSite(t, apptest.Options{})
 	daemon := s.start("run")
 	daemon.url()
-	s.exercise("before") // Its connections now hold plans for the old tables.
+	s.exercise("before") // Its connections cache plans for the tables as they are.
 	s.growSchema()
 	s.exercise("running")
 	daemon.signal(syscall.SIGTERM).wait().expect(0)
