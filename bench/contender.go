@@ -32,7 +32,7 @@ type destination struct{ kind, url, secret string }
 
 // store is how the benchmark fills and reads a contender's tables.
 type store struct {
-	migrate func(context.Context, *lab, *database) error
+	migrate func(ctx context.Context, binary string, db *database) error
 	// load adds a batch whose payloads are an SQL expression of the number n.
 	load func(ctx context.Context, db *database, b batch, payloadSQL string) error
 	// producer returns what an application calls to commit webhook n.
@@ -45,7 +45,7 @@ type store struct {
 
 type produce func(ctx context.Context, n int) error
 
-var contenderNames = []string{dispatcher.name, riverQueue.name, loop.name, ceiling.name}
+var contenderNames = []string{dispatcher.name, released.name, riverQueue.name, loop.name, ceiling.name}
 
 var dispatcher = contender{
 	name: "dispatcher", source: "../cmd/dispatcher", store: &outboxStore,
@@ -64,6 +64,9 @@ destinations:
 		return []string{"run", "--config", path}, os.WriteFile(path, config, 0o600)
 	},
 }
+
+// released is the dispatcher as of the commit that -against names. The lab builds it.
+var released = contender{name: "released", store: dispatcher.store, arguments: dispatcher.arguments}
 
 var riverQueue = contender{
 	name: "river", source: "contenders/river", store: &riverStore,

@@ -32,7 +32,8 @@ func (db *database) take(count int) batch {
 // newDatabase returns an empty database with the contender's schema.
 func (l *lab) newDatabase(ctx context.Context, c contender) (*database, error) {
 	// Built before the database is prepared, so that no run follows a compiler.
-	if _, err := l.binary(ctx, c); err != nil {
+	binary, err := l.binary(ctx, c)
+	if err != nil {
 		return nil, err
 	}
 	l.databases++
@@ -50,7 +51,7 @@ func (l *lab) newDatabase(ctx context.Context, c contender) (*database, error) {
 		return nil, err
 	}
 	if c.store != nil {
-		if err := c.store.migrate(ctx, l, db); err != nil {
+		if err := c.store.migrate(ctx, binary, db); err != nil {
 			l.drop(ctx, db)
 			return nil, fmt.Errorf("create the schema: %w", err)
 		}

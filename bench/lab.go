@@ -18,6 +18,7 @@ import (
 	"github.com/outbox-dispatcher/dispatcher/bench/internal/report"
 	"github.com/outbox-dispatcher/dispatcher/bench/internal/usage"
 	"github.com/outbox-dispatcher/dispatcher/internal/localpg"
+	"github.com/outbox-dispatcher/dispatcher/test/release"
 )
 
 // serverSettings suit a small production server, and keep checkpoints out of a
@@ -50,6 +51,15 @@ func (l *lab) open(ctx context.Context) (err error) {
 	l.binaries = map[string]string{}
 	if l.dispatcherBinary != "" {
 		if l.binaries[dispatcher.name], err = filepath.Abs(l.dispatcherBinary); err != nil {
+			return err
+		}
+	}
+	if l.against != "" {
+		source := filepath.Join(l.dir, "released-source")
+		if err := release.Export(ctx, "..", l.against, source); err != nil {
+			return err
+		}
+		if err := l.build(ctx, released.name, filepath.Join(source, "cmd", "dispatcher")); err != nil {
 			return err
 		}
 	}
@@ -95,16 +105,23 @@ func (l *lab) describe(ctx context.Context) (*report.Report, error) {
 
 // binary builds a contender's program the first time.
 func (l *lab) binary(ctx context.Context, c contender) (string, error) {
-	if path, ok := l.binaries[c.name]; ok {
-		return path, nil
+	if _, ok := l.binaries[c.name]; !ok {
+		if err := l.build(ctx, c.name, c.source); err != nil {
+			return "", err
+		}
 	}
-	log.Printf("building %s", c.name)
-	path := filepath.Join(l.dir, c.name)
-	build := exec.CommandContext(ctx, "go", "build", "-C", c.source, "-o", path, ".")
+	return l.binaries[c.name], nil
+}
+
+// build compiles the main package in the folder source as the named contender's program.
+func (l *lab) build(ctx context.Context, name, source string) error {
+	log.Printf("building %s", name)
+	path := filepath.Join(l.dir, name)
+	build := exec.CommandContext(ctx, "go", "build", "-C", source, "-o", path, ".")
 	build.Env = append(os.Environ(), "CGO_ENABLED=0")
 	if output, err := build.CombinedOutput(); err != nil {
-		return "", fmt.Errorf("build %s (run this as go run -C bench .): %w\n%s", c.source, err, output)
+		return fmt.Errorf("build %s (run this as go run -C bench .): %w\n%s", source, err, output)
 	}
-	l.binaries[c.name] = path
-	return path, nil
+	l.binaries[name] = path
+	return nil
 }

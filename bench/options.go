@@ -18,6 +18,7 @@ type options struct {
 	scale               float64
 	jsonFile, chartFile string
 	dispatcherBinary    string
+	against             string
 
 	concurrency, connections       int
 	loopWorkers, ceilingWorkers    int
@@ -33,6 +34,7 @@ func parseOptions(flags *flag.FlagSet, args []string) (options, error) {
 	flags.StringVar(&o.jsonFile, "json", "", "write every run's figures to this `file` (relative to bench/)")
 	flags.StringVar(&o.chartFile, "chart", "", "write an SVG bar chart to this `file` (relative to bench/)")
 	flags.StringVar(&o.dispatcherBinary, "dispatcher", "", "measure this `binary` instead of building one")
+	flags.StringVar(&o.against, "against", "", "in the drain, also measure the dispatcher of this git `commit`, as the contender \"released\"")
 	flags.IntVar(&o.concurrency, "concurrency", 64, "the dispatcher's concurrency")
 	flags.IntVar(&o.connections, "connections", 4, "the dispatcher's max_connections")
 	flags.IntVar(&o.loopWorkers, "loop-workers", 16, "the loop's workers")
@@ -83,6 +85,9 @@ func (o *options) check() error {
 	}
 	if min(o.runs, o.concurrency, o.connections, o.loopWorkers, o.ceilingWorkers, o.riverWorkers, o.riverConnections) < 1 {
 		return errors.New("runs, concurrency, workers and connections must each be at least 1")
+	}
+	if o.against == "" && slices.Contains(o.only, released.name) {
+		return errors.New("the contender released needs -against, with the commit to build it from")
 	}
 	for _, path := range []string{filepath.Dir(o.jsonFile), filepath.Dir(o.chartFile), filepath.Clean(o.dispatcherBinary)} {
 		if _, err := os.Stat(path); err != nil {

@@ -1,6 +1,8 @@
 package main
 
 import (
+	"slices"
+
 	"github.com/outbox-dispatcher/dispatcher/bench/internal/report"
 )
 
@@ -9,12 +11,17 @@ const drainMessages = 200_000
 
 func drainPlan(l *lab) plan {
 	count := l.rows(drainMessages)
+	contenders := []contender{dispatcher, riverQueue, loop, ceiling}
+	if l.against != "" {
+		contenders = slices.Insert(contenders, 1, released)
+	}
 	return plan{
 		title:    report.Sprintf("Drain %d webhooks of 500 bytes", count),
 		columns:  drainColumns,
 		charted:  []report.Metric{rate, peakRSS, walBytes},
-		entrants: each(l.drain(backlog{count: count}), dispatcher, riverQueue, loop, ceiling),
+		entrants: each(l.drain(backlog{count: count}), contenders...),
 		targets: []report.Target{
+			{Metric: rate, Of: dispatcher.name, Against: released.name, Must: 1},
 			{Metric: rate, Of: dispatcher.name, Against: riverQueue.name, Must: 1.7, Aim: 2.5},
 			{Metric: rate, Of: dispatcher.name, Against: loop.name, Must: 4},
 			{Metric: rate, Of: dispatcher.name, Against: ceiling.name, Aim: 0.85},

@@ -16,9 +16,9 @@ import (
 const destinationName = "bench"
 
 var outboxStore = store{
-	// By the binary itself, so that a prebuilt one gets the schema that it expects.
-	migrate: func(ctx context.Context, l *lab, db *database) error {
-		cmd := exec.CommandContext(ctx, l.binaries["dispatcher"], "migrate")
+	// By the contender's own binary, so that each version gets the schema that it expects.
+	migrate: func(ctx context.Context, binary string, db *database) error {
+		cmd := exec.CommandContext(ctx, binary, "migrate")
 		cmd.Env = []string{"DATABASE_URL=" + db.url}
 		if output, err := cmd.CombinedOutput(); err != nil {
 			return fmt.Errorf("%w: %s", err, output)
@@ -34,7 +34,7 @@ var outboxStore = store{
 
 // bareStore is the least that an outbox with dedupe keys needs.
 var bareStore = store{
-	migrate: func(ctx context.Context, _ *lab, db *database) error {
+	migrate: func(ctx context.Context, _ string, db *database) error {
 		_, err := db.pool.Exec(ctx, `
 			CREATE TABLE bare_outbox (
 				id          bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
@@ -56,7 +56,7 @@ var bareStore = store{
 
 // riverStore leaves River's unique jobs off, which spares it the work of a dedupe key.
 var riverStore = store{
-	migrate: func(ctx context.Context, _ *lab, db *database) error {
+	migrate: func(ctx context.Context, _ string, db *database) error {
 		migrator, err := rivermigrate.New(riverpgxv5.New(db.pool), nil)
 		if err == nil {
 			_, err = migrator.Migrate(ctx, rivermigrate.DirectionUp, nil)
