@@ -9,6 +9,8 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/cenkalti/backoff/v4"
+
 	"github.com/outbox-dispatcher/dispatcher/internal/outbox"
 )
 
@@ -17,7 +19,10 @@ const (
 	DefaultLease = 30 * time.Second
 	// recordPatience is how long a result waits for the database to come back.
 	recordPatience = time.Minute
-	pollInterval   = 250 * time.Millisecond
+	// The wait between tries to record a result doubles from the first to the longest.
+	firstRecordWait, longestRecordWait = 250 * time.Millisecond, 4 * time.Second
+	// pollInterval is how often a period that another run has leased is read again.
+	pollInterval = 250 * time.Millisecond
 )
 
 // Runner runs a command for a job's periods, each under a lease.
@@ -195,22 +200,22 @@ func (r Runner) work(ctx context.Context, l *lease, scheduled time.Time) (*int64
 	return records, nil
 }
 
-// persist repeats a write through a brief outage.
-func (r Runner) persist(ctx context.Context, write func(context.Context) error) error {
+// persist repeats a write while the database is unreachable, for up to recordPatience.
+func (r Runner) persist(ctx context.Context, write func(context.Context) error) (err error) {
 	ctx, cancel := context.WithTimeout(ctx, recordPatience)
 	defer cancel()
-	for wait := pollInterval; ; wait = min(2*wait, 4*time.Second) {
-		err := write(ctx)
-		if errors.Is(err, ErrLost) || !outbox.Unreachable(err) {
-			return err
+	waits := backoff.NewExponentialBackOff(
+		backoff.WithInitialInterval(firstRecordWait), backoff.WithMaxInterval(longestRecordWait),
+		backoff.WithMultiplier(2), backoff.WithRandomizationFactor(0))
+	// When time runs out, Retry returns only that. The write's own error says why.
+	_ = backoff.Retry(func() error {
+		if err = write(ctx); errors.Is(err, ErrLost) || !outbox.Unreachable(err) {
+			return nil
 		}
 		r.Log.Warn("the database did not take the result; trying again", "error", err)
-		select {
-		case <-ctx.Done():
-			return err
-		case <-time.After(wait):
-		}
-	}
+		return err
+	}, backoff.WithContext(waits, ctx))
+	return err
 }
 
 // variables is what a command is told of its run.
