@@ -20,7 +20,7 @@ import (
 	"github.com/outbox-dispatcher/dispatcher/internal/outbox"
 )
 
-type enqueueReport struct {
+type enqueueResult struct {
 	DryRun   bool  `json:"dry_run"`
 	New      int64 `json:"new"`
 	Existing int64 `json:"existing"`
@@ -193,16 +193,16 @@ func (c *cli) enqueue(ctx context.Context, drafts iter.Seq2[outbox.Draft, error]
 		for _, d := range cfg.Destinations {
 			delete(destinations, d.Name)
 		}
-		// The messages are in by now, so a failure to advise must not fail the command.
+		// The messages are committed, so failing to print this note must not fail the command.
 		unheard, _ := store.Unheard(ctx, slices.Collect(maps.Keys(destinations)))
 		for _, name := range unheard[:min(len(unheard), keysInText)] {
 			say(c.err, "Note: no dispatcher has served %q yet. Its messages wait until one does.\n", plain(name))
 		}
-		return c.printEnqueued(enqueueReport{dryRun, added, read - added})
+		return c.printEnqueued(enqueueResult{dryRun, added, read - added})
 	})
 }
 
-func (c *cli) printEnqueued(r enqueueReport) error {
+func (c *cli) printEnqueued(r enqueueResult) error {
 	if c.json {
 		return printJSON(c.out, r)
 	}

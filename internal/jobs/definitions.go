@@ -59,8 +59,8 @@ func scanWatch(row pgx.CollectableRow) (w watch, err error) {
 	return w, nil
 }
 
-// watchOf pairs a caller's definition with the database's times. A schedule
-// that no daemon has seen has no past.
+// watchOf pairs a caller's definition with the database's times. If its schedule is
+// not the one that a daemon recorded, no past runs are expected, so none is missed.
 func (l Ledger) watchOf(ctx context.Context, job Job) (watch, error) {
 	w, err := l.stored(ctx, job.Name)
 	if w.Schedule.text != job.Schedule.text || w.zone().String() != job.zone().String() || w.Unit != job.Unit || w.Offset != job.Offset {

@@ -45,7 +45,8 @@ func (j Job) Next(t time.Time) time.Time { return j.Schedule.next(t, j.zone()).I
 
 // Latest is the latest scheduled time not after t, in the job's zone, or zero if there is none.
 func (j Job) Latest(t time.Time) (latest time.Time) {
-	// Searching forwards from ever further back keeps one definition of clock changes.
+	// Only Next knows the rules for clock changes. So instead of stepping backwards,
+	// step forwards from a start that moves further back until a time is found.
 	for back := time.Minute; latest.IsZero() && back < 2*searchYears*366*24*time.Hour; back *= 2 {
 		for at := j.Next(t.Add(-back)); !at.IsZero() && !at.After(t); at = j.Next(at) {
 			latest = at
@@ -98,7 +99,7 @@ func (j Job) slot(t time.Time) time.Time { return j.Unit.slot(t, j.zone()) }
 func (j Job) firstFrom(slot time.Time) time.Time {
 	from := slot
 	if !j.Unit.inUTC() {
-		// Midnight itself may be skipped or repeated.
+		// Start three hours early, since a clock change can skip or repeat midnight.
 		from = time.Date(slot.Year(), slot.Month(), slot.Day(), -3, 0, 0, 0, j.zone())
 	}
 	at := j.Next(from.Add(-time.Second))
@@ -108,8 +109,8 @@ func (j Job) firstFrom(slot time.Time) time.Time {
 	return at
 }
 
-// dueBy is when the latest period that is due by t became due. A period is due
-// at its first scheduled time; later ones are only further chances.
+// dueBy is the latest time, not after t, at which a period became due. A schedule
+// may fire several times in one period, which is due at the first of them.
 func (j Job) dueBy(t time.Time) time.Time {
 	if t = j.Latest(t); t.IsZero() {
 		return t

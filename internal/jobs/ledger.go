@@ -85,13 +85,13 @@ func (l Ledger) Now(ctx context.Context) (time.Time, error) {
 }
 
 // Claim takes a period. It returns false if the period is done, waits for a
-// person, or is held, perhaps by a transaction that Get cannot see yet.
+// person, or is leased, perhaps by a transaction that Get cannot see yet.
 func (l Ledger) Claim(ctx context.Context, c Claim) (Attempt, bool, error) {
 	var scheduled *time.Time
 	if !c.ScheduledAt.IsZero() {
 		scheduled = &c.ScheduledAt
 	}
-	// Without a lock timeout, a holder's long transaction would look like a dead database.
+	// Without a lock timeout, waiting for the owner's long transaction would look like a dead database.
 	number, err := outbox.Value[int](ctx, l.Store, `
 		SELECT coalesce(outbox.claim_run($1, $2, $3, $4, nullif($5, ''), nullif($6, '')), 0)
 		FROM set_config('lock_timeout', '2s', true)`,
@@ -123,8 +123,9 @@ func (l Ledger) Fail(ctx context.Context, a Attempt, cause string, retryable boo
 	return l.fenced(ctx, a, StateFailed, err)
 }
 
-// fenced turns a refusal into ErrLost, unless the attempt itself had already
-// ended the period in the wanted state, or in any if that is empty.
+// fenced turns the database's "not the owner" into ErrLost. It returns nil instead
+// if this same attempt had already ended the period, as when a write is repeated
+// after a lost reply. Want is the state it must have ended in, or empty for any.
 func (l Ledger) fenced(ctx context.Context, a Attempt, want State, refusal error) error {
 	if !hasCode(refusal, notOwnerCode) {
 		return refusal

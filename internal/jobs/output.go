@@ -47,7 +47,8 @@ func newDraft(path string) (*draft, error) {
 	return &draft{file, path}, nil
 }
 
-// publish gives the file its name, if stillOurs agrees once the slow part is over.
+// publish syncs the file and gives it its name. It calls stillOurs between the two,
+// since the lease may be lost during a slow sync.
 func (d *draft) publish(stillOurs func() error) error {
 	if old, err := os.Stat(d.path); err == nil {
 		if err := d.Chmod(old.Mode().Perm()); err != nil {

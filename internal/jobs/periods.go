@@ -152,8 +152,8 @@ func (l Ledger) recent(ctx context.Context, w watch, n int) ([]Period, error) {
 	return l.join(ctx, w.Job, gaps, runs)
 }
 
-// recordedGaps are the periods once reported as missed, which a change of
-// schedule must not hide.
+// recordedGaps are the periods that a watcher has recorded as missed. They are
+// read back so that editing the schedule does not hide them.
 func (l Ledger) recordedGaps(ctx context.Context, w watch, rest string, args ...any) ([]Period, error) {
 	return outbox.Query(ctx, l.Store, func(row pgx.CollectableRow) (Period, error) {
 		p := Period{Status: Missed}
@@ -163,7 +163,8 @@ func (l Ledger) recordedGaps(ctx context.Context, w watch, rest string, args ...
 	}, `SELECT period, detail, scheduled_at FROM outbox.job_alerts a WHERE job = $1 AND attempt = 0 `+rest, append([]any{w.Name}, args...)...)
 }
 
-// join merges runs with what may be gaps, oldest first. The ledger overrules a gap.
+// join merges runs with the periods that may be gaps, oldest first. A period that
+// has a row in the ledger is a run, even if it is not among those given.
 func (l Ledger) join(ctx context.Context, job Job, gaps []Period, runs []Run) ([]Period, error) {
 	all := map[string]Period{}
 	for _, r := range runs {
@@ -210,7 +211,7 @@ func (l Ledger) Missed(ctx context.Context, job Job, since time.Time, limit int)
 	}
 	missed, err = l.join(ctx, job, append(gaps, unclaimed...), runs)
 	missed = slices.DeleteFunc(missed, func(p Period) bool {
-		// A label in another unit means nothing to today's command.
+		// If the job's unit has changed, its command cannot run a period of the old unit.
 		label, err := job.CheckPeriod(p.Period)
 		return err != nil || label != p.Period || p.when().Before(since) || (p.Run != nil && !p.Run.Open())
 	})

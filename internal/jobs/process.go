@@ -174,7 +174,8 @@ func (p *process) supervise(signals <-chan os.Signal, g *guard, l limits) (verdi
 		}
 		err := l.lost()
 		if err == nil && passed(deadline) {
-			// A renewal that the guard never heard of has not saved the command.
+			// The lease was renewed, but this process froze before it told the guard,
+			// which kills the command at the old deadline.
 			err = exitError(ExitTempFail, "the command was stopped, because this process stood still for most of its lease")
 		}
 		return err

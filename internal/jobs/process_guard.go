@@ -20,9 +20,9 @@ type order struct {
 	Litter []string
 }
 
-// Guard is the body of a second process, which does what a killed or frozen
-// runner cannot. It kills the command's group when the lease runs out or the
-// orders end, and then removes the temporary files.
+// Guard runs in a second process, so that the command is stopped even if the
+// runner is killed or frozen. It kills the command's group when the lease runs out
+// or the runner's pipe closes, and then removes the temporary files.
 func Guard(from io.Reader) {
 	orders := make(chan order)
 	go func() {

@@ -39,8 +39,9 @@ type Runner struct {
 	CodeVersion string
 }
 
-// Run returns nil once the period is done, or held by a run that has shown it is
-// alive. The scheduled time may be zero. Only the command's Signals interrupt it.
+// Run returns nil once the period is done, or is leased to another run that has
+// renewed its lease and so is alive. The scheduled time may be zero. Only the
+// command's Signals interrupt it.
 func (r Runner) Run(ctx context.Context, period string, scheduled time.Time) (err error) {
 	ctx = context.WithoutCancel(ctx)
 	r.Log = r.Log.With("job", r.Job.Name, "period", period)
@@ -63,13 +64,14 @@ func (r Runner) Run(ctx context.Context, period string, scheduled time.Time) (er
 		if won {
 			return r.attempt(ctx, &lease{ledger: r.Ledger, attempt: attempt, length: r.Lease, renewed: asked}, scheduled)
 		}
-		if open, err := r.watchHolder(ctx, period); !open {
+		if open, err := r.watchOwner(ctx, period); !open {
 			return err
 		}
 	}
 }
 
-// TempFail gives ExitTempFail to an error of the ledger that another try may not meet.
+// TempFail adds ExitTempFail to an error that may pass: a lost lease, or a
+// database that cannot be reached.
 func TempFail(err error) error {
 	if errors.Is(err, ErrLost) || outbox.Unreachable(err) {
 		return &ExitError{Code: ExitTempFail, Cause: err}
@@ -77,9 +79,10 @@ func TempFail(err error) error {
 	return err
 }
 
-// watchHolder waits until a period is open again, or there is reason to leave it.
-// A lease alone is no such reason: its holder may be the pod that this one replaces.
-func (r Runner) watchHolder(ctx context.Context, period string) (open bool, err error) {
+// watchOwner waits until a period can be claimed again, has ended, or has its
+// lease renewed. A lease alone does not show that its owner is alive: the owner
+// may be a killed pod that this process was started to replace.
+func (r Runner) watchOwner(ctx context.Context, period string) (open bool, err error) {
 	for last := (Run{}); ; {
 		run, err := r.Ledger.Get(ctx, r.Job.Name, period)
 		switch {
@@ -136,7 +139,8 @@ func (r Runner) attempt(ctx context.Context, l *lease, scheduled time.Time) erro
 	if fatal || l.lost() == nil {
 		err = r.persist(ctx, fail)
 	} else {
-		// The lease is about to run out, which opens the period just as well.
+		// One short try is enough: the lease is about to run out, and then the
+		// period can be claimed again whether or not the failure was recorded.
 		brief, cancel := context.WithTimeout(ctx, time.Second)
 		defer cancel()
 		err = fail(brief)

@@ -8,27 +8,31 @@ import (
 	"time"
 )
 
-// lease keeps an attempt's claim alive. Its times run from just before the
-// request that last won or renewed the claim, so they are never later than the
-// database's. In parts of its length: renew at 1/4, give up at 3/4, and have
-// the command dead at 9/10.
+// lease keeps an attempt's claim alive. It counts from just before the request
+// that last won or renewed the claim, so it never ends later here than in the
+// database. From that moment:
+//
+//   - after 1/4 of its length, it is renewed;
+//   - after 3/4 with no renewal, the command is told to stop;
+//   - after 9/10, the command is killed, before another run can claim the period.
 type lease struct {
 	ledger  Ledger
 	attempt Attempt
 	length  time.Duration
-	// stopping keeps a replacement from taking the renewals as a reason to leave.
+	// stopping is set once the command has been told to stop. Renewals record it,
+	// so that a waiting run stays to take over instead of leaving the period to us.
 	stopping atomic.Bool
 
 	mu      sync.Mutex
 	renewed time.Time
-	// takenAt is when the period was found to be another's.
+	// takenAt is when a renewal found the period taken over or reopened.
 	takenAt time.Time
 	failure error
 }
 
 func (l *lease) renew(ctx context.Context) error {
 	asked := time.Now()
-	// One request on a dead link must leave time for another.
+	// A request that hangs on a dead connection must leave time to try another.
 	ctx, cancel := context.WithTimeout(ctx, max(l.length/4, time.Second))
 	defer cancel()
 	err := l.ledger.Extend(ctx, l.attempt, l.length, l.stopping.Load())
@@ -91,7 +95,7 @@ func (l *lease) deadline() time.Time {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	end := l.renewed.Add(l.length / 10 * 9)
-	// Another attempt may be at work already.
+	// Once the period is taken, another attempt may be running, so allow only a second.
 	if soon := l.takenAt.Add(time.Second); !l.takenAt.IsZero() && soon.Before(end) {
 		return soon
 	}

@@ -75,7 +75,7 @@ func (l Ledger) Summary(ctx context.Context, name string) (Summary, error) {
 		s.Problems[kind] = 0
 	}
 	for _, p := range periods {
-		if w.reports(p) {
+		if w.isProblem(p) {
 			s.Problems[p.Status]++
 		}
 		if p.Run != nil || !p.ScheduledAt.After(w.now) {

@@ -41,8 +41,8 @@ func (w Watcher) Check(ctx context.Context) (err error) {
 }
 
 // Retire stops expecting runs of the jobs that no process has had in its
-// configuration for a while. With every daemon down nobody calls it, so the
-// gaps of an outage stay in view.
+// configuration for a while. Only a running daemon calls it, so an outage of all
+// daemons retires nothing, and the periods missed during it still show.
 func (w Watcher) Retire(ctx context.Context) error {
 	names := []string{}
 	for _, job := range w.Jobs {
@@ -56,9 +56,9 @@ func (w Watcher) Retire(ctx context.Context) error {
 	return err
 }
 
-// reports says whether a period is a problem for the watcher. What had ended
-// before the job was first seen, or before min_records was set, is not.
-func (w watch) reports(p Period) bool {
+// isProblem reports whether a period needs attention. A failure from before the job
+// was first seen does not, and nor does a short run from before min_records was set.
+func (w watch) isProblem(p Period) bool {
 	switch p.Status {
 	case Missed, Stuck:
 		return true
@@ -99,7 +99,7 @@ func (w Watcher) check(ctx context.Context, name string) error {
 	}
 	var alerts []alert
 	for _, p := range periods {
-		if job.reports(p) {
+		if job.isProblem(p) {
 			a := alert{Period: p.Period, Kind: p.Status, Detail: p.Detail, ScheduledAt: p.ScheduledAt}
 			if p.Run != nil {
 				a.Attempt = p.Run.Attempt
@@ -110,7 +110,7 @@ func (w Watcher) check(ctx context.Context, name string) error {
 	if len(alerts) == 0 {
 		return nil
 	}
-	// One order for all watchers keeps them from deadlocking.
+	// Every watcher inserts in the same order, so two cannot deadlock.
 	alerts, err = outbox.Query(ctx, w.Ledger.Store, pgx.RowToStructByNameLax[alert], `
 		INSERT INTO outbox.job_alerts (job, period, kind, attempt, detail, scheduled_at)
 		SELECT $1, period, kind, attempt, detail, scheduled_at FROM json_populate_recordset(NULL::outbox.job_alerts, $2)

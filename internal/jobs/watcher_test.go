@@ -44,9 +44,9 @@ func TestYearOfPlainSQLRunsAt0230HasOneClaimADayAndNoneMissed(t *testing.T) {
 	// The two days on which the clocks changed are expected like any other.
 	b.Exec(`DELETE FROM outbox.job_runs WHERE period < to_char(now() - interval '2 days', 'YYYY-MM-DD') AND period > to_char(now() - interval '369 days', 'YYYY-MM-DD')
 		AND timezone('Europe/Berlin', period::timestamp + '1 day') - timezone('Europe/Berlin', period::timestamp) <> '24 hours'`)
-	changes := 372 - apptest.Value[int](b.Rig, `SELECT count(*) FROM outbox.job_runs`)
-	if s := b.summary(); changes == 0 || s.Problems[jobs.Missed] != changes || s.LagSeconds != 0 {
-		t.Errorf("with %d runs removed, the summary is %+v", changes, s)
+	removed := 372 - apptest.Value[int](b.Rig, `SELECT count(*) FROM outbox.job_runs`)
+	if s := b.summary(); removed == 0 || s.Problems[jobs.Missed] != removed || s.LagSeconds != 0 {
+		t.Errorf("with %d runs removed, the summary is %+v", removed, s)
 	}
 }
 

@@ -18,8 +18,8 @@ const (
 
 	maxHeaderBytes    = 64 << 10
 	providerIdleConns = 512
-	// A request that meets the server's close of an idle connection ends in
-	// doubt, so we close before the usual 60 seconds of a load balancer.
+	// A load balancer usually closes an idle connection after 60 seconds. A request
+	// written at that moment would end in doubt, so we close the connection sooner.
 	idleTimeout = 30 * time.Second
 )
 
@@ -67,7 +67,7 @@ func (r recorder) RoundTrip(req *http.Request) (*http.Response, error) {
 	if !watched {
 		ctx, x = Watch(ctx, time.Time{})
 	}
-	// The copy is ours to change.
+	// WithContext makes a copy, so x.RoundTrip does not change the caller's request.
 	resp, err := x.RoundTrip(r.transport, req.WithContext(ctx))
 	if err != nil {
 		return nil, err

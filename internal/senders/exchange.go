@@ -43,11 +43,13 @@ type Exchange struct {
 	trace    httptrace.ClientTrace
 	// err is the transport's own error. An SDK's may quote the URL or the reply.
 	err error
-	// seen means that the request came through RoundTrip, without which the
-	// other flags prove nothing.
-	seen      bool
+	// seen means that the request came through RoundTrip. If an SDK went around
+	// it, connected being false does not prove that nothing was written.
+	seen bool
+	// connected means that the request got a connection, and so may have been written.
 	connected bool
-	late      bool
+	// late means that notAfter had passed, and the request was stopped.
+	late bool
 }
 
 type exchangeKey struct{}
@@ -84,8 +86,9 @@ func (x *Exchange) RoundTrip(transport http.RoundTripper, req *http.Request) (*h
 		x.late = true
 		return nil, errLate
 	}
-	// When a reused connection dies, net/http silently repeats a request that
-	// has an Idempotency-Key, unless it has a body that cannot be rewound.
+	// When a reused connection dies, net/http silently repeats a request that has
+	// an Idempotency-Key, unless it has a body that cannot be rewound. So every
+	// request but a GET is given such a body, even if it is empty.
 	req.GetBody = nil
 	if req.Method != http.MethodGet && (req.Body == nil || req.Body == http.NoBody) {
 		req.Body = io.NopCloser(http.NoBody)

@@ -77,14 +77,14 @@ func (l *look) nextCandidate() bool {
 		}
 	}
 	if len(l.candidates) > had {
-		// An email is most often created by the first request that was in doubt.
-		distance := func(i int) time.Duration { return entries[i].created.Sub(l.query.Since).Abs() }
+		// Try those nearest to the first request in doubt, which most often made the email.
+		distance := func(i int) time.Duration { return entries[i].created.Sub(l.req.Since).Abs() }
 		slices.SortFunc(l.candidates, func(a, b int) int { return cmp.Compare(distance(a), distance(b)) })
 	}
 	return len(l.candidates) > 0
 }
 
-func (l *look) checkCandidate(ctx context.Context) *senders.LookResult {
+func (l *look) fetchCandidate(ctx context.Context) *senders.LookResult {
 	e := &l.scan.entries[l.candidates[0]]
 	l.candidates = l.candidates[1:]
 	if !e.fetched {
@@ -92,7 +92,8 @@ func (l *look) checkCandidate(ctx context.Context) *senders.LookResult {
 		if failed != nil {
 			return failed
 		}
-		// Nothing longer can be a key's hash.
+		// Cutting the tag bounds the scan's memory. One byte more than a hash is
+		// kept, so that a longer tag does not become a match.
 		e.tag, e.fetched = strings.Clone(tag[:min(len(tag), len(l.tag)+1)]), true
 	}
 	if e.tag == l.tag {

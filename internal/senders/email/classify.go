@@ -24,7 +24,7 @@ const (
 
 const (
 	maxMessageBytes = 300
-	maxPause        = time.Minute
+	maxCooldown     = time.Minute
 )
 
 // apiError is Resend's error body. A proxy's page leaves it empty.
@@ -60,7 +60,7 @@ func classify(x *senders.Exchange, apiKey string, read func([]byte) (string, boo
 		result.RetryAfter = untilReset(x.Header)
 	}
 
-	// The key is removed before the cut, which could leave half of it.
+	// Mask the API key before shortening the text, or half of the key could remain.
 	said := senders.Clean(e.Name+" "+e.Message, senders.MaxReplyBytes)
 	said = senders.Clean(strings.ReplaceAll(said, apiKey, "[secret]"), maxMessageBytes)
 	result.Detail = strings.TrimSpace(fmt.Sprintf("Resend answered %d %s", x.Status, said))
@@ -70,7 +70,8 @@ func classify(x *senders.Exchange, apiKey string, read func([]byte) (string, boo
 	return result
 }
 
-// refusal goes by status first, because Resend's names and wording drift.
+// refusal classifies an error reply. It goes by status first, because Resend has
+// changed the names and wording of its errors.
 func refusal(status int, e apiError) (outcome dedupe.Outcome, code, hint string) {
 	switch status {
 	case http.StatusBadRequest, http.StatusUnprocessableEntity:
@@ -116,7 +117,7 @@ func refusal(status int, e apiError) (outcome dedupe.Outcome, code, hint string)
 func badRequest(status int, e apiError) (outcome dedupe.Outcome, code, hint string) {
 	switch {
 	case e.Name == "":
-		// Not Resend's own voice, so no proof that the row is bad.
+		// Resend names its errors. This may be a proxy's, which does not prove the message bad.
 		return dedupe.Doubt, codeUnexpected, ""
 	case e.Name == "invalid_idempotency_key":
 		return dedupe.Rejected, codeInvalidKey, ""
@@ -147,8 +148,8 @@ func denied(status int, e apiError) (outcome dedupe.Outcome, code, hint string) 
 	}
 }
 
-// pause is how long the rate headers say that no request is left.
-func pause(header http.Header) time.Duration {
+// cooldown is the time until the rate limit resets, if the headers say that it is used up.
+func cooldown(header http.Header) time.Duration {
 	if header.Get("Ratelimit-Remaining") != "0" {
 		return 0
 	}
@@ -158,7 +159,7 @@ func pause(header http.Header) time.Duration {
 func untilReset(header http.Header) time.Duration {
 	seconds, err := strconv.ParseFloat(header.Get("Ratelimit-Reset"), 64)
 	if err == nil && seconds > 0 {
-		return time.Duration(min(seconds, maxPause.Seconds()) * float64(time.Second))
+		return time.Duration(min(seconds, maxCooldown.Seconds()) * float64(time.Second))
 	}
 	return 0
 }

@@ -35,7 +35,7 @@ type Sender struct {
 	base   *url.URL
 	from   string
 	client *http.Client
-	finder *finder
+	shared *sharedScan
 }
 
 var _ senders.Provider = (*Sender)(nil)
@@ -58,7 +58,7 @@ func New(cfg Config) (*Sender, error) {
 			return nil, fmt.Errorf("from: %w", err)
 		}
 	}
-	return &Sender{apiKey: cfg.APIKey, base: base, from: from, client: senders.NewClient(), finder: newFinder()}, nil
+	return &Sender{apiKey: cfg.APIKey, base: base, from: from, client: senders.NewClient(), shared: newSharedScan()}, nil
 }
 
 // Send posts the frozen request under the message's idempotency key.
@@ -109,7 +109,7 @@ func (s *Sender) call(
 		return exchange.Failure(err)
 	}
 	result := classify(exchange, apiKey, read)
-	result.Status, result.Cooldown = exchange.Status, pause(exchange.Header)
+	result.Status, result.Cooldown = exchange.Status, cooldown(exchange.Header)
 	return result
 }
 

@@ -14,34 +14,40 @@ import (
 const (
 	// skewMargin allows for Resend's clock being behind the database's.
 	skewMargin = 5 * time.Minute
-	// deniedFor is how long a key that may not read is not tried again.
+	// deniedFor is how long looks leave Resend alone after it refused to let the key read.
 	deniedFor = 10 * time.Minute
 	// keepScanFor is how long an unused scan stays in memory.
 	keepScanFor = 30 * time.Minute
 )
 
-// finder is what the look-ups of one Sender share.
-type finder struct {
-	// turn guards the rest. It is held for one request at a time, and is a
-	// channel so that waiting for it can obey a context.
+// sharedScan is what the looks of one Sender share. Resend cannot filter its list
+// of emails, so they page through it together instead of once each.
+type sharedScan struct {
+	// turn is the lock for the other fields. A look takes it for one request at a
+	// time. It is a channel so that waiting for it can obey a context.
 	turn chan struct{}
-	// keyHash ties what is known to one API key: another may be another team's.
-	keyHash  [sha256.Size]byte
+	// keyHash identifies the API key that made the scan. A new key may belong to
+	// another team, with other emails, so it starts a new scan.
+	keyHash [sha256.Size]byte
+	// deniedAt is when Resend last said that this key may not read.
 	deniedAt time.Time
 	scan     *scan
+	// forget drops a scan that has not been used for keepScanFor.
 	forget   *time.Timer
 	capacity int
 }
 
-func newFinder() *finder { return &finder{turn: make(chan struct{}, 1), capacity: maxListed} }
+func newSharedScan() *sharedScan {
+	return &sharedScan{turn: make(chan struct{}, 1), capacity: maxListed}
+}
 
-// dropScan lets the next look-up start over. The caller holds the turn.
-func (f *finder) dropScan() { f.scan = nil }
+// dropScan lets the next look start over. The caller has taken the turn.
+func (shared *sharedScan) dropScan() { shared.scan = nil }
 
-// look is one call of Look. Its steps return nil to go on, or the finding.
+// look is one call of Look. Its steps return nil to go on, or the result.
 type look struct {
 	sender  *Sender
-	query   senders.LookRequest
+	req     senders.LookRequest
 	apiKey  string
 	started time.Time
 	tag     string
@@ -51,28 +57,31 @@ type look struct {
 	since               time.Time
 
 	scan *scan
-	// notBefore is the earliest start of a list that may support a NoMatch.
+	// notBefore is how fresh the scan must be to prove a NoMatch: its newest
+	// emails must have been read starting at this time or later.
 	notBefore time.Time
-	// examined counts the scan's entries that were considered for candidates.
-	examined   int
+	// examined counts the scan's entries that were compared with this message.
+	examined int
+	// candidates are the positions of the entries with its recipients and subject.
+	// The list shows no tags, so each must be fetched to see whether it is the one.
 	candidates []int
 }
 
 // Look finds an email by the tag that holds its key's hash. The first email
 // with that tag is a Match: a second would not make the message any less sent.
-func (s *Sender) Look(ctx context.Context, query senders.LookRequest) senders.LookResult {
+func (s *Sender) Look(ctx context.Context, req senders.LookRequest) senders.LookResult {
 	l := &look{
-		sender: s, query: query, apiKey: s.currentKey(), started: time.Now(),
-		tag: dedupe.Hash(query.Key), since: query.Since.Add(-skewMargin),
+		sender: s, req: req, apiKey: s.currentKey(), started: time.Now(),
+		tag: dedupe.Hash(req.Key), since: req.Since.Add(-skewMargin),
 	}
-	if query.ProviderID == "" {
+	if req.ProviderID == "" {
 		var sent struct {
 			To       []string  `json:"to"`
 			Subject  string    `json:"subject"`
 			Template *struct{} `json:"template"`
 		}
-		if json.Unmarshal(query.Frozen, &sent) != nil || len(sent.To) == 0 {
-			return *finding(dedupe.Unavailable, "request_unreadable", "the stored request is missing or unreadable")
+		if json.Unmarshal(req.Frozen, &sent) != nil || len(sent.To) == 0 {
+			return *lookResult(dedupe.Unavailable, "request_unreadable", "the stored request is missing or unreadable")
 		}
 		// A template can supply the subject, or fill variables into it.
 		l.recipients, l.subject, l.anySubject = hashRecipients(sent.To), hashText(sent.Subject), sent.Template != nil
@@ -81,10 +90,10 @@ func (s *Sender) Look(ctx context.Context, query senders.LookRequest) senders.Lo
 		select {
 		case <-ctx.Done():
 			return *interrupted()
-		case s.finder.turn <- struct{}{}:
+		case s.shared.turn <- struct{}{}:
 		}
-		found := l.step(ctx, s.finder)
-		<-s.finder.turn
+		found := l.step(ctx, s.shared)
+		<-s.shared.turn
 		if found != nil {
 			return *found
 		}
@@ -92,70 +101,71 @@ func (s *Sender) Look(ctx context.Context, query senders.LookRequest) senders.Lo
 }
 
 // step makes at most one request.
-func (l *look) step(ctx context.Context, f *finder) *senders.LookResult {
-	if hash := sha256.Sum256([]byte(l.apiKey)); hash != f.keyHash {
+func (l *look) step(ctx context.Context, shared *sharedScan) *senders.LookResult {
+	if hash := sha256.Sum256([]byte(l.apiKey)); hash != shared.keyHash {
 		if l.apiKey != l.sender.currentKey() {
 			return interrupted()
 		}
-		f.keyHash, f.deniedAt = hash, time.Time{}
-		f.dropScan()
+		shared.keyHash, shared.deniedAt = hash, time.Time{}
+		shared.dropScan()
 	}
-	if !f.deniedAt.IsZero() && time.Since(f.deniedAt) < deniedFor {
+	if !shared.deniedAt.IsZero() && time.Since(shared.deniedAt) < deniedFor {
 		return notAllowed()
 	}
-	if l.query.ProviderID != "" {
+	if l.req.ProviderID != "" {
 		return l.byID(ctx)
 	}
-	l.join(f)
+	l.join(shared)
 	if !l.scan.reaches(l.since) {
 		return l.extendOld(ctx)
 	}
 	// Candidates come before the refresh, since a match needs no fresh list.
 	if l.nextCandidate() {
-		return l.checkCandidate(ctx)
+		return l.fetchCandidate(ctx)
 	}
 	if l.scan.began.Before(l.notBefore) {
 		return l.extendNew(ctx)
 	}
-	found := finding(dedupe.NoMatch, "not_listed", "Resend lists no email with this key's tag")
+	found := lookResult(dedupe.NoMatch, "not_listed", "Resend lists no email with this key's tag")
 	found.Age = time.Since(l.scan.began)
 	return found
 }
 
 // join attaches the look to the current scan, which it starts if need be.
-func (l *look) join(f *finder) {
-	if f.scan == nil {
-		f.scan = &scan{known: map[string]struct{}{}}
+func (l *look) join(shared *sharedScan) {
+	if shared.scan == nil {
+		shared.scan = &scan{known: map[string]struct{}{}}
 	}
-	if f.forget == nil {
-		f.forget = time.AfterFunc(keepScanFor, func() {
-			f.turn <- struct{}{}
-			f.dropScan()
-			<-f.turn
+	if shared.forget == nil {
+		shared.forget = time.AfterFunc(keepScanFor, func() {
+			shared.turn <- struct{}{}
+			shared.dropScan()
+			<-shared.turn
 		})
 	}
-	f.forget.Reset(keepScanFor)
-	if l.scan == f.scan {
+	shared.forget.Reset(keepScanFor)
+	if l.scan == shared.scan {
 		return
 	}
-	l.scan, l.examined, l.candidates, l.notBefore = f.scan, 0, nil, l.started
-	if f.scan.pagedAt.After(l.started) && f.scan.pagedFor.Before(l.started) {
-		// A page arrived while this look waited, so it shares a scan in progress.
-		l.notBefore = f.scan.pagedFor
+	l.scan, l.examined, l.candidates, l.notBefore = shared.scan, 0, nil, l.started
+	if shared.scan.pagedAt.After(l.started) && shared.scan.pagedFor.Before(l.started) {
+		// Another look was paging while this one waited for its turn. Accepting the
+		// same freshness lets one pass answer both; LookResult.Age tells the caller.
+		l.notBefore = shared.scan.pagedFor
 	}
 }
 
 func (l *look) byID(ctx context.Context) *senders.LookResult {
-	id := l.query.ProviderID
+	id := l.req.ProviderID
 	if !validID(id) {
-		return finding(dedupe.Unavailable, "email_not_found", "the provider id is not an id of Resend's")
+		return lookResult(dedupe.Unavailable, "email_not_found", "the provider id is not an id of Resend's")
 	}
 	tag, failed := l.fetchTag(ctx, id)
 	switch {
 	case failed != nil:
 		return failed
 	case tag != "" && tag != l.tag:
-		return finding(dedupe.Conflict, "email_differs", "the email with this id was sent for another key")
+		return lookResult(dedupe.Conflict, "email_differs", "the email with this id was sent for another key")
 	default:
 		return match(id)
 	}
@@ -172,7 +182,7 @@ func (l *look) fetchTag(ctx context.Context, id string) (string, *senders.LookRe
 	})
 	if failed != nil {
 		if failed.Result.Status == http.StatusNotFound {
-			return "", finding(dedupe.Inconclusive, "email_not_found", "Resend does not show the email "+id)
+			return "", lookResult(dedupe.Inconclusive, "email_not_found", "Resend does not show the email "+id)
 		}
 		return "", failed
 	}
@@ -186,12 +196,12 @@ func (l *look) fetchTag(ctx context.Context, id string) (string, *senders.LookRe
 
 // get makes one paced request, and returns nil if read accepted the reply.
 func (l *look) get(ctx context.Context, path string, read func([]byte) bool) *senders.LookResult {
-	if ctx.Err() != nil || (l.query.Pace != nil && l.query.Pace(ctx) != nil) {
+	if ctx.Err() != nil || (l.req.Pace != nil && l.req.Pace(ctx) != nil) {
 		return interrupted()
 	}
-	if l.query.Timeout > 0 {
+	if l.req.Timeout > 0 {
 		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, l.query.Timeout)
+		ctx, cancel = context.WithTimeout(ctx, l.req.Timeout)
 		defer cancel()
 	}
 	result := l.sender.call(ctx, l.apiKey, http.MethodGet, path, senders.Request{},
@@ -200,11 +210,11 @@ func (l *look) get(ctx context.Context, path string, read func([]byte) bool) *se
 	case result.Outcome == dedupe.Sent:
 		return nil
 	case result.Code == codeRestrictedKey:
-		l.sender.finder.deniedAt = time.Now()
+		l.sender.shared.deniedAt = time.Now()
 		return notAllowed()
 	case result.Outcome == dedupe.Throttled, result.Code == codeInvalidAPIKey, result.Code == codeSuspendedKey:
 	default:
-		// Any other failure to read says nothing of the message, or of sending.
+		// Any other failed read must neither fail the message nor stop its destination.
 		result.Outcome, result.Caution = dedupe.Doubt, ""
 		if result.Status/100 == 4 {
 			result.Code = "lookup_failed"
@@ -213,7 +223,7 @@ func (l *look) get(ctx context.Context, path string, read func([]byte) bool) *se
 	return &senders.LookResult{Verdict: dedupe.Inconclusive, Result: result}
 }
 
-func finding(verdict dedupe.Verdict, code, detail string) *senders.LookResult {
+func lookResult(verdict dedupe.Verdict, code, detail string) *senders.LookResult {
 	return &senders.LookResult{Verdict: verdict, Result: senders.Result{Code: code, Detail: detail}}
 }
 
@@ -225,9 +235,9 @@ func match(id string) *senders.LookResult {
 }
 
 func interrupted() *senders.LookResult {
-	return finding(dedupe.Inconclusive, "lookup_interrupted", "the look-up was stopped before it finished")
+	return lookResult(dedupe.Inconclusive, "lookup_interrupted", "the look-up was stopped before it finished")
 }
 
 func notAllowed() *senders.LookResult {
-	return finding(dedupe.Unavailable, "lookup_not_allowed", "the API key may not read emails: look-ups need full access")
+	return lookResult(dedupe.Unavailable, "lookup_not_allowed", "the API key may not read emails: look-ups need full access")
 }

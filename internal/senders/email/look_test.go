@@ -20,15 +20,15 @@ func TestEmailIsFoundByTagAmongLookalikes(t *testing.T) {
 		r := newRig(t, fakeresend.Options{})
 		r.fill(500)
 		r.advance(time.Hour)
-		query := r.query("k", payload)
+		req := r.lookFor("k", payload)
 		// Resend's clock may be behind ours.
-		query.Since = query.Since.Add(time.Minute)
+		req.Since = req.Since.Add(time.Minute)
 		sent := r.send("k", payload)
 		r.advance(time.Second)
 		r.send("twin", payload)
 		r.fill(250)
 
-		got := r.wantVerdict(query, dedupe.Match)
+		got := r.wantVerdict(req, dedupe.Match)
 		if got.Result.ProviderID != sent.ProviderID || got.Result.Outcome != dedupe.Sent {
 			t.Errorf("got %+v, want %s", got, sent.ProviderID)
 		}
@@ -37,26 +37,26 @@ func TestEmailIsFoundByTagAmongLookalikes(t *testing.T) {
 		if r.paced.Load() != 5 {
 			t.Errorf("%d of 5 requests were paced", r.paced.Load())
 		}
-		query.Key = "never sent"
-		r.wantVerdict(query, dedupe.NoMatch)
+		req.Key = "never sent"
+		r.wantVerdict(req, dedupe.NoMatch)
 		r.wantCalls(fakeresend.OpRetrieve, 2)
 	}
 }
 
-func TestConcurrentLookUpsShareOneScan(t *testing.T) {
+func TestConcurrentLooksShareOneScan(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, fakeresend.Options{})
-	var queries []senders.LookRequest
+	var requests []senders.LookRequest
 	for i := range 20 {
-		queries = append(queries, r.query(fmt.Sprint("k", i), hello))
+		requests = append(requests, r.lookFor(fmt.Sprint("k", i), hello))
 		r.send(fmt.Sprint("k", i), hello)
 	}
 	r.fill(950)
 	var wg sync.WaitGroup
-	for _, query := range queries {
+	for _, req := range requests {
 		wg.Go(func() {
-			if got := r.Look(t.Context(), query); got.Verdict != dedupe.Match {
-				t.Errorf("%s: got %+v", query.Key, got)
+			if got := r.Look(t.Context(), req); got.Verdict != dedupe.Match {
+				t.Errorf("%s: got %+v", req.Key, got)
 			}
 		})
 	}
@@ -68,17 +68,17 @@ func TestConcurrentLookUpsShareOneScan(t *testing.T) {
 func TestStaleScanIsExtendedAtTheNewEnd(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, fakeresend.Options{})
-	query, other := r.query("k", hello), r.query("other", hello)
+	req, other := r.lookFor("k", hello), r.lookFor("other", hello)
 	r.fill(950)
-	r.wantVerdict(query, dedupe.NoMatch)
+	r.wantVerdict(req, dedupe.NoMatch)
 	r.wantCalls(fakeresend.OpList, 10)
 
 	r.send("k", hello)
 	r.fill(150)
 	// A refresh that breaks off must leave no gap.
 	r.failNth(fakeresend.OpList, 12, fakeresend.Fault{Kind: fakeresend.HTML502})
-	r.wantVerdict(query, dedupe.Inconclusive)
-	r.wantVerdict(query, dedupe.Match)
+	r.wantVerdict(req, dedupe.Inconclusive)
+	r.wantVerdict(req, dedupe.Match)
 	r.wantCalls(fakeresend.OpList, 13)
 
 	before := time.Now()
@@ -91,26 +91,26 @@ func TestStaleScanIsExtendedAtTheNewEnd(t *testing.T) {
 func TestEmailListedLateIsFound(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, fakeresend.Options{ListLag: time.Minute})
-	query := r.query("k", hello)
+	req := r.lookFor("k", hello)
 	r.send("k", hello)
-	r.wantVerdict(query, dedupe.NoMatch)
+	r.wantVerdict(req, dedupe.NoMatch)
 	r.advance(time.Minute)
-	r.wantVerdict(query, dedupe.Match)
+	r.wantVerdict(req, dedupe.Match)
 }
 
 func TestEmailListedBelowKnownOnesIsFound(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, fakeresend.Options{})
-	query := r.query("k", hello)
+	req := r.lookFor("k", hello)
 	id := r.send("k", hello).ProviderID
 	r.fill(250)
-	r.wantVerdict(r.query("other", strings.Replace(hello, "ana", "bo", 1)), dedupe.NoMatch)
+	r.wantVerdict(r.lookFor("other", strings.Replace(hello, "ana", "bo", 1)), dedupe.NoMatch)
 	// The fake lists in order, so the scan is made to have missed the email.
-	s := r.finder.scan
+	s := r.shared.scan
 	s.entries = s.entries[:250]
 	delete(s.known, id)
 	s.rechecked = s.rechecked.Add(-recheckEvery)
-	r.wantVerdict(query, dedupe.Match)
+	r.wantVerdict(req, dedupe.Match)
 }
 
 func TestFailedOrPartialLookProvesNothing(t *testing.T) {
@@ -129,14 +129,14 @@ func TestFailedOrPartialLookProvesNothing(t *testing.T) {
 	} {
 		for op, n := range map[fakeresend.Op]int{fakeresend.OpList: 2, fakeresend.OpRetrieve: 1} {
 			r := newRig(t, fakeresend.Options{})
-			query := r.query("k", hello)
+			req := r.lookFor("k", hello)
 			r.send("k", hello)
 			r.fill(101)
 			r.failNth(op, n, fault)
-			if got := r.wantVerdict(query, dedupe.Inconclusive).Result; got.Outcome != dedupe.Doubt || got.Code == "" {
+			if got := r.wantVerdict(req, dedupe.Inconclusive).Result; got.Outcome != dedupe.Doubt || got.Code == "" {
 				t.Errorf("%s %+v: got %+v", op, fault, got)
 			}
-			r.wantVerdict(query, dedupe.Match)
+			r.wantVerdict(req, dedupe.Match)
 		}
 	}
 }
@@ -145,29 +145,29 @@ func TestLookReportsFaultsOfTheDestination(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, fakeresend.Options{RateLimit: 1})
 	r.send("k", hello)
-	r.wantResult(r.wantVerdict(r.query("k", hello), dedupe.Inconclusive).Result, dedupe.Throttled, "rate_limited")
+	r.wantResult(r.wantVerdict(r.lookFor("k", hello), dedupe.Inconclusive).Result, dedupe.Throttled, "rate_limited")
 	r.fake.SetKey(testKey, fakeresend.Revoked)
-	r.wantResult(r.wantVerdict(r.query("k", hello), dedupe.Inconclusive).Result, dedupe.Held, "invalid_api_key")
+	r.wantResult(r.wantVerdict(r.lookFor("k", hello), dedupe.Inconclusive).Result, dedupe.Held, "invalid_api_key")
 }
 
 func TestSendOnlyKeyIsAskedOnceAndHoldsNothing(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, fakeresend.Options{})
 	r.fake.SetKey(testKey, fakeresend.SendOnly)
-	query := r.query("k", hello)
+	req := r.lookFor("k", hello)
 	r.send("k", hello)
 	for range 3 {
-		r.wantResult(r.wantVerdict(query, dedupe.Unavailable).Result, dedupe.Doubt, "lookup_not_allowed")
+		r.wantResult(r.wantVerdict(req, dedupe.Unavailable).Result, dedupe.Doubt, "lookup_not_allowed")
 	}
 	r.wantCalls(fakeresend.OpList, 1)
 	r.apiKey = secret.New("re_full_access")
-	r.wantVerdict(query, dedupe.Match)
+	r.wantVerdict(req, dedupe.Match)
 }
 
-func TestWaitingLookUpObeysItsContext(t *testing.T) {
+func TestWaitingLookObeysItsContext(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, fakeresend.Options{})
-	query := r.query("k", hello)
+	req := r.lookFor("k", hello)
 	arrived := make(chan struct{})
 	r.fake.SetFaults(func(c fakeresend.Call) fakeresend.Fault {
 		if c.N > 1 {
@@ -178,17 +178,17 @@ func TestWaitingLookUpObeysItsContext(t *testing.T) {
 	})
 	leaderCtx, stopLeader := context.WithCancel(t.Context())
 	leader := make(chan senders.LookResult, 1)
-	go func() { leader <- r.Look(leaderCtx, query) }()
+	go func() { leader <- r.Look(leaderCtx, req) }()
 	<-arrived
 
 	ctx, cancel := context.WithTimeout(t.Context(), time.Millisecond)
 	defer cancel()
-	r.wantResult(r.Look(ctx, query).Result, dedupe.Doubt, "lookup_interrupted")
+	r.wantResult(r.Look(ctx, req).Result, dedupe.Doubt, "lookup_interrupted")
 	stopLeader()
 	if got := <-leader; got.Verdict != dedupe.Inconclusive {
-		t.Errorf("the stopped look-up got %+v", got)
+		t.Errorf("the stopped look got %+v", got)
 	}
-	r.wantVerdict(query, dedupe.NoMatch)
+	r.wantVerdict(req, dedupe.NoMatch)
 }
 
 func TestKnownIDIsFetchedWithoutListing(t *testing.T) {
@@ -204,11 +204,11 @@ func TestKnownIDIsFetchedWithoutListing(t *testing.T) {
 func TestScanStopsAtItsCapacity(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, fakeresend.Options{})
-	r.finder.capacity = 200
-	old := r.query("old", hello)
+	r.shared.capacity = 200
+	old := r.lookFor("old", hello)
 	r.fill(500)
 	r.advance(time.Hour)
-	recent := r.query("recent", hello)
+	recent := r.lookFor("recent", hello)
 	r.send("recent", hello)
 	r.wantResult(r.wantVerdict(old, dedupe.Inconclusive).Result, dedupe.Doubt, "lookup_too_far")
 	r.wantVerdict(recent, dedupe.Match)

@@ -91,8 +91,8 @@ func (r *rig) fill(n int) {
 	}
 }
 
-// query describes a message whose first attempt is now.
-func (r *rig) query(key, payload string) senders.LookRequest {
+// lookFor describes a message whose first attempt is now.
+func (r *rig) lookFor(key, payload string) senders.LookRequest {
 	return senders.LookRequest{
 		Key: key, Frozen: r.freeze(key, payload), Since: r.now(), Timeout: time.Minute,
 		Pace: func(context.Context) error { r.paced.Add(1); return nil },
@@ -113,9 +113,9 @@ func (r *rig) wantEffects(key string, want int) {
 	}
 }
 
-func (r *rig) wantVerdict(query senders.LookRequest, want dedupe.Verdict) senders.LookResult {
+func (r *rig) wantVerdict(req senders.LookRequest, want dedupe.Verdict) senders.LookResult {
 	r.t.Helper()
-	got := r.Look(r.t.Context(), query)
+	got := r.Look(r.t.Context(), req)
 	if got.Verdict != want {
 		r.t.Fatalf("got %+v, want verdict %d", got, want)
 	}

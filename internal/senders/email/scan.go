@@ -12,29 +12,30 @@ import (
 
 const (
 	maxListed = 200_000
-	// An email can enter the list late, below emails that were already read. So
-	// once in recheckEvery, a refresh reads listLag further than it had to.
+	// Resend can add an email to its list late, behind newer ones that were already
+	// read. To catch it, a refresh rereads the last listLag once in recheckEvery.
 	listLag      = 10 * time.Minute
 	recheckEvery = time.Minute
 )
 
 // scan is a gapless stretch of Resend's list, which runs from new to old. It
-// grows at both ends, and an interrupted look-up leaves it for the next.
+// grows at both ends, and an interrupted look leaves it for the next.
 type scan struct {
-	// entries are in the order found, so look-ups can keep positions in it.
+	// entries are in the order found, so looks can keep positions in it.
 	entries []entry
 	known   map[string]struct{}
-	// oldest is the old end's cursor; complete means that nothing is older.
+	// oldest is where paging to older emails goes on. complete means that there are none.
 	oldest   entry
 	complete bool
 	newest   time.Time
-	// began is when the last finished read of the new end started.
+	// began is when the last finished read of the newest emails started. An email
+	// sent after it may be missing from the scan.
 	began   time.Time
 	refresh *refresh
-	// rechecked is when the last overlapping read started, and recheckedTo the
-	// newest email that it saw, by Resend's clock.
+	// rechecked is when the last refresh that reread listLag started. recheckedTo
+	// is the time of the newest email that it saw, by Resend's clock.
 	rechecked, recheckedTo time.Time
-	// pagedAt is when the last page came, and pagedFor the notBefore of its reader.
+	// pagedAt is when the last page came, and pagedFor the notBefore of the look that read it.
 	pagedAt, pagedFor time.Time
 }
 
@@ -67,11 +68,12 @@ func (s *scan) add(p page) {
 	}
 }
 
-// extendOld reads the next older page. A scan's first is also its newest.
+// extendOld reads the next older page. For an empty scan, that is the newest page.
 func (l *look) extendOld(ctx context.Context) *senders.LookResult {
 	s, began := l.scan, time.Now()
-	// A tenth is kept for the new end, so one old message cannot spoil the scan for others.
-	if len(s.entries) >= l.sender.finder.capacity/10*9 {
+	// A tenth of the room is kept for new emails. Otherwise the look for one old
+	// message would fill the scan, and the looks for recent ones would fail too.
+	if len(s.entries) >= l.sender.shared.capacity/10*9 {
 		return tooFar()
 	}
 	p, failed := l.readPage(ctx, s.oldest.id)
@@ -92,8 +94,8 @@ func (l *look) extendOld(ctx context.Context) *senders.LookResult {
 // extendNew reads one page of a refresh.
 func (l *look) extendNew(ctx context.Context) *senders.LookResult {
 	s := l.scan
-	if len(s.entries) >= l.sender.finder.capacity {
-		l.sender.finder.dropScan()
+	if len(s.entries) >= l.sender.shared.capacity {
+		l.sender.shared.dropScan()
 		return tooFar()
 	}
 	if s.refresh == nil || s.refresh.cursor == "" {
@@ -136,7 +138,7 @@ func (l *look) readPage(ctx context.Context, after string) (page, *senders.LookR
 	switch failed.Result.Status {
 	case http.StatusBadRequest, http.StatusNotFound, http.StatusUnprocessableEntity:
 		// The cursor's email may have aged out of the list.
-		l.sender.finder.dropScan()
+		l.sender.shared.dropScan()
 	}
 	return page{}, failed
 }
@@ -166,5 +168,5 @@ func (p *page) decode(body []byte, after string) bool {
 }
 
 func tooFar() *senders.LookResult {
-	return finding(dedupe.Inconclusive, "lookup_too_far", "too many emails were sent since this one to search them all")
+	return lookResult(dedupe.Inconclusive, "lookup_too_far", "too many emails were sent since this one to search them all")
 }

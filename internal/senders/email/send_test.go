@@ -130,7 +130,7 @@ func TestQuotaHoldsAndRateLimitThrottles(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, fakeresend.Options{RateLimit: 2, DailyQuota: 2, MonthlyQuota: 3})
 	if first, last := r.send("a", hello), r.send("b", hello); first.Cooldown != 0 || last.Cooldown != time.Second {
-		t.Errorf("pauses %v and %v, want one only when nothing is left", first.Cooldown, last.Cooldown)
+		t.Errorf("cooldowns %v and %v, want one only when nothing is left", first.Cooldown, last.Cooldown)
 	}
 	throttled := r.send("c", hello)
 	r.wantResult(throttled, dedupe.Throttled, senders.CodeRateLimited)
@@ -145,10 +145,10 @@ func TestQuotaHoldsAndRateLimitThrottles(t *testing.T) {
 	r.wantEffects("d", 0)
 }
 
-func TestPauseIsBounded(t *testing.T) {
+func TestCooldownIsBounded(t *testing.T) {
 	t.Parallel()
 	for reset, want := range map[string]time.Duration{"1e18": time.Minute, "-1": 0, "NaN": 0, "0.5": time.Second / 2} {
-		if got := pause(http.Header{"Ratelimit-Remaining": {"0"}, "Ratelimit-Reset": {reset}}); got != want {
+		if got := cooldown(http.Header{"Ratelimit-Remaining": {"0"}, "Ratelimit-Reset": {reset}}); got != want {
 			t.Errorf("reset %s: got %v, want %v", reset, got, want)
 		}
 	}

@@ -43,8 +43,9 @@ var configurationCodes = []sdk.ErrorCode{
 	sdk.ErrorCodeTestmodeChargesOnly, sdk.ErrorCodeLivemodeMismatch, sdk.ErrorCodeTLSVersionUnsupported,
 }
 
-// By its code, an id from the other mode looks like bad data in one row. Only
-// the message shows that the API key would fail every row.
+// otherMode matches the error for a live id with a test key, or the reverse. Its
+// code is that of any unknown id. Only the text shows that the API key is wrong,
+// and so would fail every message.
 var otherMode = regexp.MustCompile(`(?i)exists in (live|test) ?mode`)
 
 // apiError is the part of Stripe's error object that is safe to keep.
@@ -55,7 +56,7 @@ type apiError struct {
 	AdviceCode  string        `json:"advice_code"`
 	Param       string        `json:"param"`
 	Message     string        `json:"message"`
-	// Intent is read apart, so that an odd one cannot hide the rest.
+	// Intent is decoded separately, so that the rest is read even if it is malformed.
 	Intent json.RawMessage `json:"payment_intent"`
 }
 
@@ -137,7 +138,8 @@ func (r reply) unreadable(want string) senders.Result {
 	}
 }
 
-// Stripe has sent this conflict under more than one error type.
+// keyInUse reports whether an earlier request with this idempotency key is still
+// running. It ignores the error's type, of which Stripe has used several for this.
 func (r reply) keyInUse(problem apiError) bool {
 	return r.status == http.StatusConflict || problem.Code == sdk.ErrorCodeIdempotencyKeyInUse
 }

@@ -15,8 +15,9 @@ import (
 
 const frozenFormat = 1
 
-// frozen is a create as it is stored. Stripe refuses a key that comes back with
-// other parameters, so a newer SDK must send these very bytes and this version.
+// frozen is the stored form of the request that creates a PaymentIntent.
+// Stripe refuses a key that comes back with other parameters, so a retry must
+// send these bytes and this API version, even after an upgrade of the SDK.
 type frozen struct {
 	Format     int    `json:"v"`
 	APIVersion string `json:"api_version"`

@@ -112,7 +112,7 @@ func wantResult(t *testing.T, got senders.Result, outcome dedupe.Outcome, code s
 	}
 }
 
-func wantFinding(t *testing.T, got senders.LookResult, verdict dedupe.Verdict, outcome dedupe.Outcome, code string) {
+func wantLookResult(t *testing.T, got senders.LookResult, verdict dedupe.Verdict, outcome dedupe.Outcome, code string) {
 	t.Helper()
 	if got.Verdict != verdict || got.Result.Caution != "" {
 		t.Errorf("got %+v, want verdict %d and no caution", got, verdict)

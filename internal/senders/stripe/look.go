@@ -17,14 +17,14 @@ import (
 const skewMargin = 24 * time.Hour
 
 // Look finds out what became of a charge.
-func (s *Sender) Look(ctx context.Context, query senders.LookRequest) senders.LookResult {
-	charge, err := ChargeOf(query.Frozen)
+func (s *Sender) Look(ctx context.Context, req senders.LookRequest) senders.LookResult {
+	charge, err := ChargeOf(req.Frozen)
 	if err != nil {
 		return senders.LookResult{Result: senders.Result{Code: codeUnreadableRequest, Detail: err.Error()}}
 	}
-	r := reader{s, charge.Account, query.Timeout, query.Pace, nil}
-	if query.ProviderID != "" {
-		intent, answer, err := r.intent(ctx, query.ProviderID)
+	r := reader{s, charge.Account, req.Timeout, req.Pace, nil}
+	if req.ProviderID != "" {
+		intent, answer, err := r.intent(ctx, req.ProviderID)
 		if err != nil {
 			return senders.LookResult{Result: err.Result}
 		}
@@ -32,26 +32,27 @@ func (s *Sender) Look(ctx context.Context, query senders.LookRequest) senders.Lo
 	}
 
 	begun := time.Now()
-	finding := r.search(ctx, dedupe.WireKey(query.Key), charge, query.Since.Add(-skewMargin))
-	// Only the wall clock counts time that the machine spent suspended.
-	finding.Age = max(time.Since(begun), time.Since(begun.Round(0)))
-	return finding
+	result := r.lookByKey(ctx, dedupe.WireKey(req.Key), charge, req.Since.Add(-skewMargin))
+	// Take the longer of the two clocks. Round(0) selects the wall clock, which
+	// unlike the monotonic one counts time that the machine spent suspended.
+	result.Age = max(time.Since(begun), time.Since(begun.Round(0)))
+	return result
 }
 
-func (r reader) search(ctx context.Context, billingKey string, charge senders.Charge, since time.Time) senders.LookResult {
+func (r reader) lookByKey(ctx context.Context, billingKey string, charge senders.Charge, since time.Time) senders.LookResult {
 	var (
 		firstID string
-		finding senders.LookResult
+		result  senders.LookResult
 	)
 	listErr := r.list(ctx, charge.Customer, since, func(intent intentJSON, answer reply) bool {
 		switch {
 		case dedupe.WireOf(intent.Metadata.BillingKey) != billingKey || intent.ID == firstID:
 			return true
 		case firstID == "":
-			firstID, finding = intent.ID, answer.judge(intent, charge)
+			firstID, result = intent.ID, answer.judge(intent, charge)
 			return true
 		}
-		finding = senders.LookResult{Verdict: dedupe.Conflict, Result: answer.finish(senders.Result{
+		result = senders.LookResult{Verdict: dedupe.Conflict, Result: answer.finish(senders.Result{
 			Code: codeMultipleMatches, Detail: fmt.Sprintf("both %s and %s have this billing_key", firstID, intent.ID),
 		})}
 		return false
@@ -60,7 +61,7 @@ func (r reader) search(ctx context.Context, billingKey string, charge senders.Ch
 	case listErr != nil && !listErr.missing:
 		return senders.LookResult{Result: listErr.Result}
 	case listErr == nil && firstID != "":
-		return finding
+		return result
 	}
 
 	// Stripe may answer with an empty list, or an error, for a customer that
@@ -74,8 +75,9 @@ func (r reader) search(ctx context.Context, billingKey string, charge senders.Ch
 	return senders.LookResult{Verdict: dedupe.NoMatch}
 }
 
-// absentCustomer gives the finding for a customer that is not shown to exist.
-func (r reader) absentCustomer(ctx context.Context, id string) (finding senders.LookResult, absent bool) {
+// absentCustomer fetches a customer. Unless Stripe shows that it exists, absent
+// is true, and the result says why its empty list of payments proves nothing.
+func (r reader) absentCustomer(ctx context.Context, id string) (result senders.LookResult, absent bool) {
 	answer, err := r.get(ctx, "/v1/customers/"+url.PathEscape(id))
 	if err != nil {
 		if err.missing {

@@ -33,7 +33,7 @@ func TestLostChargeIsFoundOnTheLastPageDespiteClockSkew(t *testing.T) {
 	got := r.sender.Look(t.Context(), senders.LookRequest{
 		Key: key, Frozen: r.frozen, Since: time.Now(), Pace: func(context.Context) error { paced++; return nil },
 	})
-	wantFinding(t, got, dedupe.Match, dedupe.Sent, "")
+	wantLookResult(t, got, dedupe.Match, dedupe.Sent, "")
 	if got.Result.ProviderID != r.Intents(wireKey)[0].ID || paced != 3 || r.Count(fakestripe.OpList) != 3 {
 		t.Errorf("got %+v after %d paced requests", got, paced)
 	}
@@ -68,7 +68,7 @@ func TestListIsJudgedByItsMatches(t *testing.T) {
 				r.seedOthers("", 3)
 			}
 			got := r.look("")
-			wantFinding(t, got, tc.verdict, tc.outcome, tc.code)
+			wantLookResult(t, got, tc.verdict, tc.outcome, tc.code)
 			if got.Age <= 0 || r.Count(fakestripe.OpCreate) != 0 {
 				t.Errorf("age %v and %d creates", got.Age, r.Count(fakestripe.OpCreate))
 			}
@@ -103,7 +103,7 @@ func TestFailedOrPartialListProvesNothing(t *testing.T) {
 				r.seedOthers("", 1)
 				r.Seed(fakestripe.Intent{ID: "pi_top", Customer: "cus_1", Amount: 1999, BillingKey: firstPage})
 				r.fail(fakestripe.OpList, 2, tc.fault)
-				wantFinding(t, r.look(""), dedupe.Inconclusive, tc.outcome, tc.code)
+				wantLookResult(t, r.look(""), dedupe.Inconclusive, tc.outcome, tc.code)
 			}
 		})
 	}
@@ -114,13 +114,13 @@ func TestEmptyListIsTrustedOnlyForACustomerThatExists(t *testing.T) {
 	for _, behavior := range []fakestripe.ListBehavior{fakestripe.ListEmpty, fakestripe.ListHistory, fakestripe.ListError} {
 		r := newRig(t, fakestripe.Options{AbsentCustomerList: behavior}, visa)
 		r.fail(fakestripe.OpCustomer, 1, fakestripe.Fault{Kind: fakestripe.EmptyObject})
-		wantFinding(t, r.look(""), dedupe.Inconclusive, dedupe.Doubt, "unreadable_reply")
+		wantLookResult(t, r.look(""), dedupe.Inconclusive, dedupe.Doubt, "unreadable_reply")
 		r.SetCustomer("cus_1", fakestripe.CustomerMissing)
-		wantFinding(t, r.look(""), dedupe.Inconclusive, dedupe.Doubt, "customer_not_found")
+		wantLookResult(t, r.look(""), dedupe.Inconclusive, dedupe.Doubt, "customer_not_found")
 		r.SetCustomer("cus_1", fakestripe.CustomerOtherMode)
-		wantFinding(t, r.look(""), dedupe.Inconclusive, dedupe.Held, "wrong_mode")
+		wantLookResult(t, r.look(""), dedupe.Inconclusive, dedupe.Held, "wrong_mode")
 		r.SetCustomer("cus_1", fakestripe.CustomerDeleted)
-		wantFinding(t, r.look(""), dedupe.Unavailable, dedupe.Doubt, "customer_deleted")
+		wantLookResult(t, r.look(""), dedupe.Unavailable, dedupe.Doubt, "customer_deleted")
 	}
 }
 
@@ -129,25 +129,25 @@ func TestLackOfAccessToReadDoesNotHoldTheDestination(t *testing.T) {
 	for _, state := range []fakestripe.KeyState{fakestripe.KeyWriteOnly, fakestripe.KeyNoCustomers} {
 		r := newRig(t, fakestripe.Options{}, visa)
 		r.SetAPIKey(apiKey, state)
-		wantFinding(t, r.look(""), dedupe.Inconclusive, dedupe.Doubt, "read_forbidden")
+		wantLookResult(t, r.look(""), dedupe.Inconclusive, dedupe.Doubt, "read_forbidden")
 	}
 	r := newRig(t, fakestripe.Options{}, everyField)
 	r.SetAccountRevoked("acct_1", true)
-	wantFinding(t, r.look(""), dedupe.Inconclusive, dedupe.Doubt, "account_invalid")
+	wantLookResult(t, r.look(""), dedupe.Inconclusive, dedupe.Doubt, "account_invalid")
 }
 
 func TestProcessingChargeIsPolledToItsEnd(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, fakestripe.Options{}, charge(fakestripe.MethodProcessing, `"stripe_account": "acct_1"`))
 	id := r.send().ProviderID
-	wantFinding(t, r.look(id), dedupe.Match, dedupe.Processing, "")
+	wantLookResult(t, r.look(id), dedupe.Match, dedupe.Processing, "")
 	r.Settle(id, fakestripe.StatusDeclined)
-	wantFinding(t, r.look(id), dedupe.Match, dedupe.Declined, "insufficient_funds")
+	wantLookResult(t, r.look(id), dedupe.Match, dedupe.Declined, "insufficient_funds")
 	r.wantEffects(0)
 	r.Settle(id, fakestripe.StatusSucceeded)
-	wantFinding(t, r.look(id), dedupe.Match, dedupe.Sent, "")
+	wantLookResult(t, r.look(id), dedupe.Match, dedupe.Sent, "")
 	wantResult(t, r.send(), dedupe.Processing, "") // A replay never moves on.
-	wantFinding(t, r.look("pi_none"), dedupe.Inconclusive, dedupe.Doubt, "intent_not_found")
+	wantLookResult(t, r.look("pi_none"), dedupe.Inconclusive, dedupe.Doubt, "intent_not_found")
 	r.wantEffects(1)
 }
 
@@ -214,7 +214,7 @@ func TestChargeIsFoundThoughAnotherProgramDidNotEscapeItsKey(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, fakestripe.Options{}, visa)
 	r.Seed(fakestripe.Intent{Customer: "cus_1", Amount: 1999, BillingKey: dedupe.WireKey(wireKey)})
-	wantFinding(t, r.look(""), dedupe.NoMatch, dedupe.Doubt, "")
+	wantLookResult(t, r.look(""), dedupe.NoMatch, dedupe.Doubt, "")
 	r.Seed(fakestripe.Intent{Customer: "cus_1", Amount: 1999, BillingKey: key})
-	wantFinding(t, r.look(""), dedupe.Match, dedupe.Sent, "")
+	wantLookResult(t, r.look(""), dedupe.Match, dedupe.Sent, "")
 }

@@ -20,7 +20,7 @@ import (
 // ErrNoSuchIntent is Stripe's own word that the account has no such intent.
 var ErrNoSuchIntent = errors.New("no such PaymentIntent")
 
-// ReadError is a read that failed. An Outcome of Throttled or Held reports a
+// ReadError is a read that failed. An Outcome of Throttled or Held means a
 // fault of the whole destination; otherwise the Outcome is zero.
 type ReadError struct {
 	Result senders.Result
@@ -35,8 +35,8 @@ func (e *ReadError) Error() string { return e.Result.Code + ": " + e.Result.Deta
 // Unwrap returns ErrNoSuchIntent, the error of the pace function, or nil.
 func (e *ReadError) Unwrap() error { return e.cause }
 
-// Retry is told of a failed request, and how many of its repeats have failed
-// too. It waits and returns true to have the request made again. Nil never does.
+// Retry decides whether a failed request is made again, and waits before it
+// returns true. Repeats is 0 at the first failure. A nil Retry repeats nothing.
 type Retry func(ctx context.Context, failed *ReadError, repeats int) bool
 
 // Intents yields an account's intents created at or after since, newest first.
@@ -76,7 +76,8 @@ type reader struct {
 	retry   Retry
 }
 
-// get repeats the one request, so a list keeps its place.
+// get repeats a failed request for as long as r.retry agrees. Retrying here, a
+// page at a time, saves a long list from starting again.
 func (r reader) get(ctx context.Context, path string) (reply, *ReadError) {
 	for repeats := 0; ; repeats++ {
 		answer, err := r.getOnce(ctx, path)

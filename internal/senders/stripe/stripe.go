@@ -153,7 +153,7 @@ func (r reply) finish(result senders.Result) senders.Result {
 		result.Code = codeUnexpectedReply
 	}
 	if result.Detail != "" {
-		// Scrubbing comes before the cut, which could leave half of a key.
+		// Mask keys before shortening the text, or half of a key could remain.
 		result.Detail = senders.Clean(r.scrub(result.Detail), maxDetailBytes)
 		if id := r.header.Get("Request-Id"); id != "" {
 			result.Detail += " (" + senders.Clean(r.scrub(id), 64) + ")"

@@ -68,7 +68,8 @@ func (g *guard) dialContext(ctx context.Context, network, address string) (net.C
 	if err != nil {
 		return nil, err
 	}
-	// One silent address must not use up the time of the others.
+	// Each address gets a share of the timeout, so that one which never answers
+	// leaves time to try the others.
 	share := max(senders.ConnectTimeout/time.Duration(len(addrs)), minDialTime)
 	var first error
 	for _, addr := range addrs {
@@ -85,7 +86,7 @@ func (g *guard) dialContext(ctx context.Context, network, address string) (net.C
 
 // permitted returns at least one address of host that may be dialled, or an error.
 func (g *guard) permitted(ctx context.Context, host string) ([]netip.Addr, error) {
-	addrs, err := g.lookup(ctx, host)
+	addrs, err := g.addresses(ctx, host)
 	if err != nil {
 		return nil, err
 	}
@@ -109,7 +110,7 @@ func (g *guard) permitted(ctx context.Context, host string) ([]netip.Addr, error
 	}
 }
 
-func (g *guard) lookup(ctx context.Context, host string) ([]netip.Addr, error) {
+func (g *guard) addresses(ctx context.Context, host string) ([]netip.Addr, error) {
 	if addr, err := netip.ParseAddr(host); err == nil {
 		return []netip.Addr{addr}, nil
 	}

@@ -27,7 +27,7 @@ func to(url string, secrets ...string) senders.Request {
 // network stands in for DNS and the wire. It notes each dial, and connects it
 // to server or, if there is none, fails it.
 type network struct {
-	// answers has one space-separated answer for each look-up.
+	// answers has one space-separated answer for each DNS request.
 	answers []string
 	server  net.Listener
 	dialled []string

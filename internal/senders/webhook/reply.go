@@ -18,8 +18,8 @@ const (
 	maxReadTime  = time.Second
 
 	maxExcerptBytes = 1 << 10
-	defaultPause    = time.Second
-	maxPause        = time.Minute
+	defaultCooldown = time.Second
+	maxCooldown     = time.Minute
 )
 
 // classify reads a status other than 2xx.
@@ -39,7 +39,7 @@ func classify(status int, h http.Header) senders.Result {
 		result.Outcome, result.Code = dedupe.Throttled, senders.CodeRateLimited
 	case status == http.StatusBadGateway, status == http.StatusGatewayTimeout:
 		result.Outcome = dedupe.Doubt
-		result.Cooldown = min(cmp.Or(result.RetryAfter, defaultPause), maxPause)
+		result.Cooldown = min(cmp.Or(result.RetryAfter, defaultCooldown), maxCooldown)
 	case status/100 == 5:
 		result.Outcome = dedupe.Doubt
 	case status/100 == 3:
@@ -53,7 +53,8 @@ func readReply(dst io.Writer, body io.ReadCloser) {
 	if body == http.NoBody {
 		return
 	}
-	// Closing ends a blocked read, even after a 101, when the context would not.
+	// Closing the body ends a blocked read. A context would not do: net/http stops
+	// watching it after a 101 Switching Protocols.
 	timer := time.AfterFunc(maxReadTime, func() { _ = body.Close() })
 	defer timer.Stop()
 	_, _ = io.CopyN(dst, body, maxReadBytes)

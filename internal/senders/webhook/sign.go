@@ -40,8 +40,8 @@ func parseSecret(text string) (signer, error) {
 
 func encodedKey(secret string) string { return strings.TrimPrefix(trim(secret), "whsec_") }
 
-// sign returns the webhook-signature header. It passes over an unusable secret
-// while another works, so that a rotation mends an endpoint at once.
+// sign returns the webhook-signature header. It skips an unusable secret if
+// another works, so that rotating a broken secret mends an endpoint at once.
 func (s *Sender) sign(secrets []string, id string, now time.Time, body []byte) (string, error) {
 	signatures, fault := "", errNoSecret
 	for _, text := range secrets {

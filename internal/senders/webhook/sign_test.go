@@ -67,7 +67,7 @@ func TestCacheStaysBounded(t *testing.T) {
 	var c cache[int]
 	for i := range maxCached + 10 {
 		if got, err := c.get(strconv.Itoa(i), strconv.Atoi); err != nil || got != i || len(c.parsed) > maxCached {
-			t.Fatalf("entry %d: got %d (%v) with %d held", i, got, err, len(c.parsed))
+			t.Fatalf("entry %d: got %d (%v) with %d cached", i, got, err, len(c.parsed))
 		}
 	}
 }

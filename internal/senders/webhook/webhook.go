@@ -95,7 +95,7 @@ func (s *Sender) Send(ctx context.Context, req senders.Request) senders.Result {
 
 func (s *Sender) send(ctx context.Context, req senders.Request, keepReply bool) senders.Result {
 	// A configured destination that cannot sign is broken for every message. An
-	// endpoint is only one of many, and must not hold up the others.
+	// endpoint is only one of many, and must not stop the others.
 	endpoint, unusable := req.Endpoint, dedupe.Retry
 	if s.config != nil {
 		endpoint = &senders.Endpoint{URL: s.config.URL, Secrets: []string{s.config.Secret.Reveal()}}

@@ -86,11 +86,11 @@ func TestEveryStatusIsClassified(t *testing.T) {
 	r, url := listen(t)
 	s := configured(t, url)
 	for _, c := range []struct {
-		status      int
-		retryAfter  string
-		outcome     dedupe.Outcome
-		code        string
-		wait, pause time.Duration
+		status         int
+		retryAfter     string
+		outcome        dedupe.Outcome
+		code           string
+		wait, cooldown time.Duration
 	}{
 		{200, "", dedupe.Sent, "", 0, 0},
 		{299, "", dedupe.Sent, "", 0, 0},
@@ -111,7 +111,7 @@ func TestEveryStatusIsClassified(t *testing.T) {
 		before := r.Stats().Requests
 		got := s.Send(t.Context(), message)
 		want(t, got, c.outcome, c.code)
-		if got.Status != c.status || got.RetryAfter != c.wait || got.Cooldown != c.pause || (got.Reply == "why") != (c.code != "") {
+		if got.Status != c.status || got.RetryAfter != c.wait || got.Cooldown != c.cooldown || (got.Reply == "why") != (c.code != "") {
 			t.Errorf("%+v: got %+v", c, got)
 		}
 		if n := r.Stats().Requests - before; n != 1 {
@@ -120,7 +120,7 @@ func TestEveryStatusIsClassified(t *testing.T) {
 	}
 }
 
-func TestMisbehavingReceiverCannotHoldOrFloodTheSender(t *testing.T) {
+func TestMisbehavingReceiverCannotStallOrFloodTheSender(t *testing.T) {
 	t.Parallel()
 	for name, c := range map[string]struct {
 		fault       receiver.Fault
