@@ -3,7 +3,6 @@ package jobs_test
 import (
 	"errors"
 	"fmt"
-	"os"
 	"strings"
 	"sync"
 	"testing"
@@ -11,6 +10,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgtype"
+	"go.uber.org/goleak"
 
 	"github.com/outbox-dispatcher/dispatcher/internal/app/apptest"
 	"github.com/outbox-dispatcher/dispatcher/internal/jobs"
@@ -18,7 +18,12 @@ import (
 	"github.com/outbox-dispatcher/dispatcher/migrations"
 )
 
-func TestMain(m *testing.M) { os.Exit(pgtest.Main(m)) }
+func TestMain(m *testing.M) { goleak.VerifyTestMain(withPostgres{m}) }
+
+// withPostgres stops the tests' server before goleak counts goroutines.
+type withPostgres struct{ m *testing.M }
+
+func (w withPostgres) Run() int { return pgtest.Main(w.m) }
 
 type books struct {
 	*apptest.Rig
@@ -87,27 +92,27 @@ func TestTenTransactionsDoTheWorkOnceAfterTheFirstRollsBack(t *testing.T) {
 	}
 	b.awaitWaiters(10)
 	if a := b.claim("p", time.Hour); a.Number != 0 {
-		t.Errorf("attempt %d claimed a period that a transaction holds", a.Number)
+		t.Errorf("attempt %d claimed a period that a transaction has locked", a.Number)
 	}
 	b.Must(first(`ROLLBACK`))
 	group.Wait()
 	b.expect("{1} 9", `SELECT array_agg(attempt)::text || ' ' || (SELECT count(*) FROM outbox.job_duplicates) FROM outbox.work`)
 }
 
-func TestDuplicateClaimNeitherBlocksTheHolderNorWaitsForIt(t *testing.T) {
+func TestDuplicateClaimNeitherBlocksTheOwnerNorWaitsForIt(t *testing.T) {
 	b := newBooks(t)
 	b.claim("p", time.Microsecond)
-	holder, loser, late := b.session(), b.session(), b.session()
+	owner, loser, late := b.session(), b.session(), b.session()
 	const claim = `BEGIN; SELECT outbox.claim_run('report', 'p', '1 hour')`
-	b.Must(holder(claim))
+	b.Must(owner(claim))
 	lost := make(chan error)
 	go func() { lost <- loser(claim) }()
 	b.awaitWaiters(1)
-	b.Must(holder(`COMMIT`))
+	b.Must(owner(`COMMIT`))
 	b.Must(<-lost)
-	b.Must(holder(`SET lock_timeout = '5s'; BEGIN; SELECT outbox.finish_run('report', 'p', 2, 0)`))
+	b.Must(owner(`SET lock_timeout = '5s'; BEGIN; SELECT outbox.finish_run('report', 'p', 2, 0)`))
 	b.Must(late(`SET lock_timeout = '5s'; SELECT outbox.claim_run('report', 'p', '1 hour')`))
-	b.Must(errors.Join(holder(`COMMIT`), loser(`COMMIT`)))
+	b.Must(errors.Join(owner(`COMMIT`), loser(`COMMIT`)))
 	b.expect("done 2 2", `SELECT concat_ws(' ', state, attempt, (SELECT count(*) FROM outbox.job_duplicates)) FROM outbox.job_runs`)
 }
 
