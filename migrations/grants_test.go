@@ -14,6 +14,11 @@ import (
 func grantedAtFirstRelease(t *testing.T, admin *pgx.Conn, owner *pgx.ConnConfig, schema string) map[string]*pgx.ConnConfig {
 	t.Helper()
 	mustReach(t, owner, schema, embedded()[:firstRelease])
+	return grantAsFirstRelease(t, admin, schema)
+}
+
+func grantAsFirstRelease(t *testing.T, admin *pgx.Conn, schema string) map[string]*pgx.ConnConfig {
+	t.Helper()
 	printed, err := os.ReadFile("testdata/first_release_grants.sql")
 	if err != nil {
 		t.Fatal(err)
@@ -87,6 +92,30 @@ func TestDaemonKeepsClaimingOnItsOpenConnectionAcrossAMigration(t *testing.T) {
 
 	if missing, err := Missing(t.Context(), daemon, "outbox", Dispatcher); err != nil || len(missing) > 0 {
 		t.Errorf("the daemon's role lacks %q, with error %v", missing, err)
+	}
+}
+
+// After a rollback, it is the older binary that grants to a new role.
+func TestARoleWithOnlyTheFirstReleasesRightsCanCallWhatThatReleaseCalls(t *testing.T) {
+	t.Parallel()
+	admin := connect(t, pgtest.Database(t))
+	mustApply(t, admin.Config(), "outbox", Latest())
+	roles := grantAsFirstRelease(t, admin, "outbox")
+	execute(t, admin, "INSERT INTO outbox.lanes (destination, type) VALUES ('crm', 'webhook')")
+	producer, daemon := connectAs(t, roles[Producer]), connectAs(t, roles[Dispatcher])
+
+	execute(t, producer, "SELECT outbox.enqueue('due', 'crm', '1'), outbox.enqueue('late', 'crm', '1', send_before => now())")
+	for _, call := range []string{
+		"outbox.expire() = 1",
+		"outbox.refusal('cancel', 'due') IS NULL",
+		`count(message_id) = 1 FROM outbox.claim(1,
+			'{"bytes": 0, "endpoints": {"free": 0}, "lanes": {"crm": {"room": 9, "bytes": 0, "rate": 0, "lease": 600}}}')`,
+		"outbox.retry('late') IS NOT NULL",
+		"outbox.erase('late') IS NOT NULL",
+	} {
+		if !query[bool](t, daemon, "SELECT "+call) {
+			t.Errorf("%s is false", call)
+		}
 	}
 }
 

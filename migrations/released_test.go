@@ -33,7 +33,7 @@ func TestReleasedMigrationsNeverChange(t *testing.T) {
 			t.Errorf("%v. A released migration keeps its name: restore the file.", err)
 		} else if got := fmt.Sprintf("%x", sha256.Sum256(content)); got != want {
 			t.Errorf("%s has changed since its release (SHA-256 %s, want %s). Databases that applied it will never see the edit. "+
-				"Restore the file, line endings included, and make the change in the next numbered migration.", name, got, want)
+				"Restore the file, line endings included, and make the change in routines/ or unreleased/.", name, got, want)
 		}
 	}
 }

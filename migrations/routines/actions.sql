@@ -21,7 +21,7 @@ END $$;
 -- Why an action (retry, cancel, erase or resolve) would leave a message alone,
 -- or null if it would go ahead.
 CREATE OR REPLACE FUNCTION outbox.refusal(action text, key text) RETURNS text
-LANGUAGE plpgsql STABLE AS $$
+LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     m         record;
     q         outbox.queue;
@@ -160,7 +160,8 @@ END $$;
 -- those that became due longer ago than their lane's key_window. A lane has a
 -- key_window only if its traits make the window run from when a message became due.
 CREATE OR REPLACE FUNCTION outbox.expire() RETURNS integer
-LANGUAGE plpgsql SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off SET lock_timeout = '500ms' AS $$
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
+SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off SET lock_timeout = '500ms' AS $$
 DECLARE
     -- Keeps each transaction short. The daemon calls again until none is left.
     batch_size CONSTANT integer := 1000;

@@ -17,11 +17,14 @@
 --                held   how many of its messages it has claimed already
 -- A lone row with no message_id means that claiming again at once may find more.
 --
--- The SET clauses leave the planner only index scans, here and in every function that
+-- The enable_ settings leave the planner only index scans, here and in every function that
 -- this one calls. Otherwise a plan that was cached while the queue was tiny would scan
 -- all of the queue after a burst.
+--
+-- It runs with its owner's rights, as do refusal and expire. They call functions that
+-- the first release does not know, and so that its --grant gives to nobody.
 CREATE OR REPLACE FUNCTION outbox.claim(token bigint, plan jsonb) RETURNS SETOF outbox.lease
-LANGUAGE plpgsql
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
 SET enable_seqscan = off SET enable_bitmapscan = off SET enable_hashjoin = off SET enable_mergejoin = off
 SET enable_sort = off SET jit = off SET plan_cache_mode = force_generic_plan
 AS $$
