@@ -2,38 +2,23 @@ package dispatch
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	"github.com/outbox-dispatcher/dispatcher/internal/outbox"
 )
 
-// Polling alone finds the work, so producers pay for no NOTIFY. The pause
-// between polls is a share of the time since there last was any.
-const (
-	shortestPoll = 3 * time.Millisecond
-	longestPoll  = 220 * time.Millisecond
-	// claimGrace lets a claim under way at shutdown finish, so that its rows
-	// are given back rather than left to their leases.
-	claimGrace = time.Second
-	// drainPatience is how long a drain waits for a database that is away.
-	drainPatience = 30 * time.Second
-)
+var errResultsFirst = errors.New("waiting until earlier results are recorded")
 
-func (e *Engine) claimLoop(p phases) error {
-	ctx, cancel := context.WithCancel(context.WithoutCancel(p.working))
-	defer cancel()
-	defer context.AfterFunc(p.working, func() { time.AfterFunc(claimGrace, cancel) })()
-
-	var (
-		lastWork = time.Now()
-		nextSlot time.Time
-		trouble  outage
-		stirred  int
-	)
+// claimLoop polls for due messages until a shutdown, or the end of a drain.
+func (e *Engine) claimLoop(ctx context.Context, p phases) error {
+	trouble := outage{log: e.Log, call: "claim messages", shortestRetry: shortestClaimRetry}
+	e.pace = pace{lastWork: time.Now()}
 	for p.working.Err() == nil {
-		began := time.Now()
-		claimed, more, err := e.claimOnce(ctx, p)
-		if err == nil && e.Drain && !more && e.unrecorded.Load() == 0 {
+		last := poll{began: time.Now()}
+		var err error
+		last.claimed, last.more, err = e.claimOnce(ctx, p)
+		if err == nil && e.Drain && !last.more && e.unrecorded.Load() == 0 {
 			var busy bool
 			if busy, err = e.Store.Busy(ctx, e.names()); err == nil && !busy {
 				return nil
@@ -42,92 +27,140 @@ func (e *Engine) claimLoop(p phases) error {
 		if p.working.Err() != nil {
 			break
 		}
-		trouble.note(e.Log, "claim messages", err)
-		if e.Drain && trouble.lasted() > drainPatience {
+
+		now := time.Now()
+		if trouble.note(err, now); e.Drain && trouble.lasted(now) > drainPatience {
 			return err
 		}
-
-		for _, m := range claimed {
-			if slot := began.Add(m.NextSlotIn); m.NextSlotIn > 0 && (nextSlot.Before(began) || slot.Before(nextSlot)) {
-				nextSlot = slot
-			}
+		if err != nil {
+			last.retryIn = trouble.NextBackOff()
 		}
-		pause := min(max(time.Since(lastWork)/2, shortestPoll), longestPoll)
-		switch {
-		case err != nil:
-			pause = min(max(trouble.lasted()/2, 50*time.Millisecond), time.Second)
-		case len(claimed) > 0:
-			lastWork, pause, stirred = time.Now(), shortestPoll, 0
-			e.claimTook = lastWork.Sub(began)
-		case more:
-			// Rows are being sorted out, or are locked: back off if that lasts.
-			stirred++
-			pause = min(pause, shortestPoll*time.Duration(1+stirred/50))
-		default:
-			stirred = 0
-		}
-		if until := time.Until(nextSlot); until > 0 {
-			pause = min(pause, until+time.Millisecond)
-		}
-		e.rest(p.working, began.Add(shortestPoll), pause)
+		var wait time.Duration
+		e.pace, wait = e.pace.after(last, now)
+		e.awaitPoll(p.working, wait, last.began.Add(shortestPoll))
 	}
 	return nil
 }
 
-// rest waits for the pause or a nudge, and in any case until the earliest time.
-func (e *Engine) rest(ctx context.Context, earliest time.Time, pause time.Duration) {
-	timer := time.NewTimer(pause)
+// awaitPoll sleeps for the wait. A call of wake shortens it, but only to the earliest time.
+func (e *Engine) awaitPoll(ctx context.Context, wait time.Duration, earliest time.Time) {
+	timer := time.NewTimer(wait)
 	defer timer.Stop()
 	select {
 	case <-ctx.Done():
 	case <-timer.C:
-	case <-e.nudge:
+	case <-e.woken:
 		time.Sleep(time.Until(earliest))
 	}
 }
 
+// wake makes the claimer poll soon.
+func (e *Engine) wake() {
+	select {
+	case e.woken <- struct{}{}:
+	default:
+	}
+}
+
+// claimOnce leases as many due messages as there is room for, and starts them.
 func (e *Engine) claimOnce(ctx context.Context, p phases) (claimed []*outbox.Message, more bool, err error) {
-	plan, wanted := e.plan()
-	// Results go first: claiming past them could take back our own expired
-	// leases, and send what has been delivered.
-	if !wanted || e.recordDown.Load() || e.unrecorded.Load() > int64(maxUnrecorded+e.capacity()) {
-		return nil, false, e.recordError()
+	now := time.Now()
+	w, stale := e.survey(now)
+	e.release(stale)
+	// While results are stuck, their leases run out. A claim could then take those
+	// very messages, and send again what has been delivered.
+	if e.recordDown.Load() {
+		return nil, false, errResultsFirst
+	}
+	plan, wanted := planClaim(w, now)
+	if !wanted || e.unrecorded.Load() > int64(maxUnrecorded+e.capacity()) {
+		return nil, false, nil
 	}
 	if claimed, more, err = e.Store.Claim(ctx, plan); err != nil {
 		return nil, false, err
 	}
-	var small, large []*job
-	for _, j := range e.admit(claimed) {
-		if j.Size > outbox.LargePayload {
-			large = append(large, j)
+
+	var small, large []*task
+	for _, t := range e.admit(claimed) {
+		if t.large() {
+			large = append(large, t)
 		} else {
-			small = append(small, j)
+			small = append(small, t)
 		}
 	}
+	// Large payloads can take seconds to read, and the next claim must not wait for them.
 	if len(large) > 0 {
-		go func() {
+		e.active.Go(func() {
 			if err := e.load(p.working, p, large); err != nil && p.working.Err() == nil {
 				e.Log.Warn("cannot read large payloads; they stay queued", "error", err)
 			}
-		}()
+		})
 	}
 	return claimed, more, e.load(ctx, p, small)
 }
 
-// load reads the jobs' rows and starts them, or else gives them back.
-func (e *Engine) load(ctx context.Context, p phases, jobs []*job) error {
-	if len(jobs) == 0 {
+// survey gathers what planClaim needs. On the way it forgets idle crews, and takes
+// out the waiting tasks that are too late to start, for the caller to give back.
+func (e *Engine) survey(now time.Time) (_ workload, stale []*task) {
+	window := windowFor(e.pace.claimTook, e.LeaseMargin)
+	e.mu.Lock()
+	defer e.mu.Unlock()
+
+	e.loads = e.loads[:0]
+	for name, c := range e.crews {
+		if c.stale(now) {
+			stale, c.waiting = append(stale, c.waiting...), nil
+		}
+		c.progress = c.progress.at(now, window)
+		if load := c.load(); load.idle() {
+			delete(e.crews, name)
+		} else {
+			e.loads = append(e.loads, load)
+		}
+	}
+	return workload{
+		leaseMargin: e.LeaseMargin, endpoints: &e.Endpoints.Settings, freeSlots: e.MaxInFlight - e.endpointTasks,
+		largeBytes: e.largeBytes, crews: e.loads,
+	}, stale
+}
+
+// admit makes a task of each claimed message, and counts it against its crew.
+func (e *Engine) admit(claimed []*outbox.Message) []*task {
+	e.active.Add(len(claimed))
+	e.unrecorded.Add(int64(len(claimed)))
+	e.mu.Lock()
+	defer e.mu.Unlock()
+
+	tasks := make([]*task, len(claimed))
+	for i, m := range claimed {
+		c := e.crews[m.Destination]
+		if c == nil {
+			// A configured destination always has a crew, so this is an endpoint that was idle.
+			c = &crew{name: m.Destination, dest: e.Endpoints, endpoint: true}
+			e.crews[m.Destination], e.crowdedUntil = c, m.Asked.Add(crowdedFor)
+		}
+		c.pacedUntil = pacedAfter(c.pacedUntil, e.crowdedUntil, m.Asked)
+		lease := leaseFor(&c.dest.Settings, e.LeaseMargin)
+		tasks[i] = &task{Message: m, crew: c, startBy: m.Asked.Add(startWait(lease, e.LeaseMargin)), leaseEnd: m.Asked.Add(lease)}
+		e.count(tasks[i], 1)
+	}
+	return tasks
+}
+
+// load reads the tasks' rows and starts them, or else gives them back.
+func (e *Engine) load(ctx context.Context, p phases, tasks []*task) error {
+	if len(tasks) == 0 {
 		return nil
 	}
-	messages := make([]*outbox.Message, len(jobs))
-	for i, j := range jobs {
-		messages[i] = j.Message
+	messages := make([]*outbox.Message, len(tasks))
+	for i, t := range tasks {
+		messages[i] = t.Message
 	}
 	if err := e.Store.Load(ctx, messages); err != nil {
-		e.release(jobs)
+		e.release(tasks)
 		return err
 	}
-	e.start(p, jobs)
+	e.start(p, tasks)
 	return nil
 }
 

@@ -1,10 +1,6 @@
-// Package dispatch is the engine: it claims due messages in batches, sends them
-// concurrently, and records the results in batches, all three overlapping.
 package dispatch
 
 import (
-	"context"
-	"errors"
 	"log/slog"
 	"sync"
 	"sync/atomic"
@@ -22,7 +18,8 @@ type Destination struct {
 	Name     string
 	Settings senders.Settings
 	Sender   senders.Sender
-	// Provider and Reconciler are nil if the destination has the trait MayRepeat.
+	// Provider is the same sender, and prepares its requests. Reconciler makes its
+	// looks. Both are nil if the destination has the trait MayRepeat.
 	Provider   senders.Provider
 	Reconciler *reconcile.Reconciler
 }
@@ -38,8 +35,8 @@ type Observer interface {
 	Settled(destination string, state dedupe.State, age time.Duration)
 }
 
-// Tracer makes a span of an "attempt" or a "look". The traceparent is for a
-// webhook to carry, and is valid or empty.
+// Tracer makes a span of an "attempt" or a "look". The traceparent is for the
+// request to carry, and is valid or empty.
 type Tracer interface {
 	Start(kind string, m *outbox.Message) (traceparent string, end func(outcome string, result senders.Result))
 }
@@ -48,15 +45,19 @@ type Tracer interface {
 type Config struct {
 	Store        *outbox.Store
 	Destinations []*Destination
-	// Endpoints serves the rows of outbox.endpoints, MaxInFlight of them at most,
-	// and disables one that has failed for DisableAfter.
+	// Endpoints serves the rows of outbox.endpoints. Together they have at most
+	// MaxInFlight requests in flight. One that has failed for DisableAfter is disabled.
 	Endpoints    *Destination
 	MaxInFlight  int
 	DisableAfter time.Duration
 
-	LeaseMargin       time.Duration
+	// LeaseMargin is how much longer a lease lasts than one request.
+	LeaseMargin time.Duration
+	// ReconcileInterval is the wait before the first look at a message that a
+	// request left processing or unknown.
 	ReconcileInterval time.Duration
-	ShutdownTimeout   time.Duration
+	// ShutdownTimeout is how long a shutdown waits for the requests in flight.
+	ShutdownTimeout time.Duration
 	// Drain makes Run return once nothing is due or in flight.
 	Drain bool
 
@@ -69,111 +70,42 @@ type Config struct {
 type Engine struct {
 	Config
 
-	// mu guards lanes, everything in them, and the two totals.
-	mu           sync.Mutex
-	lanes        map[string]*lane
-	endpointJobs int
-	largeBytes   int64
+	// mu guards crews, all that changes in them, and the two totals over them.
+	mu            sync.Mutex
+	crews         map[string]*crew
+	endpointTasks int
+	largeBytes    int64
 
-	// Only the claimer uses these: how long the last claim that found work took,
-	// and a second after an idle endpoint last got some.
-	claimTook    time.Duration
+	// Only the claimer uses these. Endpoints are paced until crowdedUntil, and
+	// loads is kept between polls to save its allocation.
+	pace         pace
 	crowdedUntil time.Time
+	loads        []crewLoad
 
-	// sending counts jobs from their claim until they reach results.
-	sending sync.WaitGroup
-	// unrecorded counts them until their result is committed.
+	// active counts tasks from their claim until they are in results, and the
+	// goroutines that load large payloads.
+	active sync.WaitGroup
+	// unrecorded counts tasks from their claim until their result is committed.
 	unrecorded atomic.Int64
 	// recordDown is set while results cannot reach the database.
 	recordDown atomic.Bool
 
-	intents chan *intent
-	results chan *job
-	nudge   chan struct{}
+	attempts chan *attempt
+	results  chan *task
+	woken    chan struct{}
 }
 
-// New returns an engine that is ready to Run.
+// New returns an engine that is ready to Run, once.
 func New(cfg Config) *Engine {
 	e := &Engine{
-		Config:  cfg,
-		lanes:   map[string]*lane{},
-		intents: make(chan *intent, maxBatch),
-		results: make(chan *job, maxUnrecorded),
-		nudge:   make(chan struct{}, 1),
+		Config:   cfg,
+		crews:    map[string]*crew{},
+		attempts: make(chan *attempt, maxBatch),
+		results:  make(chan *task, maxUnrecorded),
+		woken:    make(chan struct{}, 1),
 	}
 	for _, d := range cfg.Destinations {
-		e.lanes[d.Name] = &lane{name: d.Name, dest: d}
+		e.crews[d.Name] = &crew{name: d.Name, dest: d}
 	}
 	return e
 }
-
-// phases are the contexts of a run, in the order in which a shutdown ends them.
-type phases struct {
-	// working ends first: nothing new starts, and looks are dropped.
-	working context.Context
-	// sending ends when the requests in flight have had their time.
-	sending context.Context
-}
-
-// recordGrace is how long a shutdown tries to write its last results.
-const recordGrace = 4 * time.Second
-
-// Run delivers until the context ends or, with Drain, until the work does.
-// It then finishes the requests in flight and records them. Closing hurry cuts
-// those requests short.
-func (e *Engine) Run(ctx context.Context, hurry <-chan struct{}) error {
-	working, stopWorking := context.WithCancel(ctx)
-	sending, stopSending := context.WithCancel(context.WithoutCancel(ctx))
-	recording, stopRecording := context.WithCancel(context.WithoutCancel(ctx))
-	defer stopSending()
-	defer stopRecording()
-
-	var writers sync.WaitGroup
-	writers.Go(func() { e.commitIntents(sending) })
-	writers.Go(func() { e.recordResults(recording) })
-
-	// The shutdown's clock runs on its own, since a database that takes no
-	// results can block everything below.
-	idle := make(chan struct{})
-	go func() {
-		<-working.Done()
-		if ctx.Err() != nil {
-			e.Log.Info("stopping: finishing the requests in flight", "timeout", e.ShutdownTimeout)
-		}
-		select {
-		case <-idle:
-		case <-hurry:
-		case <-time.After(e.ShutdownTimeout):
-		}
-		stopSending()
-		pause(recording, recordGrace)
-		stopRecording()
-	}()
-
-	err := e.claimLoop(phases{working, sending})
-	stopWorking()
-	e.releaseWaiting()
-	e.sending.Wait()
-	close(idle)
-	close(e.intents)
-	close(e.results)
-	writers.Wait()
-
-	if left := e.unrecorded.Load(); left > 0 {
-		e.Log.Warn("stopped with results unrecorded; those messages are taken up again when their leases end", "messages", left)
-		if e.Drain {
-			err = errors.Join(err, errors.New("some results could not be recorded"))
-		}
-	}
-	return err
-}
-
-// wake makes the claimer poll soon.
-func (e *Engine) wake() {
-	select {
-	case e.nudge <- struct{}{}:
-	default:
-	}
-}
-
-func (e *Engine) lease(d *Destination) time.Duration { return d.Settings.Timeout + e.LeaseMargin }

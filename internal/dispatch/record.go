@@ -2,37 +2,22 @@ package dispatch
 
 import (
 	"context"
-	"errors"
 	"log/slog"
 	"slices"
 	"sync"
 	"time"
+
+	"github.com/cenkalti/backoff/v4"
 
 	"github.com/outbox-dispatcher/dispatcher/internal/dedupe"
 	"github.com/outbox-dispatcher/dispatcher/internal/outbox"
 	"github.com/outbox-dispatcher/dispatcher/internal/senders"
 )
 
-const (
-	maxBatch = 1000
-	// maxUnrecorded is how far sending may run ahead of recording.
-	maxUnrecorded = 4000
-	// linger lets delivered webhooks share a commit. Nothing waits on those.
-	linger = 25 * time.Millisecond
-	// recordRetry is the pause before a failed write is tried again.
-	recordRetry = 100 * time.Millisecond
-)
-
-func (e *Engine) recordError() error {
-	if e.recordDown.Load() {
-		return errors.New("waiting until earlier results are recorded")
-	}
-	return nil
-}
-
+// recordResults writes finished tasks in batches, until results is closed.
 func (e *Engine) recordResults(ctx context.Context) {
-	// Batches that the database refuses are sorted out one at a time, aside, so
-	// that they delay no others.
+	// A batch that the database refuses gets a goroutine of its own, so that it delays
+	// no other. Those goroutines take turns, so that they use one connection at most.
 	var aside sync.WaitGroup
 	var turn sync.Mutex
 	defer aside.Wait()
@@ -45,22 +30,19 @@ func (e *Engine) recordResults(ctx context.Context) {
 	}
 }
 
-// pressing reports whether recording the job can make other work due, or stop it.
-func (j *job) pressing() bool { return j.change != nil || j.Ordered || j.Probe > 0 || j.alarm }
-
-// gather collects the results that are ready, and lingers for more unless
-// something waits on one of them.
-func (e *Engine) gather(first *job) []*job {
-	batch, hurry := []*job{first}, first.pressing()
+// gather collects the results that are ready. It lingers for more, unless one of
+// them is pressing.
+func (e *Engine) gather(first *task) []*task {
+	batch, hurry := []*task{first}, first.pressing()
 	timer := time.NewTimer(linger)
 	defer timer.Stop()
 	for len(batch) < maxBatch && (!hurry || len(e.results) > 0) {
 		select {
-		case j, open := <-e.results:
+		case t, open := <-e.results:
 			if !open {
 				return batch
 			}
-			batch, hurry = append(batch, j), hurry || j.pressing()
+			batch, hurry = append(batch, t), hurry || t.pressing()
 		case <-timer.C:
 			hurry = true
 		}
@@ -70,53 +52,61 @@ func (e *Engine) gather(first *job) []*job {
 
 // record writes a batch, waiting for as long as the database is away. It returns
 // an error only when the database refuses the batch.
-func (e *Engine) record(ctx context.Context, batch []*job) error {
-	results := outbox.Results{Changes: []outbox.Change{}, Reports: e.reports(batch)}
-	for _, j := range batch {
-		if j.change != nil {
-			results.Changes = append(results.Changes, *j.change)
+func (e *Engine) record(ctx context.Context, batch []*task) error {
+	reports := reporter{disableAfter: e.DisableAfter, delay: senders.Retry.Delay}.reports(batch)
+	results := outbox.Results{Changes: []outbox.Change{}, Reports: reports}
+	for _, t := range batch {
+		if t.change != nil {
+			results.Changes = append(results.Changes, *t.change)
 		} else {
 			results.Deliveries = append(results.Deliveries,
-				outbox.Delivery{Message: j.Message, Started: j.started, Duration: j.took, Status: j.result.Status})
+				outbox.Delivery{Message: t.Message, Started: t.started, Duration: t.took, Status: t.result.Status})
 		}
 	}
 
-	var trouble outage
-	for ctx.Err() == nil {
-		lost, err := e.Store.Record(ctx, results)
-		away := outbox.Unreachable(err)
-		e.recordDown.Store(away)
-		if !away {
-			trouble.note(e.Log, "record results", nil)
-			if err == nil {
-				e.recorded(ctx, batch, lost)
-			}
-			return err
+	var lost []int64
+	var refusal error
+	trouble := &outage{log: e.Log, call: "record results", shortestRetry: shortestRecordRetry}
+	stopped := backoff.Retry(func() error {
+		if ctx.Err() != nil {
+			return ctx.Err()
 		}
-		trouble.note(e.Log, "record results", err)
-		pause(ctx, min(max(trouble.lasted()/2, recordRetry), time.Second))
+		var away error
+		if lost, refusal = e.Store.Record(ctx, results); outbox.Unreachable(refusal) {
+			away = refusal
+		}
+		e.recordDown.Store(away != nil)
+		trouble.note(away, time.Now())
+		return away
+	}, backoff.WithContext(trouble, ctx))
+	if stopped != nil {
+		return nil // The tasks stay unrecorded, and Run says so.
 	}
-	return nil
+	if refusal == nil {
+		e.recorded(ctx, batch, lost)
+	}
+	return refusal
 }
 
-// isolate halves a refused batch until the results at fault stand alone, and
-// tries those less and less often until their leases are over. A late result is
-// evidence, so it too gets a second in which a brief lock can pass.
-func (e *Engine) isolate(ctx context.Context, turn *sync.Mutex, batch []*job, err error) {
+// isolate writes what it can of a refused batch. The usual cause is a row that an
+// application has locked. It halves the batch until the results at fault stand alone,
+// and tries those less and less often, until their leases are over.
+func (e *Engine) isolate(ctx context.Context, turn *sync.Mutex, batch []*task, err error) {
 	began := time.Now()
-	for refused := [][]*job{batch}; len(refused) > 0 && ctx.Err() == nil; {
+	for refused := [][]*task{batch}; len(refused) > 0 && ctx.Err() == nil; {
 		part := refused[0]
 		refused = refused[1:]
-		halves := [][]*job{part[:len(part)/2], part[len(part)/2:]}
+		halves := [][]*task{part[:len(part)/2], part[len(part)/2:]}
 		if len(part) == 1 {
-			if senders.Passed(part[0].leaseEnd) && time.Since(began) > time.Second {
+			if senders.Passed(part[0].leaseEnd) && time.Since(began) > leastRefusedTime {
 				e.Log.Error("cannot record a result; the message will be taken up again",
 					"destination", part[0].Destination, "key", part[0].Key, "error", err)
 				e.forget(part)
 				continue
 			}
 			halves = halves[1:]
-			pause(ctx, min(max(time.Since(began)/2, recordRetry), time.Second)/time.Duration(1+len(refused)))
+			// The refused results share one sleep, so each is tried as often as if it were alone.
+			sleep(ctx, growingSleep(time.Since(began), shortestRecordRetry, longestRetry)/time.Duration(1+len(refused)))
 		}
 		for _, half := range halves {
 			turn.Lock()
@@ -129,63 +119,57 @@ func (e *Engine) isolate(ctx context.Context, turn *sync.Mutex, batch []*job, er
 	}
 }
 
-func (e *Engine) recorded(ctx context.Context, batch []*job, lost []int64) {
-	for _, j := range batch {
+// recorded tells the observer and the log about a batch that has been written.
+func (e *Engine) recorded(ctx context.Context, batch []*task, lost []int64) {
+	for _, t := range batch {
 		state := dedupe.StateSent
-		if j.change != nil {
-			state = j.change.State
+		if t.change != nil {
+			state = t.change.State
 		}
-		if slices.Contains(lost, j.ID) {
-			if j.health != unused {
-				e.Log.Warn("a result came after its lease had ended, and is kept only as evidence", "destination", j.Destination, "key", j.Key)
+		if slices.Contains(lost, t.ID) {
+			if t.health != unused {
+				e.Log.Warn("a result came after its lease had ended, and is kept only as evidence", "destination", t.Destination, "key", t.Key)
 			}
 			continue
 		}
-		if state != "" && state != j.State {
-			e.Observer.Settled(j.lane.dest.Name, state, j.Now().Sub(j.FirstDue()))
+		if state != "" && state != t.State {
+			e.Observer.Settled(t.crew.dest.Name, state, t.Now().Sub(t.FirstDue()))
 		}
-		e.logChange(ctx, j)
+		e.logChange(ctx, t)
 	}
 	e.forget(batch)
 }
 
-func (e *Engine) logChange(ctx context.Context, j *job) {
-	c := j.change
+func (e *Engine) logChange(ctx context.Context, t *task) {
+	c := t.change
 	if c == nil || c.ErrorCode == nil || *c.ErrorCode == "" {
 		return
 	}
-	// Each failed attempt is in outbox.attempts. The log has those that begin a
-	// run of them, and the changes that need a person.
+	// Every failed attempt is in outbox.attempts, so the log can be quiet. It warns of
+	// what needs a person, and notes a message's first failure and its last.
 	level := slog.LevelDebug
 	switch {
-	case c.State == dedupe.StateUnknown || c.State == dedupe.StateFailed || j.health == faulty:
+	case c.State == dedupe.StateUnknown || c.State == dedupe.StateFailed || t.health == unavailable:
 		level = slog.LevelWarn
-	case c.State != dedupe.StatePending || j.Waits == 0:
+	case c.State != dedupe.StatePending || t.Waits == 0:
 		level = slog.LevelInfo
 	}
-	e.Log.Log(ctx, level, "not delivered", "destination", j.Destination, "key", j.Key,
+	e.Log.Log(ctx, level, "not delivered", "destination", t.Destination, "key", t.Key,
 		"state", c.State, "error_code", *c.ErrorCode, "error", c.LastError)
 }
 
-// forget ends the engine's concern with jobs, and lets the claimer act on what they changed.
-func (e *Engine) forget(jobs []*job) {
+// forget ends the engine's concern with tasks, and lets the claimer act on what they changed.
+func (e *Engine) forget(tasks []*task) {
 	changed := false
 	e.mu.Lock()
-	for _, j := range jobs {
-		if j.alarm {
-			j.lane.alarms--
+	for _, t := range tasks {
+		if t.alarm {
+			t.crew.alarms--
 		}
-		changed = changed || j.pressing()
+		changed = changed || t.pressing()
 	}
 	e.mu.Unlock()
-	if left := e.unrecorded.Add(-int64(len(jobs))); changed || (left == 0 && e.Drain) {
+	if left := e.unrecorded.Add(-int64(len(tasks))); changed || (left == 0 && e.Drain) {
 		e.wake()
-	}
-}
-
-func pause(ctx context.Context, d time.Duration) {
-	select {
-	case <-ctx.Done():
-	case <-time.After(d):
 	}
 }

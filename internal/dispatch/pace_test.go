@@ -1,0 +1,109 @@
+package dispatch
+
+import (
+	"errors"
+	"log/slog"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/outbox-dispatcher/dispatcher/internal/outbox"
+)
+
+func slotsIn(waits ...time.Duration) (claimed []*outbox.Message) {
+	for _, wait := range waits {
+		claimed = append(claimed, &outbox.Message{NextSlotIn: wait})
+	}
+	return claimed
+}
+
+func TestSleepBetweenPollsFollowsTheWork(t *testing.T) {
+	idle := noon.Add(-time.Hour)
+	for name, c := range map[string]struct {
+		pace
+		poll
+		want time.Duration
+	}{
+		"work":                      {pace{lastWork: idle}, poll{claimed: slotsIn(0), more: true}, 3 * ms},
+		"just after work":           {pace{lastWork: noon.Add(-ms)}, poll{}, 3 * ms},
+		"half of the lull":          {pace{lastWork: noon.Add(-100 * ms)}, poll{}, 50 * ms},
+		"idle":                      {pace{lastWork: idle}, poll{}, 220 * ms},
+		"due rows, none claimed":    {pace{lastWork: idle, emptyPolls: 48}, poll{more: true}, 3 * ms},
+		"the 50th such poll":        {pace{lastWork: idle, emptyPolls: 49}, poll{more: true}, 6 * ms},
+		"a lock that lasts":         {pace{lastWork: idle, emptyPolls: 100_000}, poll{more: true}, 220 * ms},
+		"an outage":                 {pace{lastWork: noon}, poll{retryIn: time.Second}, time.Second},
+		"claimed, but not loaded":   {pace{lastWork: noon}, poll{claimed: slotsIn(0), retryIn: 50 * ms}, 50 * ms},
+		"a rate's slot comes first": {pace{lastWork: idle, nextSlot: noon.Add(40 * ms)}, poll{}, 41 * ms},
+		"a rate's slot is far off":  {pace{lastWork: idle, nextSlot: noon.Add(time.Minute)}, poll{}, 220 * ms},
+		"a rate's slot has passed":  {pace{lastWork: idle, nextSlot: noon.Add(-ms)}, poll{}, 220 * ms},
+		"a very high rate":          {pace{lastWork: idle}, poll{claimed: slotsIn(ms)}, 2 * ms},
+	} {
+		c.began = noon
+		if _, got := c.after(c.poll, noon); got != c.want {
+			t.Errorf("%s: sleeps %s, want %s", name, got, c.want)
+		}
+	}
+}
+
+func TestPaceRemembersTheLastWorkAndTheSoonestSlot(t *testing.T) {
+	idle, now := noon.Add(-time.Hour), noon.Add(7*ms)
+	before := pace{lastWork: idle, claimTook: ms, nextSlot: noon.Add(300 * ms), emptyPolls: 5}
+	worked := func(nextSlot time.Duration) pace {
+		return pace{lastWork: now, claimTook: 7 * ms, nextSlot: noon.Add(nextSlot)}
+	}
+	for name, c := range map[string]struct {
+		before pace
+		poll
+		want pace
+	}{
+		"work with no rate":    {before, poll{claimed: slotsIn(0)}, worked(300 * ms)},
+		"a sooner slot":        {before, poll{claimed: slotsIn(200*ms, 100*ms, 0)}, worked(100 * ms)},
+		"a later slot":         {before, poll{claimed: slotsIn(time.Second)}, worked(300 * ms)},
+		"the old slot is past": {pace{nextSlot: idle}, poll{claimed: slotsIn(time.Second)}, worked(time.Second)},
+		"due rows":             {pace{emptyPolls: 5}, poll{more: true}, pace{emptyPolls: 6}},
+		"nothing due":          {pace{emptyPolls: 5}, poll{}, pace{}},
+		"a failure":            {before, poll{claimed: slotsIn(0), retryIn: ms}, before},
+	} {
+		c.began = noon
+		if got, _ := c.before.after(c.poll, now); got != c.want {
+			t.Errorf("%s: %+v, want %+v", name, got, c.want)
+		}
+	}
+}
+
+func TestIdleEnginePollsUnderFiveTimesASecond(t *testing.T) {
+	p, polls := pace{lastWork: noon}, 0
+	for now := noon; now.Before(noon.Add(time.Minute)); polls++ {
+		var wait time.Duration
+		p, wait = p.after(poll{began: now}, now)
+		now = now.Add(wait)
+	}
+	if polls >= 5*60 {
+		t.Errorf("%d polls in the minute after the last work", polls)
+	}
+}
+
+func TestOutageIsLoggedAtItsStartItsEndAndTwiceAMinute(t *testing.T) {
+	var log strings.Builder
+	o := outage{log: slog.New(slog.NewTextHandler(&log, nil))}
+	o.note(nil, noon)
+	for second := range 70 {
+		o.note(errors.New("away"), noon.Add(time.Duration(second)*time.Second))
+	}
+	end := noon.Add(70 * time.Second)
+	o.note(nil, end)
+	o.note(nil, end)
+	if text := log.String(); strings.Count(text, "failed") != 3 || strings.Count(text, "is back") != 1 || !strings.Contains(text, "after=1m10s") {
+		t.Errorf("the log is:\n%s", text)
+	}
+	if o.lasted(end) != 0 {
+		t.Errorf("it has lasted %s after its end", o.lasted(end))
+	}
+}
+
+func TestRetriesInAnOutageSlowDownToOneASecond(t *testing.T) {
+	fresh, old := outage{shortestRetry: 50 * ms}, outage{shortestRetry: 50 * ms, since: time.Now().Add(-time.Hour)}
+	if first, last := fresh.NextBackOff(), old.NextBackOff(); first != 50*ms || last != time.Second {
+		t.Errorf("they go from %s to %s", first, last)
+	}
+}

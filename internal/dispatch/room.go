@@ -1,0 +1,165 @@
+package dispatch
+
+import (
+	"time"
+
+	"github.com/outbox-dispatcher/dispatcher/internal/outbox"
+	"github.com/outbox-dispatcher/dispatcher/internal/senders"
+)
+
+// workload is what a process has in hand at one moment.
+type workload struct {
+	leaseMargin time.Duration
+	// endpoints are the settings that all endpoints share, and freeSlots is how many
+	// more messages they may claim between them.
+	endpoints *senders.Settings
+	freeSlots int
+	// largeBytes adds up the large payloads that are claimed.
+	largeBytes int64
+	crews      []crewLoad
+}
+
+// crewLoad is what one crew has in hand. The type crew explains the fields.
+type crewLoad struct {
+	name     string
+	settings *senders.Settings
+	endpoint bool
+
+	claimed, waiting, workers, alarms int
+	largeBytes                        int64
+	// delivered is how many messages it delivers in a window.
+	delivered  int
+	pacedUntil time.Time
+}
+
+// planClaim says what the process has room for, and whether there is any room at all.
+func planClaim(w workload, now time.Time) (plan outbox.Plan, wanted bool) {
+	want := func(s *senders.Settings, room int) outbox.Want {
+		return outbox.Want{Room: room, Rate: s.Rate, Lease: leaseFor(s, w.leaseMargin).Seconds()}
+	}
+	free := max(w.freeSlots, 0)
+	plan = outbox.Plan{
+		Bytes:         largeBudget - w.largeBytes,
+		Destinations:  map[string]outbox.Want{},
+		Endpoints:     want(w.endpoints, w.endpoints.Concurrency),
+		BusyEndpoints: map[string]outbox.Want{},
+	}
+	plan.Endpoints.Free = free
+
+	for i := range w.crews {
+		if c := &w.crews[i]; c.endpoint {
+			plan.BusyEndpoints[c.name] = outbox.Want{Room: c.endpointRoom(free, now), Claimed: c.claimed, Bytes: c.largeBytes}
+		} else if room := c.room(); room > 0 {
+			mine := want(c.settings, room)
+			mine.Bytes = c.largeBytes
+			plan.Destinations[c.name] = mine
+		}
+	}
+	// Any endpoint may have work, so one free slot is reason enough to claim.
+	return plan, len(plan.Destinations) > 0 || free > 0
+}
+
+// ahead is how many messages to claim beyond the concurrency: as many as the crew
+// delivers in a window. So a slow destination gets none.
+func (c *crewLoad) ahead() int {
+	// A rate spaces the claims, so requests must start as soon as they are claimed.
+	// A message that must not repeat waits for a commit anyway, and gains nothing.
+	if !c.settings.MayRepeat || c.settings.Rate > 0 {
+		return 0
+	}
+	return min(c.delivered, maxAhead)
+}
+
+// room is how many more messages the crew can take.
+func (c *crewLoad) room() int {
+	ahead := c.ahead()
+	room := min(c.settings.Concurrency+ahead-c.claimed, maxClaim)
+	if c.alarms > 0 || room < 0 || (c.waiting > 0 && room < ahead/refillShare) {
+		return 0
+	}
+	return room
+}
+
+// endpointRoom is room, less what an endpoint must leave to the others.
+func (c *crewLoad) endpointRoom(freeSlots int, now time.Time) int {
+	if now.Before(c.pacedUntil) {
+		return 0
+	}
+	room := min(c.room(), maxEndpointClaim)
+	// The SQL applies the share too, but always grants one message. That is right
+	// for an endpoint that has none. One that has its share must ask for nothing.
+	if c.claimed > 0 {
+		room = min(room, max(freeSlots/endpointShare-c.claimed, 0))
+	}
+	return room
+}
+
+// idle reports whether an endpoint's crew can be forgotten. A fast one is kept between
+// its batches, since a new crew would not know how far to claim ahead.
+func (c *crewLoad) idle() bool {
+	return c.endpoint && c.claimed == 0 && c.workers == 0 && c.alarms == 0 && c.ahead() <= c.settings.Concurrency
+}
+
+// runningLow reports whether a crew that has just finished a task should wake the
+// claimer. It does when nothing waits, and once on the way there, when room opens.
+func runningLow(waiting, delivered int) bool { return waiting == 0 || waiting == delivered/refillShare }
+
+// progress is how a crew's latest requests went.
+type progress struct {
+	// recent counts the deliveries in the window that began at windowStart, and
+	// earlier those in the window before.
+	recent, earlier int
+	windowStart     time.Time
+	// failures counts the failed requests since the last success.
+	failures int
+}
+
+// windowFor is the length of that window. Slow claims, as over a long link or
+// under an old snapshot, must each bring more messages to keep the workers busy.
+func windowFor(claimTook, leaseMargin time.Duration) time.Duration {
+	return min(max(shortestWindow, claimsPerWindow*claimTook), leaseMargin/windowsPerMargin)
+}
+
+// at starts a new window if the current one is over.
+func (p progress) at(now time.Time, window time.Duration) progress {
+	switch age := now.Sub(p.windowStart); {
+	case age >= 2*window:
+		p.recent, p.earlier, p.windowStart = 0, 0, now
+	case age >= window:
+		p.recent, p.earlier, p.windowStart = 0, p.recent, now
+	}
+	return p
+}
+
+// after counts one finished task. A failure forgets the deliveries, so that nothing
+// is claimed ahead for a destination that may be going down.
+func (p progress) after(h health) progress {
+	switch h {
+	case healthy:
+		p.recent, p.failures = p.recent+1, 0
+	case failing, refusing:
+		p.recent, p.earlier, p.failures = 0, 0, p.failures+1
+	case unused, undecided, answered, unavailable:
+	}
+	return p
+}
+
+// delivered is the deliveries per window. The current window may have only just begun.
+func (p progress) delivered() int { return max(p.recent, p.earlier) }
+
+// pacedAfter is when an endpoint may next be claimed for, once it has got one more
+// message from a claim made at the given time.
+func pacedAfter(pacedUntil, crowdedUntil, claimed time.Time) time.Time {
+	if !claimed.Before(crowdedUntil) {
+		return pacedUntil
+	}
+	return claimed.Add(max(pacedUntil.Sub(claimed), 0) + crowdedPace)
+}
+
+func leaseFor(s *senders.Settings, margin time.Duration) time.Duration { return s.Timeout + margin }
+
+// startWait is how long after its claim a task may still start. A later one is given
+// back, since its request and its result might not fit in the rest of the lease.
+func startWait(lease, margin time.Duration) time.Duration {
+	return max(margin/startShare, min(lease/startShare, leastStartWait))
+}

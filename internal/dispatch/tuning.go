@@ -1,0 +1,126 @@
+package dispatch
+
+import "time"
+
+// How much to claim. See room.go.
+const (
+	// largeBudget is the memory that a process gives to large payloads.
+	largeBudget = 48 << 20
+	// maxClaim is the most messages that one claim takes for a configured destination.
+	maxClaim = 1000
+	// maxEndpointClaim is the same for an endpoint. It is small because one claim
+	// serves many endpoints in turn, and the last must wait for all the others.
+	maxEndpointClaim = 32
+	// endpointShare limits an endpoint to one in this many of the free slots, so
+	// that endpoints which hang leave room for those that answer. The SQL function
+	// outbox.claim has the same figure.
+	endpointShare = 8
+
+	// maxAhead is the most messages claimed for a destination beyond its
+	// concurrency. They wait in memory, so that a free worker need not wait for a claim.
+	maxAhead = 1000
+	// refillShare makes claims fewer and larger: a crew with tasks waiting gets no
+	// more until one in this many of its places for them is free.
+	refillShare = 2
+	// A crew claims ahead as many messages as it delivered in one window. The window is
+	// shortestWindow, or as long as claimsPerWindow claims if the database is slow.
+	shortestWindow  = 120 * time.Millisecond
+	claimsPerWindow = 3
+	// windowsPerMargin keeps the window well inside lease_margin, so that what is
+	// claimed ahead can still start in time.
+	windowsPerMargin = 8
+
+	// crowdedPace is the time between one endpoint's messages while other endpoints
+	// have work too. Without it, a backlog to a fast receiver takes all the processors.
+	crowdedPace = time.Millisecond
+	// crowdedFor is how long that pace applies after an idle endpoint gets work.
+	crowdedFor = time.Second
+
+	// startShare is the part of lease_margin that a task may spend waiting to start:
+	// one in this many. The rest is for recording its result.
+	startShare = 2
+	// leastStartWait gives a task time to start on a busy machine, even if
+	// lease_margin is tiny.
+	leastStartWait = time.Second
+)
+
+// When to claim. See pace.go. The engine finds its work by polling, because a NOTIFY
+// in every producer's transaction would make their commits wait for each other.
+const (
+	// shortestPoll is the least time between claims. It lets messages gather into batches.
+	shortestPoll = 3 * time.Millisecond
+	// longestPoll is the sleep of an idle daemon, and keeps it under five queries a second.
+	longestPoll = 220 * time.Millisecond
+	// sleepShare makes a sleep one in this many of the time since there last was
+	// work, or since an outage began. A short lull thus adds only a short delay.
+	sleepShare = 2
+	// emptyPollsPerStep is how many polls in a row may see due rows and get none,
+	// before the sleep grows by another shortestPoll.
+	emptyPollsPerStep = 50
+	// slotSlack is added to a sleep until a rate's next slot, so that the poll
+	// does not come just before it.
+	slotSlack = time.Millisecond
+)
+
+// When to hold a destination. See health.go and report.go.
+const (
+	// failingRun is how many different messages must get a 5xx or no reply, with no
+	// success in between, to start a hold. A few that always fail cannot start one.
+	failingRun = 10
+	// refusingRun is the same for a receiver's 3xx or 4xx, which is more often about
+	// the message. It cannot be raised alone: the SQL function outbox.record_report
+	// remembers just this many failed messages.
+	refusingRun = 100
+	// longestProbeWait caps the backoff between probes, so that a mended destination
+	// is soon noticed.
+	longestProbeWait = time.Minute
+	// longestAskedWait caps how long a Retry-After can put off the next probe.
+	longestAskedWait = time.Hour
+)
+
+// When to try a message again. See retry.go and attempt.go.
+const (
+	// windowShare is the part of what is left of its key window that a message in
+	// doubt may wait: one in this many. That leaves time for further tries.
+	windowShare = 2
+	// longestLockedWait is the wait of a message whose attempt could not begin.
+	longestLockedWait = time.Second
+)
+
+// How to write. See attempt.go and record.go.
+const (
+	// maxBatch is the most attempts, or results, in one statement.
+	maxBatch = 1000
+	// maxAttemptBytes ends a batch of attempts once its requests add up to this,
+	// so that small messages do not wait behind many large ones.
+	maxAttemptBytes = 1 << 20
+	// maxUnrecorded is how far sending may run ahead of recording.
+	maxUnrecorded = 4000
+	// linger is how long a delivery waits for others to share its commit.
+	linger = 25 * time.Millisecond
+	// leastRefusedTime is how long a result that the database refuses is tried again,
+	// even if its lease has ended. A brief lock can pass in that time.
+	leastRefusedTime = time.Second
+)
+
+// While the database is away. See outage.go.
+const (
+	// The least sleep before a failed claim, or a failed write of results, is tried again.
+	shortestClaimRetry  = 50 * time.Millisecond
+	shortestRecordRetry = 100 * time.Millisecond
+	// longestRetry is the most, and so how late the database's return can be noticed.
+	longestRetry = time.Second
+	// outageLogEvery is how often an outage that lasts is logged again.
+	outageLogEvery = 30 * time.Second
+	// drainPatience is how long a drain waits for the database before it fails.
+	drainPatience = 30 * time.Second
+)
+
+// At shutdown. See run.go.
+const (
+	// claimGrace lets a claim under way finish, so that its messages are given
+	// back at once and need not wait for their leases to end.
+	claimGrace = time.Second
+	// recordGrace is how long the last results may take to write, after the last request.
+	recordGrace = 4 * time.Second
+)
