@@ -48,7 +48,7 @@ func TestConnectedAccountIsFrozenAndUsedForEveryRequest(t *testing.T) {
 	}
 }
 
-func TestRevokedConnectedAccountHoldsBackNoOtherRow(t *testing.T) {
+func TestRevokedConnectedAccountKeepsBackNoOtherRow(t *testing.T) {
 	r := newRig(t)
 	r.Stripe.SetAccountRevoked("acct_gone", true)
 	// Overdue rows meet the refusal in a look, and fresh ones in a send.

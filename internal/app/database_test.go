@@ -238,7 +238,7 @@ func TestDueTimesAndLeasesFollowTheDatabasesClock(t *testing.T) {
 	}
 }
 
-func TestClaimAndIntentSurviveACrashWithSynchronousCommitOff(t *testing.T) {
+func TestClaimAndAttemptSurviveACrashWithSynchronousCommitOff(t *testing.T) {
 	t.Parallel()
 	// Nothing but a commit that asks for it writes the log during this test.
 	server := privateServer(t, map[string]string{"synchronous_commit": "off", "wal_writer_delay": "10s", "bgwriter_lru_maxpages": "0"})

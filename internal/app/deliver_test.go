@@ -14,7 +14,7 @@ import (
 	"github.com/outbox-dispatcher/dispatcher/internal/localpg/pgtest"
 )
 
-func TestMain(m *testing.M) { os.Exit(pgtest.Main(m)) }
+func TestMain(m *testing.M) { os.Exit(pgtest.MainWithoutLeaks(m)) }
 
 func newRig(t *testing.T) *apptest.Rig {
 	t.Helper()

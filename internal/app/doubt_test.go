@@ -135,7 +135,7 @@ func wantFoundAndUnknown(r *apptest.Rig) (unknown apptest.Row) {
 	return unknown
 }
 
-func TestDoubtPastSendBeforeIsLookedUpAndNotCancelled(t *testing.T) {
+func TestDoubtPastSendBeforeGetsALookAndIsNotCancelled(t *testing.T) {
 	forEachOf(t, neverTwice, func(t *testing.T, r *apptest.Rig, destination string) {
 		oneOfTwoArrives(r, destination)
 		attemptOnce(r, destination)
@@ -151,7 +151,7 @@ func TestDoubtPastSendBeforeIsLookedUpAndNotCancelled(t *testing.T) {
 	})
 }
 
-func TestDoubtPastGiveUpAfterIsLookedUpAndNotFailed(t *testing.T) {
+func TestDoubtPastGiveUpAfterGetsALookAndIsNotFailed(t *testing.T) {
 	forEachOf(t, neverTwice, func(t *testing.T, r *apptest.Rig, destination string) {
 		r.Settings(destination).Retry.GiveUpAfter = 300 * time.Millisecond
 		oneOfTwoArrives(r, destination)
@@ -217,7 +217,7 @@ func TestRowsInDoubtGoAheadOfAnUrgentBacklog(t *testing.T) {
 	})
 }
 
-func TestKeyUsedWithAnotherBodyIsLookedUpAndNotSentAgain(t *testing.T) {
+func TestKeyUsedWithAnotherBodyGetsALookAndIsNotSentAgain(t *testing.T) {
 	t.Parallel()
 	for name, c := range map[string]struct {
 		destination, old, edit string

@@ -21,7 +21,7 @@ func TestPostponingAChargeDoesNotReopenItsKeyWindow(t *testing.T) {
 	}
 }
 
-func TestOverdueChargeIsLookedUpBeforeItIsCancelled(t *testing.T) {
+func TestOverdueChargeGetsALookBeforeItIsCancelled(t *testing.T) {
 	r := newRig(t)
 	r.Stripe.Seed(paid("paid"))
 	enqueueOverdue(r, "paid")

@@ -110,7 +110,7 @@ func TestRetryAfterOfA429HoldsTheWholeDestination(t *testing.T) {
 	}
 }
 
-func TestUnverifiedSenderHoldsBackNoOtherRow(t *testing.T) {
+func TestUnverifiedSenderKeepsBackNoOtherRow(t *testing.T) {
 	t.Parallel()
 	r := apptest.New(t, apptest.Options{Resend: fakeresend.Options{Domains: []string{"acme.test"}}})
 	r.Settings(apptest.Email).Retry.GiveUpAfter = time.Millisecond

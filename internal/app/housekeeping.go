@@ -27,25 +27,37 @@ type housekeeper struct {
 	unserved []string
 }
 
+const (
+	// longestSweepPeriod bounds how late an expired message is ended, and a destination
+	// that nobody serves is logged, however long reconcile_interval is.
+	longestSweepPeriod = 30 * time.Second
+	// flushEvery is how far the dashboard's charts can lag.
+	flushEvery = 2 * time.Second
+	// warnEvery is how often a risky set-up is logged again.
+	warnEvery = time.Hour
+	// Erasing runs twice in the shortest retention, within these bounds.
+	shortestErasePeriod, longestErasePeriod = 10 * time.Millisecond, 5 * time.Minute
+)
+
 type chore struct {
 	name  string
 	every time.Duration
 	do    func(context.Context) error
 }
 
-// With the default settings the chores of an idle daemon make about 0.3 queries a
-// second, which with polling keeps it under five.
+// run repeats the chores until the context ends. With the default settings they make
+// about 0.3 queries a second. With the engine's polls, an idle daemon makes under five.
 func (h *housekeeper) run(ctx context.Context) {
 	var group sync.WaitGroup
 	for _, c := range []chore{
 		{"say which destinations are served", outbox.HeartbeatEvery, h.heartbeat},
-		{"find destinations that nobody serves", min(h.cfg.ReconcileInterval, 30*time.Second), h.logUnserved},
-		{"end what is past its time", min(h.cfg.ReconcileInterval, 30*time.Second), h.sweep},
+		{"find destinations that nobody serves", min(h.cfg.ReconcileInterval, longestSweepPeriod), h.logUnserved},
+		{"end what is past its time", min(h.cfg.ReconcileInterval, longestSweepPeriod), h.sweep},
 		{"compare the jobs' schedules with their runs", h.cfg.ReconcileInterval, h.watchJobs},
-		{"record activity", 2 * time.Second, h.tally.flush},
+		{"record activity", flushEvery, h.tally.flush},
 		{"sample the backlog", outbox.ActivityBucket, h.tally.sample},
 		{"erase what is past its retention", h.eraseEvery(), h.erase},
-		{"check the database", time.Hour, h.warn},
+		{"check the database", warnEvery, h.warn},
 	} {
 		group.Go(func() { h.repeat(ctx, c) })
 	}
@@ -93,7 +105,8 @@ func (h *housekeeper) logUnserved(ctx context.Context) error {
 	return nil
 }
 
-// sweep ends the waits that no claim will reach in time.
+// sweep acts on the messages that are past a deadline while nothing claims them, as
+// when their destination is paused. It ends the expired, and makes old doubt unknown.
 func (h *housekeeper) sweep(ctx context.Context) error {
 	if _, err := h.store.Expire(ctx); err != nil {
 		return err
@@ -118,7 +131,7 @@ func (h *housekeeper) eraseEvery() time.Duration {
 	for _, d := range h.cfg.Destinations {
 		shortest = min(shortest, d.Retention)
 	}
-	return min(max(shortest/2, 10*time.Millisecond), 5*time.Minute)
+	return min(max(shortest/2, shortestErasePeriod), longestErasePeriod)
 }
 
 func (h *housekeeper) retention() outbox.Retention {
@@ -141,7 +154,7 @@ func (h *housekeeper) erase(ctx context.Context) error {
 }
 
 func (h *housekeeper) watchJobs(ctx context.Context) error {
-	// A drain often runs with less than the daemon's configuration.
+	// A drain retires no job: its configuration may lack jobs that the daemon watches.
 	if err := h.jobs.Check(ctx); err != nil || h.draining {
 		return err
 	}

@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
+	"sync"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -24,7 +25,8 @@ func routes(store *outbox.Store, registry *prometheus.Registry, adminToken secre
 	mux := http.NewServeMux()
 	mux.Handle("/", dashboard.New(store, adminToken, log))
 	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, "ok\n") })
-	// Never a provider: a sidecar must not take its pod out of service for one.
+	// Readiness depends on the database alone. If it depended on providers, one that
+	// is down would take the application out of service where this runs as a sidecar.
 	mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, r *http.Request) {
 		ctx, cancel := context.WithTimeout(r.Context(), readyTimeout)
 		defer cancel()
@@ -34,7 +36,7 @@ func routes(store *outbox.Store, registry *prometheus.Registry, adminToken secre
 		}
 		_, _ = io.WriteString(w, "ok\n")
 	})
-	// Compressing a few kilobytes is not worth a megabyte of tables.
+	// The reply is a few kilobytes, and a gzip writer takes a megabyte of memory.
 	mux.Handle("GET /metrics", promhttp.HandlerFor(registry, promhttp.HandlerOpts{DisableCompression: true}))
 	return mux
 }
@@ -48,10 +50,14 @@ func serve(ctx context.Context, address string, handler http.Handler, log *slog.
 		Handler: handler, ReadHeaderTimeout: 10 * time.Second, ReadTimeout: 30 * time.Second, IdleTimeout: 2 * time.Minute,
 		ErrorLog: slog.NewLogLogger(log.Handler(), slog.LevelWarn),
 	}
-	go func() {
+	var serving sync.WaitGroup
+	serving.Go(func() {
 		if err := server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
 			log.Error("the HTTP server stopped", "error", err)
 		}
-	}()
-	return listener.Addr(), func() { _ = server.Close() }, nil
+	})
+	return listener.Addr(), func() {
+		_ = server.Close()
+		serving.Wait()
+	}, nil
 }

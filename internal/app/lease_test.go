@@ -47,7 +47,7 @@ func TestRowThatCommitsAfterALaterOneIsDelivered(t *testing.T) {
 func TestRowsLockedByAnApplicationKeepBackNoOthers(t *testing.T) {
 	forEachOf(t, everyType, func(t *testing.T, r *apptest.Rig, destination string) {
 		const locked, free = 100, 100
-		// No lease may end while the locks are held, or a webhook would be sent again.
+		// No lease may end while the rows are locked, or a webhook would be sent again.
 		r.Settings(destination).Timeout = 2 * apptest.Patience
 		for i := 1; i <= locked; i++ {
 			r.Enqueue(fmt.Sprint("locked/", i), destination, validPayload[destination])

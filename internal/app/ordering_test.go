@@ -48,7 +48,7 @@ func wantArrivals(r *apptest.Rig, want ...string) {
 	}
 }
 
-func TestOrderHoldsThroughRetriesAcrossDaemonsAndKeys(t *testing.T) {
+func TestOrderIsKeptThroughRetriesAcrossDaemonsAndKeys(t *testing.T) {
 	r := newRig(t)
 	const keys, each = 50, 8
 	var mu sync.Mutex

@@ -11,6 +11,7 @@ import (
 	"github.com/outbox-dispatcher/dispatcher/internal/dispatch"
 	"github.com/outbox-dispatcher/dispatcher/internal/jobs"
 	"github.com/outbox-dispatcher/dispatcher/internal/metrics"
+	"github.com/outbox-dispatcher/dispatcher/internal/outbox"
 	"github.com/outbox-dispatcher/dispatcher/internal/tracing"
 )
 
@@ -29,25 +30,16 @@ type Options struct {
 	Started func(listening net.Addr)
 }
 
-// Run is the daemon. It returns after an orderly shutdown when the context ends.
+// Run is the daemon. When the context ends it stops the engine and the chores, writes
+// the last activity, and then closes the HTTP server, the tracer, the senders and
+// the database, in that order. So health checks answer until the last result is written.
 func Run(ctx context.Context, cfg *config.Config, o Options) error {
 	store, err := Open(ctx, cfg)
 	if err != nil {
 		return err
 	}
 	defer store.Close()
-	if o.Migrate {
-		if _, err := store.Migrate(ctx); err != nil {
-			return err
-		}
-	}
-	if _, err := store.Check(ctx); err != nil {
-		return err
-	}
-	if err := store.Ready(ctx); err != nil {
-		return err
-	}
-	if err := store.CheckGrants(ctx); err != nil {
+	if err := checkDatabase(ctx, store, o.Migrate); err != nil {
 		return err
 	}
 	destinations, err := Destinations(ctx, cfg, store)
@@ -60,7 +52,8 @@ func Run(ctx context.Context, cfg *config.Config, o Options) error {
 	if err := keeper.heartbeat(ctx); err != nil {
 		return err
 	}
-	// A drain often runs with less than the daemon's configuration.
+	// A drain's configuration often leaves out the daemon's notify rules and its
+	// retention. What it leaves out must not replace what the daemon has stored.
 	if !o.Drain || len(cfg.Notify) > 0 {
 		if err := store.SetNotifyRules(ctx, keeper.names(), cfg.Notify); err != nil {
 			return err
@@ -95,7 +88,7 @@ func Run(ctx context.Context, cfg *config.Config, o Options) error {
 	case err == nil:
 		defer stopServing()
 	case o.Drain:
-		// A drain from cron often shares its machine with the daemon.
+		// A drain from cron often runs beside the daemon, which has the port.
 		o.Log.Warn("draining without health checks or metrics", "error", err)
 	default:
 		return err
@@ -120,6 +113,22 @@ func Run(ctx context.Context, cfg *config.Config, o Options) error {
 	}
 	o.Log.Info("stopped")
 	return err
+}
+
+// checkDatabase fails unless the schema is new enough, and this role can write to it.
+func checkDatabase(ctx context.Context, store *outbox.Store, migrate bool) error {
+	if migrate {
+		if _, err := store.Migrate(ctx); err != nil {
+			return err
+		}
+	}
+	if _, err := store.Check(ctx); err != nil {
+		return err
+	}
+	if err := store.Ready(ctx); err != nil {
+		return err
+	}
+	return store.CheckGrants(ctx)
 }
 
 func closeSenders(destinations []*dispatch.Destination) {

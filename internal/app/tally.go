@@ -45,8 +45,8 @@ func (t *tally) Settled(destination string, state dedupe.State, age time.Duratio
 // flushTimeout is short, since a shutdown waits for a flush.
 const flushTimeout = time.Second
 
-// flush writes the counts, even if the context has ended: it has taken them, and
-// a write that is cut off may have committed, so they cannot be put back.
+// flush writes the counts, and finishes even if the context ends. Counts that fail
+// to be written are dropped: the write may have committed, and must not count twice.
 func (t *tally) flush(ctx context.Context) error {
 	t.mu.Lock()
 	counts := slices.Collect(maps.Values(t.counts))
@@ -60,14 +60,17 @@ func (t *tally) flush(ctx context.Context) error {
 	return t.store.AddActivity(ctx, counts)
 }
 
-// sample counts the backlog. The larger that is, the less often, so that
-// counting takes at most a two-hundredth of one connection's time.
+// The next sample of the backlog waits sampleSpacing times as long as the last one
+// took, so that counting a large backlog does not slow its delivery.
+const sampleSpacing, longestSampleWait = 200, 5 * time.Minute
+
+// sample counts the backlog, unless the last count is too recent.
 func (t *tally) sample(ctx context.Context) error {
 	began := time.Now()
 	if began.Before(t.nextSample) {
 		return nil
 	}
 	err := t.store.SampleBacklog(ctx)
-	t.nextSample = began.Add(min(200*time.Since(began), 5*time.Minute))
+	t.nextSample = began.Add(min(sampleSpacing*time.Since(began), longestSampleWait))
 	return err
 }

@@ -107,3 +107,34 @@ func TestPassSkipsARowThatAnApplicationHasLocked(t *testing.T) {
 		t.Errorf("afterwards: %+v", sum)
 	}
 }
+
+func TestPassRepeatsAThrottledLookThreeTimesAndNoOtherFailedOne(t *testing.T) {
+	for name, c := range map[string]struct {
+		fault                 fakestripe.Fault
+		times                 int
+		backoff               time.Duration
+		wantLists, wantErrors int
+	}{
+		"a 429 that passes":      {fakestripe.Fault{Kind: fakestripe.RateLimit}, 2, time.Millisecond, 3, 0},
+		"a 429 that lasts":       {fakestripe.Fault{Kind: fakestripe.RateLimit}, 100, time.Millisecond, 4, 1},
+		"a 429 with a long wait": {fakestripe.Fault{Kind: fakestripe.RateLimit}, 100, time.Hour, 1, 1},
+		"a 500":                  {fakestripe.Fault{Kind: fakestripe.Error500}, 100, time.Millisecond, 1, 1},
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := newRig(t, fakestripe.Options{})
+			s := r.Settings(apptest.Billing)
+			s.Retry.Initial, s.Retry.Max = c.backoff, c.backoff
+			overdueAndPaid(r, 1)
+			r.Stripe.SetFaults(func(call fakestripe.Call) fakestripe.Fault {
+				if call.N <= c.times {
+					return c.fault
+				}
+				return fakestripe.Fault{}
+			})
+			sum := startPass(r)()
+			if lists := r.Stripe.Count(fakestripe.OpList); lists != c.wantLists || sum.Errors != c.wantErrors || sum.Looked != 1 {
+				t.Errorf("%d lists, and %+v", lists, sum)
+			}
+		})
+	}
+}

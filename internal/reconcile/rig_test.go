@@ -1,6 +1,7 @@
 package reconcile_test
 
 import (
+	"os"
 	"testing"
 	"time"
 
@@ -13,7 +14,7 @@ import (
 	"github.com/outbox-dispatcher/dispatcher/internal/reconcile"
 )
 
-func TestMain(m *testing.M) { pgtest.Main(m) }
+func TestMain(m *testing.M) { os.Exit(pgtest.MainWithoutLeaks(m)) }
 
 const day = duration.Day
 

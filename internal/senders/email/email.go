@@ -61,6 +61,9 @@ func New(cfg Config) (*Sender, error) {
 	return &Sender{apiKey: cfg.APIKey, base: base, from: from, client: senders.NewClient(), shared: newSharedScan()}, nil
 }
 
+// Close closes the idle connections.
+func (s *Sender) Close() { s.client.CloseIdleConnections() }
+
 // Send posts the frozen request under the message's idempotency key.
 func (s *Sender) Send(ctx context.Context, req senders.Request) senders.Result {
 	if req.Key == "" {

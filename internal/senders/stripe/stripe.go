@@ -33,6 +33,7 @@ type Config struct {
 // Sender implements senders.Provider.
 type Sender struct {
 	apiKey  secret.Value
+	client  *http.Client
 	backend sdk.RawRequestBackend
 }
 
@@ -52,9 +53,10 @@ func New(cfg Config) (*Sender, error) {
 		}
 		base = cfg.BaseURL
 	}
+	client := senders.NewClient()
 	backend, ok := sdk.GetBackendWithConfig(sdk.APIBackend, &sdk.BackendConfig{
 		URL:               &base,
-		HTTPClient:        senders.NewClient(),
+		HTTPClient:        client,
 		MaxNetworkRetries: sdk.Int64(0),
 		EnableTelemetry:   sdk.Bool(false),
 		LeveledLogger:     &sdk.LeveledLogger{Level: sdk.LevelNull},
@@ -62,8 +64,11 @@ func New(cfg Config) (*Sender, error) {
 	if !ok {
 		return nil, errors.New("this version of stripe-go cannot send a stored request")
 	}
-	return &Sender{apiKey: cfg.APIKey, backend: backend}, nil
+	return &Sender{apiKey: cfg.APIKey, client: client, backend: backend}, nil
 }
+
+// Close closes the idle connections.
+func (s *Sender) Close() { s.client.CloseIdleConnections() }
 
 func checkAPIKey(key string) error {
 	switch {
