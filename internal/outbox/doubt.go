@@ -12,7 +12,8 @@ import (
 
 // LeaseOverdue leases a destination's next messages after an id that may need a
 // look, whatever their schedule: the processing, the unknown, and the pending
-// that are past their key window. The messages still need Load.
+// that are past their key window, have a caution, or are in a doubt that no retry
+// may settle. Policy.Decide has the last word. The messages still need Load.
 func (s *Store) LeaseOverdue(
 	ctx context.Context, destination string, policy dedupe.Policy, lease time.Duration, after int64, limit int,
 ) ([]*Message, error) {
@@ -22,7 +23,7 @@ func (s *Store) LeaseOverdue(
 			SELECT q.message_id, q.due_at, q.started_at, q.attempts
 			FROM outbox.queue q JOIN outbox.messages m ON m.id = q.message_id
 			WHERE q.destination = $1 AND q.message_id > $2 AND (q.lease_id IS NULL OR q.due_at <= now())
-			  AND (q.watched OR q.caution IS NOT NULL
+			  AND (q.watched OR q.caution IS NOT NULL OR (m.doubt_since IS NOT NULL AND NOT $8)
 			       OR least(m.doubt_since, CASE WHEN $3 THEN outbox.first_due(m.created_at, m.send_after, m.due_since) END) <= now() - $4::interval)
 			ORDER BY q.message_id LIMIT $5
 			FOR UPDATE OF q SKIP LOCKED
@@ -37,7 +38,7 @@ func (s *Store) LeaseOverdue(
 			RETURNING q.*, 0 AS probe, 0::float8 AS tried_for, p.due_at AS was_due_at, now() AS claimed_at, NULL::float8 AS next_slot_in
 		)
 		SELECT `+leaseColumns+` FROM leased ORDER BY message_id`,
-		destination, after, !policy.WindowFromDoubt, policy.KeyWindow, limit, lease, token)
+		destination, after, !policy.WindowFromDoubt, policy.KeyWindow, limit, lease, token, policy.RetriedInDoubt)
 }
 
 // DropLease ends a lease from LeaseOverdue without writing to outbox.messages, whose
