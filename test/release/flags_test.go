@@ -38,7 +38,11 @@ func (v version) flags(t *testing.T, command ...string) facts {
 	t.Helper()
 	run := func(args ...string) result { return v.run(t, nil, slices.Concat(command, args)...) }
 	name := strings.Join(slices.Concat([]string{"dispatcher"}, command), " ")
-	help := run("--help").stdout
+	shown := run("--help")
+	if shown.code != 0 {
+		t.Fatalf("%s: %s --help exited %d:\n%s", v.name, name, shown.code, shown.stderr)
+	}
+	help := shown.stdout
 	_, flagHelp, _ := strings.Cut(help, "\nFlags:\n")
 
 	f := facts{name: exists}
