@@ -1,23 +1,16 @@
 package main
 
 import (
-	"cmp"
 	"context"
 	"fmt"
-	"slices"
 
 	"github.com/spf13/cobra"
 
-	"github.com/outbox-dispatcher/dispatcher/internal/config"
-	"github.com/outbox-dispatcher/dispatcher/internal/dedupe"
-	"github.com/outbox-dispatcher/dispatcher/internal/outbox"
+	"github.com/outbox-dispatcher/dispatcher/internal/ops"
 )
 
-// actionBatch is how many messages one transaction changes, and so locks.
-const actionBatch = 200
-
 func (c *cli) retryCommand() *cobra.Command {
-	return c.actionCommand(action{outbox.Retry, "Retried", dedupe.StateFailed}, &cobra.Command{
+	return c.actionCommand(ops.Retry, "Retried", &cobra.Command{
 		Short: "Send failed or cancelled messages again, or hurry waiting ones",
 		Long: `Retry takes a failed or cancelled message, or skips a waiting one's backoff. It never
 repeats a sent email or charge.
@@ -31,7 +24,7 @@ under the same id, only if its key is an argument or with --state sent.`,
 }
 
 func (c *cli) cancelCommand() *cobra.Command {
-	return c.actionCommand(action{outbox.Cancel, "Cancelled", dedupe.StatePending}, &cobra.Command{
+	return c.actionCommand(ops.Cancel, "Cancelled", &cobra.Command{
 		Short: "Cancel pending messages",
 		Long: `Cancel takes a pending message that is not in flight and cannot have had its effect.
 Filters take pending messages.`,
@@ -41,7 +34,7 @@ Filters take pending messages.`,
 }
 
 func (c *cli) eraseCommand() *cobra.Command {
-	return c.actionCommand(action{outbox.Erase, "Erased", ""}, &cobra.Command{
+	return c.actionCommand(ops.Erase, "Erased", &cobra.Command{
 		Short: "Remove finished messages' content for good, and keep their keys",
 		Long: `Erase removes a finished message's payload and every copy of its content, after which it
 cannot be retried. An event's key erases the event's data and its finished messages.
@@ -53,22 +46,16 @@ Filters take messages in every state. Those that are not finished are refused.`,
 	})
 }
 
-type action struct {
-	name outbox.Action
-	done string
-	// usual is the state that a filter takes when it names none.
-	usual dedupe.State
-}
-
 // actionCommand completes a command that applies an action to keys or by filter.
-func (c *cli) actionCommand(a action, cmd *cobra.Command) *cobra.Command {
+// Done is the action's past tense.
+func (c *cli) actionCommand(action ops.Action, done string, cmd *cobra.Command) *cobra.Command {
 	var f filterFlags
 	var file string
-	request := outbox.Request{Action: a.name}
-	cmd.Use = string(a.name) + " [KEY... | --file FILE | filters]"
+	bulk := ops.Bulk{Action: action}
+	cmd.Use = string(action.Name) + " [KEY... | --file FILE | filters]"
 	f.add(cmd)
 	cmd.Flags().StringVar(&file, "file", "", "read keys from `FILE`, one on each line; - is standard input")
-	cmd.Flags().BoolVar(&request.DryRun, "dry-run", false, "say what would happen, and change nothing")
+	cmd.Flags().BoolVar(&bulk.DryRun, "dry-run", false, "say what would happen, and change nothing")
 	c.jsonFlag(cmd)
 
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
@@ -82,43 +69,29 @@ func (c *cli) actionCommand(a action, cmd *cobra.Command) *cobra.Command {
 		case file == "" && cmd.Flag("file").Changed:
 			return refuseEmptyFlags(cmd, "file")
 		case !byKey && !f.narrows() && f.State == "":
-			return wrongCall("say what to %s: keys, --file, or a filter (--state, --destination, --key, --since, --customer)", a.name)
-		case !byKey && f.State == "":
-			f.State = a.usual
-		}
-		if f.State != "" {
-			request.States = []dedupe.State{f.State}
-		} else if file != "" && a.name == outbox.Retry {
-			request.States = allButSent()
+			return wrongCall("say what to %s: keys, --file, or a filter (--state, --destination, --key, --since, --customer)", action.Name)
 		}
 		keys, err := c.readKeys(cmd.Context(), args, file)
 		if err != nil {
 			return err
 		}
-		return c.withStore(cmd.Context(), config.NeedDatabase, func(ctx context.Context, _ *config.Config, store *outbox.Store) error {
-			b := bulk{store: store, request: request, progress: c.progress(), report: newActionReport(request)}
+		return c.withOperator(cmd.Context(), func(ctx context.Context, operator *ops.Operator) error {
+			progress := c.progress()
+			bulk.Progress = progress.showAction
+			var result ops.ActionResult
 			if byKey {
-				err = b.applyToKeys(ctx, keys)
+				result, err = operator.ApplyToKeys(ctx, bulk, ops.Keys{Keys: keys, State: f.State, FromFile: file != ""})
 			} else {
-				err = b.applyToMatches(ctx, &f)
+				result, err = operator.ApplyToMatches(ctx, bulk, f.Filter)
 			}
-			b.progress.clear()
-			if printErr := c.printAction(a, b.report, keys, f.State); err == nil {
+			progress.clear()
+			if printErr := c.printAction(done, result, keys); err == nil {
 				return printErr
 			}
 			return fmt.Errorf("stopped part of the way: %w", err)
 		})
 	}
 	return cmd
-}
-
-func allButSent() (states []dedupe.State) {
-	for _, name := range stateNames {
-		if state := dedupe.State(name); state != dedupe.StateSent {
-			states = append(states, state)
-		}
-	}
-	return states
 }
 
 // readKeys returns each key once. It reads a whole file first, so that a bad one changes nothing.
@@ -147,84 +120,4 @@ func (c *cli) readKeys(ctx context.Context, args []string, file string) (keys []
 		add(string(line.text))
 	}
 	return keys, nil
-}
-
-// bulk applies one action in batches.
-type bulk struct {
-	store    *outbox.Store
-	request  outbox.Request
-	progress *progress
-	report   *actionReport
-}
-
-func (b bulk) applyToKeys(ctx context.Context, keys []string) error {
-	for batch := range slices.Chunk(keys, actionBatch) {
-		if err := b.apply(ctx, batch); err != nil {
-			return err
-		}
-		if b.request.Action != outbox.Erase {
-			continue
-		}
-		// An event is not gone while one of its messages has a copy.
-		left, err := b.store.UnfinishedOfEvents(ctx, batch)
-		if err != nil {
-			return err
-		}
-		for _, key := range left {
-			b.report.add(outbox.Effect{Key: key, Refusal: "its event is erased, but it is not finished"})
-		}
-	}
-	return nil
-}
-
-func (b bulk) applyToMatches(ctx context.Context, f *filterFlags) error {
-	filter, err := f.filter(ctx, b.store)
-	if err != nil {
-		return err
-	}
-	const pageLength = 10_000
-	type match struct {
-		id  int64
-		key string
-	}
-	var matches []match
-	for after := ""; ; {
-		page, err := b.store.List(ctx, filter, after, pageLength)
-		if err != nil {
-			return err
-		}
-		for _, m := range page {
-			matches, after = append(matches, match{m.ID, m.Key}), m.Key
-		}
-		b.progress.show("%s: %d found", b.request.Action, len(matches))
-		if len(page) < pageLength {
-			break
-		}
-	}
-	// Oldest first, or a retried message could overtake an earlier one with its ordering key.
-	slices.SortFunc(matches, func(a, b match) int { return cmp.Compare(a.id, b.id) })
-	for batch := range slices.Chunk(matches, actionBatch) {
-		keys := make([]string, len(batch))
-		for i, m := range batch {
-			keys[i] = m.key
-		}
-		if err := b.apply(ctx, keys); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-func (b bulk) apply(ctx context.Context, keys []string) error {
-	if err := ctx.Err(); err != nil {
-		return err
-	}
-	b.request.Keys = keys
-	// A batch outlasts an interrupt, so that the report is true.
-	effects, err := b.store.Apply(context.WithoutCancel(ctx), b.request)
-	for _, e := range effects {
-		b.report.add(e)
-	}
-	b.progress.show("%s: %d looked at, %d refused", b.request.Action, b.report.total(), b.report.Refused)
-	return err
 }

@@ -9,14 +9,15 @@ import (
 
 	"github.com/outbox-dispatcher/dispatcher/internal/app/apptest"
 	"github.com/outbox-dispatcher/dispatcher/internal/dedupe"
+	"github.com/outbox-dispatcher/dispatcher/internal/ops"
 	"github.com/outbox-dispatcher/dispatcher/migrations"
 )
 
 // acts runs an action after its dry run, which must foretell it.
-func (s *site) acts(code int, args ...string) actionReport {
+func (s *site) acts(code int, args ...string) ops.ActionResult {
 	s.T.Helper()
-	dry := decode[actionReport](s.run(append(args, "--json", "--dry-run")...).expect(code))
-	done := decode[actionReport](s.run(append(args, "--json")...).expect(code))
+	dry := decode[ops.ActionResult](s.run(append(args, "--json", "--dry-run")...).expect(code))
+	done := decode[ops.ActionResult](s.run(append(args, "--json")...).expect(code))
 	if dry.DryRun = false; !reflect.DeepEqual(dry, done) {
 		s.T.Errorf("%q: the dry run said %+v, and the run %+v", args, dry, done)
 	}
@@ -58,7 +59,7 @@ func TestActionWithNothingOrAnEmptyFilterIsAWrongCall(t *testing.T) {
 func TestBulkCancelGoesPastALockedRowAndCanBeRepeated(t *testing.T) {
 	t.Parallel()
 	s := newSite(t, apptest.Options{})
-	const n = actionBatch + 20
+	const n = ops.ActionBatch + 20
 	s.EnqueueMany("k", apptest.CRM, "1", n)
 	conn, err := pgx.Connect(t.Context(), s.Config.Database.URL.Reveal())
 	s.Must(err)

@@ -13,6 +13,7 @@ import (
 	"github.com/outbox-dispatcher/dispatcher/internal/dedupe"
 	"github.com/outbox-dispatcher/dispatcher/internal/fakes/fakestripe"
 	"github.com/outbox-dispatcher/dispatcher/internal/localpg/pgtest"
+	"github.com/outbox-dispatcher/dispatcher/internal/ops"
 	"github.com/outbox-dispatcher/dispatcher/migrations"
 )
 
@@ -81,7 +82,7 @@ func TestCheckNamesWhatIsServed(t *testing.T) {
 	t.Parallel()
 	s := newSite(t, apptest.Options{})
 	s.ok("check").expect(0, "billing (stripe)", "crm (webhook)", "email (resend)", s.Config.Database.Schema)
-	if r := s.ok("check", "--json"); !decode[checkReport](r).OK {
+	if r := s.ok("check", "--json"); !decode[ops.CheckResult](r).OK {
 		t.Error(r)
 	}
 }
@@ -115,7 +116,7 @@ func TestReconcileAdoptsAChargeAndSendsNothing(t *testing.T) {
 	s.Exec(`INSERT INTO outbox.messages (dedupe_key, destination, payload, created_at)
 		SELECT unnest('{paid,missing}'::text[]), 'billing', $1::text::json, now() - interval '2 days'`, apptest.ChargePayload)
 	r := s.ok("reconcile", "--json")
-	if sum := decode[passReport](r).Destinations[0]; sum.Sent != 1 || sum.Permitted != 1 {
+	if sum := decode[ops.ReconcileResult](r).Destinations[0]; sum.Sent != 1 || sum.Permitted != 1 {
 		t.Error(r)
 	}
 	if row := s.Row("paid"); row.State != dedupe.StateSent || row.ProviderID != id || s.Stripe.Count(fakestripe.OpCreate) != 0 {

@@ -8,7 +8,9 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/outbox-dispatcher/dispatcher/internal/app"
 	"github.com/outbox-dispatcher/dispatcher/internal/config"
+	"github.com/outbox-dispatcher/dispatcher/internal/ops"
 	"github.com/outbox-dispatcher/dispatcher/internal/outbox"
 )
 
@@ -29,8 +31,8 @@ func (c *cli) endpointListCommand() *cobra.Command {
 				return wrongCall("--limit must be 1 to %d; get further pages with --after", outbox.MaxEndpointPage)
 			}
 			f.Tenant = strings.TrimSpace(f.Tenant)
-			return c.withEndpoints(cmd.Context(), func(ctx context.Context, _ *config.Config, store *outbox.Store) error {
-				page, err := store.Endpoints(ctx, f)
+			return c.withEndpoints(cmd.Context(), func(ctx context.Context, cfg *config.Config, store *outbox.Store) error {
+				page, err := app.Operator(cfg, store).Endpoints(ctx, f)
 				if err != nil {
 					return err
 				}
@@ -47,10 +49,10 @@ func (c *cli) endpointListCommand() *cobra.Command {
 	return cmd
 }
 
-func (c *cli) printEndpoints(page outbox.EndpointPage) error {
+func (c *cli) printEndpoints(page ops.EndpointPage) error {
 	t := newTable(c.out, "ID", "TENANT", "URL", "TYPES", "PENDING", "HEALTH")
 	for _, e := range page.Endpoints {
-		types, pending, health := "all", count(e.Pending), e.Health
+		types, pending, health := "all", count(e.Pending), string(e.Health)
 		if e.EventTypes != nil {
 			types = strings.Join(e.EventTypes, ",")
 		}
@@ -59,7 +61,7 @@ func (c *cli) printEndpoints(page outbox.EndpointPage) error {
 		}
 		if e.Reason != "" {
 			health += ": " + e.Reason
-		} else if health == "failing" {
+		} else if e.Health == ops.Failing {
 			health += " for " + age(max(time.Since(*e.FailingSince).Seconds(), 1))
 		}
 		t.row(e.ID, *cmp.Or(e.Tenant, new("")), e.ShortURL(), types, pending, health)

@@ -13,7 +13,7 @@ import (
 	"github.com/outbox-dispatcher/dispatcher/internal/senders/webhook"
 )
 
-type pingReport struct {
+type pingResult struct {
 	ID string `json:"id"`
 	OK bool   `json:"ok"`
 	// HTTPStatus is 0 if no reply was heard.
@@ -46,15 +46,15 @@ nothing. It exits 1 unless the answer is a 2xx.`,
 		if ctx.Err() != nil {
 			return ctx.Err()
 		}
-		report := pingReport{id, r.Outcome == dedupe.Sent, r.Status, time.Since(began).Milliseconds(), r.Reply, r.Code, r.Detail}
-		if err := c.printPing(report); err != nil || report.OK {
+		result := pingResult{id, r.Outcome == dedupe.Sent, r.Status, time.Since(began).Milliseconds(), r.Reply, r.Code, r.Detail}
+		if err := c.printPing(result); err != nil || result.OK {
 			return err
 		}
 		return exit{code: 1}
 	})
 }
 
-func (c *cli) printPing(r pingReport) error {
+func (c *cli) printPing(r pingResult) error {
 	if c.json {
 		return printJSON(c.out, r)
 	}

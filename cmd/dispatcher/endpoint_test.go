@@ -10,7 +10,7 @@ import (
 	"github.com/outbox-dispatcher/dispatcher/internal/app/apptest"
 	"github.com/outbox-dispatcher/dispatcher/internal/dedupe"
 	"github.com/outbox-dispatcher/dispatcher/internal/fakes/receiver"
-	"github.com/outbox-dispatcher/dispatcher/internal/outbox"
+	"github.com/outbox-dispatcher/dispatcher/internal/ops"
 )
 
 func TestEndpointIsManagedFromAddToRemove(t *testing.T) {
@@ -59,8 +59,8 @@ func TestEndpointListPagesByTenantAndShowsNoSecret(t *testing.T) {
 	if strings.Contains(table.Stdout, "hush") || strings.Contains(table.Stdout+first.Stdout, "whsec_") {
 		t.Errorf("%s\n%s", table, first)
 	}
-	one := decode[outbox.EndpointPage](first)
-	two := decode[outbox.EndpointPage](s.ok("endpoint", "list", "--tenant", "acme", "--limit", "2", "--after", one.Next, "--json"))
+	one := decode[ops.EndpointPage](first)
+	two := decode[ops.EndpointPage](s.ok("endpoint", "list", "--tenant", "acme", "--limit", "2", "--after", one.Next, "--json"))
 	var ids string
 	for _, e := range append(one.Endpoints, two.Endpoints...) {
 		ids += e.ID
@@ -94,7 +94,7 @@ func TestEndpointTestShowsTheReplyAndChangesNothing(t *testing.T) {
 	s.Receiver.SetFaults(func(receiver.Call) receiver.Fault {
 		return receiver.Fault{Status: 410, Body: "bye " + apptest.WebhookSecret}
 	})
-	if r := decode[pingReport](s.run("endpoint", "test", "ep_a", "--json").expect(1)); r.OK || r.HTTPStatus != 410 || r.Reply != "bye whsec_[secret]" {
+	if r := decode[pingResult](s.run("endpoint", "test", "ep_a", "--json").expect(1)); r.OK || r.HTTPStatus != 410 || r.Reply != "bye whsec_[secret]" {
 		t.Errorf("%+v", r)
 	}
 	s.ok("endpoint", "list").expect(0, " ok\n")

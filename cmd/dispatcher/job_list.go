@@ -14,7 +14,7 @@ import (
 	"github.com/outbox-dispatcher/dispatcher/internal/outbox"
 )
 
-type jobListReport struct {
+type jobListResult struct {
 	Jobs []jobs.Summary `json:"jobs"`
 }
 
@@ -36,7 +36,7 @@ counted over each job's latest 1,000 periods, from when a daemon first saw it.`,
 				c.noteUnwatched(cfg, all)
 				switch {
 				case c.json:
-					return printJSON(c.out, jobListReport{all})
+					return printJSON(c.out, jobListResult{all})
 				case len(all) == 0:
 					say(c.out, "No job has run, and no daemon has started with one under \"jobs\"\n")
 					return nil

@@ -13,7 +13,7 @@ import (
 	"github.com/outbox-dispatcher/dispatcher/internal/outbox"
 )
 
-type jobRerunReport struct {
+type jobRerunResult struct {
 	Job    string      `json:"job"`
 	Period string      `json:"period"`
 	Was    jobs.Status `json:"was"`
@@ -63,7 +63,7 @@ func (c *cli) reopenPeriod(ctx context.Context, cfg *config.Config, ledger jobs.
 	if err != nil {
 		return err
 	}
-	reopened, err := ledger.Reopen(ctx, job.Name, p.Period, reason, operator())
+	reopened, err := ledger.Reopen(ctx, job.Name, p.Period, reason, userName())
 	next := fmt.Sprintf("run it with \"dispatcher job run %s --period %s -- COMMAND\"", job.Name, p.Period)
 	switch {
 	case err != nil:
@@ -71,7 +71,7 @@ func (c *cli) reopenPeriod(ctx context.Context, cfg *config.Config, ledger jobs.
 	case !reopened:
 		return fmt.Errorf("period %s was never claimed, so it is open already; %s", p.Period, next)
 	case c.json:
-		return printJSON(c.out, jobRerunReport{job.Name, p.Period, p.Status})
+		return printJSON(c.out, jobRerunResult{job.Name, p.Period, p.Status})
 	}
 	say(c.out, "Reopened %s, which was %s; %s\n", plain(p.Period), p.Status, plain(next))
 	return nil

@@ -16,12 +16,12 @@ import (
 
 const mostPeriodsShown = 10_000
 
-type jobReport struct {
+type jobResult struct {
 	jobs.Summary
 	Periods []jobs.Period `json:"periods"`
 }
 
-type jobPeriodReport struct {
+type jobPeriodResult struct {
 	Job string `json:"job"`
 	jobs.Period
 	History []jobs.Event `json:"history"`
@@ -104,7 +104,7 @@ func (c *cli) showJob(ctx context.Context, ledger jobs.Ledger, job jobs.Job, lim
 		defer say(c.err, "There are earlier periods; raise --limit to see them\n")
 	}
 	if c.json {
-		return printJSON(c.out, jobReport{summary, append([]jobs.Period{}, periods...)})
+		return printJSON(c.out, jobResult{summary, append([]jobs.Period{}, periods...)})
 	}
 	if err := printJobs(c.out, []jobs.Summary{summary}); err != nil {
 		return err
@@ -141,7 +141,7 @@ func (c *cli) showJobPeriod(ctx context.Context, ledger jobs.Ledger, job jobs.Jo
 		return err
 	}
 	if c.json {
-		return printJSON(c.out, jobPeriodReport{job.Name, p, history})
+		return printJSON(c.out, jobPeriodResult{job.Name, p, history})
 	}
 	if err := c.printPeriods(p); err != nil || p.Run == nil {
 		return err

@@ -21,17 +21,17 @@ func TestOperatorSeesGapsAndReopensAPeriodFromTheDatabaseAlone(t *testing.T) {
 
 	s.run("status").expect(0, "close", " missed", "1 failed, not watched")
 	s.run("job", "show", "adhoc").expect(0, "bad\uFFFD[2J")
-	if list := decode[jobListReport](s.ok("job", "list", "--json")).Jobs; len(list) != 2 || list[1].Problems[jobs.Missed] < 2 {
+	if list := decode[jobListResult](s.ok("job", "list", "--json")).Jobs; len(list) != 2 || list[1].Problems[jobs.Missed] < 2 {
 		t.Errorf("list: %+v", list)
 	}
-	gap := decode[jobReport](s.ok("job", "show", "close", "--json")).Periods[2].Period
+	gap := decode[jobResult](s.ok("job", "show", "close", "--json")).Periods[2].Period
 	s.run("job", "show", "close", gap).expect(0, "missed", "never claimed")
 
 	s.run("job", "show", "clsoe").expect(1, "no job is named")
 	s.run("job", "rerun", "close", "2020-01").expect(2, "--reason")
 	s.run("job", "rerun", "close", "2020-13", "--reason", "r").expect(2, "by the month")
 	s.run("job", "rerun", "close", gap, "--reason", "r").expect(1, "open already")
-	if r := decode[jobRerunReport](s.ok("job", "rerun", "close", "--period", "2020-01", "--reason", "wrong prices", "--json")); r.Was != jobs.Done {
+	if r := decode[jobRerunResult](s.ok("job", "rerun", "close", "--period", "2020-01", "--reason", "wrong prices", "--json")); r.Was != jobs.Done {
 		t.Errorf("rerun: %+v", r)
 	}
 	if attempt := s.psql(url, `SELECT outbox.claim_run('close', '2020-01', '1h')`); attempt != "2" {

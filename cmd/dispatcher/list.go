@@ -6,17 +6,11 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/outbox-dispatcher/dispatcher/internal/config"
+	"github.com/outbox-dispatcher/dispatcher/internal/ops"
 	"github.com/outbox-dispatcher/dispatcher/internal/outbox"
 )
 
 const maxListLimit = 100_000
-
-type listReport struct {
-	Messages []outbox.Summary `json:"messages"`
-	// Next is what --after takes for the next page, or nil on the last.
-	Next *string `json:"next"`
-}
 
 func (c *cli) listCommand() *cobra.Command {
 	var f filterFlags
@@ -39,25 +33,17 @@ sent messages or all, it is in descending order of key instead.`,
 			if limit < 1 || limit > maxListLimit {
 				return wrongCall("--limit must be 1 to %d; page with --after", maxListLimit)
 			}
-			return c.withStore(cmd.Context(), config.NeedDatabase, func(ctx context.Context, _ *config.Config, store *outbox.Store) error {
-				filter, err := f.filter(ctx, store)
+			return c.withOperator(cmd.Context(), func(ctx context.Context, operator *ops.Operator) error {
+				page, err := operator.List(ctx, f.Filter, after, limit)
 				if err != nil {
 					return err
 				}
-				page, err := store.List(ctx, filter, after, limit+1)
-				if err != nil {
-					return err
-				}
-				if len(page) == 0 && after != "" {
-					if _, err := store.Detail(ctx, after); errors.Is(err, outbox.ErrNoMessage) {
+				if len(page.Messages) == 0 && after != "" {
+					if _, err := operator.Message(ctx, after); errors.Is(err, outbox.ErrNoMessage) {
 						return wrongCall("no message has the key %q; --after takes the last key of the page before", after)
 					}
 				}
-				report := listReport{Messages: page}
-				if len(page) > limit {
-					report = listReport{page[:limit], &page[limit-1].Key}
-				}
-				return c.printList(report)
+				return c.printList(page)
 			})
 		},
 	}
@@ -68,21 +54,21 @@ sent messages or all, it is in descending order of key instead.`,
 	return cmd
 }
 
-func (c *cli) printList(report listReport) error {
+func (c *cli) printList(page ops.Page) error {
 	if c.json {
-		return printJSON(c.out, report)
+		return printJSON(c.out, page)
 	}
-	if len(report.Messages) == 0 {
+	if len(page.Messages) == 0 {
 		say(c.err, "No message matches.\n")
 		return nil
 	}
 	t := newTable(c.out, "KEY", "DESTINATION", "STATE", "CREATED", "ATTEMPTS", "ERROR")
-	for _, m := range report.Messages {
+	for _, m := range page.Messages {
 		t.row(m.Key, m.Destination, string(m.State), stamp(&m.CreatedAt), count(m.Attempts), orEmpty(m.ErrorCode))
 	}
 	err := t.flush()
-	if report.Next != nil {
-		say(c.err, "There are more: add --after %s\n", shellWord(*report.Next))
+	if page.Next != nil {
+		say(c.err, "There are more: add --after %s\n", shellWord(*page.Next))
 	}
 	return err
 }

@@ -2,16 +2,19 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"strings"
 
 	"github.com/spf13/cobra"
 
+	"github.com/outbox-dispatcher/dispatcher/internal/app"
 	"github.com/outbox-dispatcher/dispatcher/internal/config"
+	"github.com/outbox-dispatcher/dispatcher/internal/ops"
 	"github.com/outbox-dispatcher/dispatcher/internal/outbox"
 )
 
-type pauseReport struct {
+type pauseResult struct {
 	Destination string `json:"destination"`
 	Paused      bool   `json:"paused"`
 }
@@ -41,11 +44,18 @@ func (c *cli) pausingCommand(pause bool, done string, cmd *cobra.Command) *cobra
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		name := strings.TrimSpace(args[0])
 		return c.withEndpoints(cmd.Context(), func(ctx context.Context, cfg *config.Config, store *outbox.Store) error {
-			if err := setPaused(ctx, cfg, store, name, pause); err != nil {
+			operator := app.Operator(cfg, store)
+			set := operator.Resume
+			if pause {
+				set = operator.Pause
+			}
+			if err := set(ctx, name); errors.Is(err, ops.ErrNoDestination) {
+				return fmt.Errorf("%w; see 'dispatcher status' and the configuration", err)
+			} else if err != nil {
 				return err
 			}
 			if c.json {
-				return printJSON(c.out, pauseReport{name, pause})
+				return printJSON(c.out, pauseResult{name, pause})
 			}
 			say(c.out, "%s %s\n", done, plain(name))
 			return nil
@@ -53,32 +63,4 @@ func (c *cli) pausingCommand(pause bool, done string, cmd *cobra.Command) *cobra
 	}
 	c.jsonFlag(cmd)
 	return cmd
-}
-
-func setPaused(ctx context.Context, cfg *config.Config, store *outbox.Store, name string, pause bool) error {
-	set := store.Resume
-	if pause {
-		set = store.Pause
-	}
-	if outbox.IsEndpoint(name) {
-		_, err := store.Endpoint(ctx, name)
-		if err == nil {
-			_, err = set(ctx, name)
-		}
-		return err
-	}
-	if known, err := set(ctx, name); known || err != nil {
-		return err
-	}
-	// No daemon has served it yet, so only the configuration can know the name.
-	for _, d := range cfg.Destinations {
-		if d.Name == name {
-			err := store.Register(ctx, d.Name, d.Type.Name, d.Settings.Policy(), d.Retention)
-			if err == nil {
-				_, err = set(ctx, name)
-			}
-			return err
-		}
-	}
-	return fmt.Errorf("no destination is named %q; see 'dispatcher status' and the configuration", name)
 }

@@ -3,22 +3,16 @@ package main
 import (
 	"context"
 	"errors"
-	"fmt"
 
 	"github.com/spf13/cobra"
 
 	"github.com/outbox-dispatcher/dispatcher/internal/app"
 	"github.com/outbox-dispatcher/dispatcher/internal/config"
 	"github.com/outbox-dispatcher/dispatcher/internal/duration"
+	"github.com/outbox-dispatcher/dispatcher/internal/ops"
 	"github.com/outbox-dispatcher/dispatcher/internal/outbox"
 	"github.com/outbox-dispatcher/dispatcher/internal/reconcile"
 )
-
-type passReport struct {
-	Destinations []reconcile.Summary `json:"destinations"`
-	// PutInDoubt counts by destination, after a restore.
-	PutInDoubt map[string]int64 `json:"put_in_doubt,omitempty"`
-}
 
 func (c *cli) reconcileCommand() *cobra.Command {
 	var (
@@ -56,7 +50,7 @@ Stripe in both directions, and exits 1 if they disagree or a list failed.`,
 				if auditing {
 					return c.audit(ctx, store, all, period)
 				}
-				return c.pass(ctx, all, afterRestore)
+				return c.reconcile(ctx, app.Operator(cfg, store), all, afterRestore)
 			})
 		},
 	}
@@ -77,39 +71,23 @@ func reconcilers(ctx context.Context, cfg *config.Config, store *outbox.Store) (
 	return all, err
 }
 
-func (c *cli) pass(ctx context.Context, all []*reconcile.Reconciler, afterRestore bool) error {
-	if len(all) == 0 {
-		return wrongCall("there is nothing to reconcile: the configuration has no resend or stripe destination")
-	}
-	report := passReport{PutInDoubt: map[string]int64{}}
-	// Every destination is made safe before the first look, which may be slow or fail.
+func (c *cli) reconcile(ctx context.Context, operator *ops.Operator, all []*reconcile.Reconciler, afterRestore bool) error {
+	run := operator.Reconcile
 	if afterRestore {
-		for _, r := range all {
-			n, err := r.Store.DoubtAll(ctx, r.Destination)
-			if err != nil {
-				return fmt.Errorf("%s was not put in doubt, so start no dispatcher and run this again: %w", r.Destination, err)
-			}
-			report.PutInDoubt[r.Destination] = n
-		}
+		run = operator.Restore
 	}
-
-	var failure error
 	progress := c.progress()
-	for _, r := range all {
-		sum, err := r.Pass(ctx, func(s reconcile.Summary) { progress.show("%s: looked at %d", s.Destination, s.Looked) })
-		progress.clear()
-		if err != nil {
-			return err
-		}
-		report.Destinations = append(report.Destinations, sum)
-		if sum.Errors > 0 {
-			failure = errors.Join(failure, fmt.Errorf("%s: %d looks proved nothing: %s", r.Destination, sum.Errors, sum.LastError))
-		}
+	result, err := run(ctx, all, func(s reconcile.Summary) { progress.show("%s: looked at %d", s.Destination, s.Looked) })
+	progress.clear()
+	switch {
+	case errors.Is(err, ops.ErrNothingToReconcile):
+		return wrongCall("%w: the configuration has no resend or stripe destination", err)
+	case err != nil:
+		return err
+	case c.json:
+		return errors.Join(result.Inconclusive(), printJSON(c.out, result))
 	}
-	if c.json {
-		return errors.Join(failure, printJSON(c.out, report))
-	}
-	return errors.Join(failure, c.printPass(report, afterRestore))
+	return errors.Join(result.Inconclusive(), c.printReconciled(result, afterRestore))
 }
 
 const nextAfterRestore = `
@@ -122,20 +100,20 @@ Next:
      inserted again after key_window is sent again.
 `
 
-func (c *cli) printPass(report passReport, afterRestore bool) error {
+func (c *cli) printReconciled(result ops.ReconcileResult, afterRestore bool) error {
 	if afterRestore {
-		for _, s := range report.Destinations {
-			say(c.out, "%s: %d put in doubt\n", plain(s.Destination), report.PutInDoubt[s.Destination])
+		for _, s := range result.Destinations {
+			say(c.out, "%s: %d put in doubt\n", plain(s.Destination), result.PutInDoubt[s.Destination])
 		}
 		say(c.out, "\n")
 	}
 	t := newTable(c.out, "DESTINATION", "LOOKED AT", "SENT", "DECLINED", "PROCESSING", "UNKNOWN", "FAILED", "TO SEND", "TOO SOON", "ERRORS")
-	for _, s := range report.Destinations {
+	for _, s := range result.Destinations {
 		t.row(s.Destination, count(s.Looked), count(s.Sent), count(s.Declined), count(s.Processing), count(s.Unknown),
 			count(s.Failed), count(s.Permitted), count(s.Waiting), count(s.Errors))
 	}
 	err := t.flush()
-	for _, s := range report.Destinations {
+	for _, s := range result.Destinations {
 		if s.Locked > 0 {
 			say(c.out, "%s: skipped %d that another transaction has locked; run this again once it ends\n", plain(s.Destination), s.Locked)
 		}

@@ -8,6 +8,7 @@ import (
 	"github.com/outbox-dispatcher/dispatcher/internal/dedupe"
 	"github.com/outbox-dispatcher/dispatcher/internal/fakes/fakeresend"
 	"github.com/outbox-dispatcher/dispatcher/internal/fakes/fakestripe"
+	"github.com/outbox-dispatcher/dispatcher/internal/ops"
 )
 
 // restoredSite has sent an email and a charge, and then gone back to a backup
@@ -49,8 +50,8 @@ func TestRestoreInsideTheWindowRepeatsNothing(t *testing.T) {
 func TestRestoreOutsideTheWindowRepeatsNothing(t *testing.T) {
 	s := restoredSite(t, 48*time.Hour, time.Nanosecond)
 	r := s.ok("reconcile", "--after-restore", "--json")
-	report := decode[passReport](r)
-	if report.PutInDoubt[apptest.Email] != 2 || report.Destinations[0].Sent != 1 || report.Destinations[1].Sent != 1 {
+	result := decode[ops.ReconcileResult](r)
+	if result.PutInDoubt[apptest.Email] != 2 || result.Destinations[0].Sent != 1 || result.Destinations[1].Sent != 1 {
 		t.Error(r)
 	}
 	s.ok("reconcile", "--after-restore")

@@ -2,20 +2,17 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os/user"
 	"strings"
 
 	"github.com/spf13/cobra"
 
-	"github.com/outbox-dispatcher/dispatcher/internal/config"
 	"github.com/outbox-dispatcher/dispatcher/internal/dedupe"
+	"github.com/outbox-dispatcher/dispatcher/internal/ops"
 	"github.com/outbox-dispatcher/dispatcher/internal/outbox"
 )
-
-// reasonPlaceholder stands for the reason in the commands that show suggests.
-// It is refused, so that pasting one cannot settle a charge that nobody checked.
-const reasonPlaceholder = "HOW YOU KNOW"
 
 func (c *cli) resolveCommand() *cobra.Command {
 	var r outbox.Resolution
@@ -32,19 +29,19 @@ It also gives up on a pending webhook whose receiver did not answer.`,
   dispatcher resolve invoice/2026-10/4182 --as failed --reason "Stripe support confirmed no payment"`,
 		Args: cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			r.Key, r.As, r.Actor = args[0], dedupe.State(strings.ToLower(strings.TrimSpace(as))), operator()
-			switch {
-			case r.As != dedupe.StateSent && r.As != dedupe.StateFailed:
+			r.Key, r.As, r.Actor = args[0], dedupe.State(strings.ToLower(strings.TrimSpace(as))), userName()
+			switch err := ops.CheckResolution(r); {
+			case errors.Is(err, ops.ErrNoOutcome):
 				return wrongCall("say what happened with --as sent or --as failed")
-			case strings.TrimSpace(r.Reason) == "":
+			case errors.Is(err, ops.ErrNoReason):
 				return wrongCall("say how you know with --reason TEXT; it is kept in the message's history")
-			case strings.EqualFold(strings.TrimSpace(r.Reason), reasonPlaceholder):
-				return wrongCall("check with the provider, then replace %q with what you found", reasonPlaceholder)
-			case r.ProviderID != "" && r.As != dedupe.StateSent:
+			case errors.Is(err, ops.ErrStrayProviderID):
 				return wrongCall("--provider-id goes with --as sent")
+			case err != nil:
+				return wrongCall("%w", err)
 			}
-			return c.withStore(cmd.Context(), config.NeedDatabase, func(ctx context.Context, _ *config.Config, store *outbox.Store) error {
-				effect, err := store.Resolve(ctx, r)
+			return c.withOperator(cmd.Context(), func(ctx context.Context, operator *ops.Operator) error {
+				effect, err := operator.Resolve(ctx, r)
 				switch {
 				case err != nil:
 					return err
@@ -65,8 +62,8 @@ It also gives up on a pending webhook whose receiver did not answer.`,
 	return cmd
 }
 
-// operator names the person at the command line, or is empty.
-func operator() string {
+// userName names the person at the command line, or is empty.
+func userName() string {
 	if u, err := user.Current(); err == nil {
 		return u.Username
 	}

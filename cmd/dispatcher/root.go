@@ -13,6 +13,7 @@ import (
 
 	"github.com/outbox-dispatcher/dispatcher/internal/app"
 	"github.com/outbox-dispatcher/dispatcher/internal/config"
+	"github.com/outbox-dispatcher/dispatcher/internal/ops"
 	"github.com/outbox-dispatcher/dispatcher/internal/outbox"
 )
 
@@ -149,6 +150,13 @@ func (c *cli) withStore(ctx context.Context, need config.Need, do storeFunc) err
 			return err
 		}
 		return do(ctx, cfg, store)
+	})
+}
+
+// withOperator is withStore for a command that goes through the operator layer.
+func (c *cli) withOperator(ctx context.Context, do func(context.Context, *ops.Operator) error) error {
+	return c.withStore(ctx, config.NeedDatabase, func(ctx context.Context, cfg *config.Config, store *outbox.Store) error {
+		return do(ctx, app.Operator(cfg, store))
 	})
 }
 

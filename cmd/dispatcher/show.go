@@ -4,19 +4,18 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
 
-	"github.com/outbox-dispatcher/dispatcher/internal/config"
 	"github.com/outbox-dispatcher/dispatcher/internal/dedupe"
+	"github.com/outbox-dispatcher/dispatcher/internal/ops"
 	"github.com/outbox-dispatcher/dispatcher/internal/outbox"
 )
 
-type showReport struct {
-	outbox.Detail
-	// Commands are those that NextStep speaks of.
+type showResult struct {
+	ops.Message
+	// Commands are spelled out for a shell.
 	Commands []string `json:"commands"`
 }
 
@@ -29,18 +28,22 @@ func (c *cli) showCommand() *cobra.Command {
 		Args: cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			key := trimKey(args[0])
-			return c.withStore(cmd.Context(), config.NeedDatabase, func(ctx context.Context, _ *config.Config, store *outbox.Store) error {
-				d, err := store.Detail(ctx, key)
+			return c.withOperator(cmd.Context(), func(ctx context.Context, operator *ops.Operator) error {
+				m, err := operator.Message(ctx, key)
 				if errors.Is(err, outbox.ErrNoMessage) {
-					return fmt.Errorf("no message has the key %q; look for it with: %s", key, c.suggest("list", "", "--key", "*"+key+"*"))
+					search := ops.Command{Name: "list", Flags: []string{"--key", "*" + key + "*"}}
+					return fmt.Errorf("no message has the key %q; look for it with: %s", key, c.spell(search))
 				} else if err != nil {
 					return err
 				}
-				report := showReport{d, c.nextCommands(d)}
-				if c.json {
-					return printJSON(c.out, report)
+				result := showResult{m, []string{}}
+				for _, command := range m.Commands {
+					result.Commands = append(result.Commands, c.spell(command))
 				}
-				c.printMessage(report)
+				if c.json {
+					return printJSON(c.out, result)
+				}
+				c.printMessage(result)
 				return nil
 			})
 		},
@@ -49,34 +52,11 @@ func (c *cli) showCommand() *cobra.Command {
 	return cmd
 }
 
-// trimKey drops only what no key can start or end with.
+// trimKey drops the white space that a key cannot start or end with. Other kinds,
+// such as a no-break space, may be part of one.
 func trimKey(key string) string { return strings.Trim(key, " \t\r\n") }
 
-func (c *cli) nextCommands(d outbox.Detail) []string {
-	can := func(action string) bool { return slices.Contains(d.Actions, action) }
-	resolve := func(as string) string { return c.suggest("resolve", d.Key, "--as", as, "--reason", reasonPlaceholder) }
-	commands := []string{}
-	switch {
-	case d.State == dedupe.StateUnknown:
-		return append(commands, resolve("sent"), resolve("failed"))
-	case d.State == dedupe.StateSent || d.InFlight:
-	case d.Obstacle == "paused":
-		commands = append(commands, c.suggest("resume", d.Destination))
-	case d.Obstacle == "disabled":
-		commands = append(commands, c.suggest("endpoint test", d.Destination), c.suggest("endpoint enable", d.Destination))
-	case d.Obstacle == "unserved":
-		if can("cancel") {
-			commands = append(commands, c.suggest("cancel", d.Key))
-		}
-	case d.BlockedBy != nil:
-		commands = append(commands, c.suggest("show", *d.BlockedBy))
-	case d.Obstacle == "" && can("retry"):
-		commands = append(commands, c.suggest("retry", d.Key))
-	}
-	return commands
-}
-
-func (c *cli) printMessage(r showReport) {
+func (c *cli) printMessage(r showResult) {
 	field := func(name string, parts ...string) {
 		if text := joinPresent(": ", parts...); text != "" {
 			paragraph(c.out, fmt.Sprintf("%-16s", name), text)
@@ -88,7 +68,7 @@ func (c *cli) printMessage(r showReport) {
 		state += ", in flight"
 	}
 	field("State", state)
-	field("Destination", joinPresent(", ", r.Destination, r.Type, r.Obstacle), r.ObstacleReason)
+	field("Destination", joinPresent(", ", r.Destination, r.Type, string(r.Obstacle)), r.ObstacleReason)
 	if ch := r.Charge; ch != nil {
 		field("Charge", fmt.Sprintf("%d %s (minor units), customer %s", ch.Amount, strings.ToUpper(ch.Currency), ch.Customer))
 		field("Stripe account", ch.Account)
@@ -157,9 +137,4 @@ func (c *cli) printEntry(e outbox.Entry) {
 	if e.Reply != "" {
 		paragraph(c.out, lead, "reply: "+shorten(e.Reply, 300))
 	}
-}
-
-// joinPresent joins the parts that are not empty.
-func joinPresent(separator string, parts ...string) string {
-	return strings.Join(slices.DeleteFunc(parts, func(part string) bool { return part == "" }), separator)
 }

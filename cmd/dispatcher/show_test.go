@@ -8,6 +8,7 @@ import (
 
 	"github.com/outbox-dispatcher/dispatcher/internal/app/apptest"
 	"github.com/outbox-dispatcher/dispatcher/internal/dedupe"
+	"github.com/outbox-dispatcher/dispatcher/internal/ops"
 )
 
 // follow pastes a suggested command into a shell.
@@ -23,14 +24,14 @@ func TestSuggestedCommandsLeadFromStatusToASettledCharge(t *testing.T) {
 	s.Exec(`INSERT INTO outbox.messages (dedupe_key, destination, payload, state)
 		SELECT unnest($1::text[]), 'billing', $2::text::json, 'unknown'`, keys, apptest.ChargePayload)
 
-	attention := decode[statusReport](s.ok("status", "--json")).Attention
+	attention := decode[statusResult](s.ok("status", "--json")).Attention
 	i := slices.IndexFunc(attention, func(n concern) bool { return n.Kind == "unknown" })
 	if i < 0 {
 		t.Fatalf("status says %+v", attention)
 	}
 	s.follow(attention[i].Command).expect(0, keys[0])
 	for i, want := range []dedupe.State{dedupe.StateSent, dedupe.StateFailed} {
-		command := decode[showReport](s.ok("show", "--json", "--", keys[i])).Commands[i]
+		command := decode[showResult](s.ok("show", "--json", "--", keys[i])).Commands[i]
 		s.ok("show", "--", keys[i]).expect(0, command, "do not send it another way")
 		s.spawn("bash", "-c", "PATH="+binDir+"; "+command).wait().expect(2, `replace "HOW YOU KNOW"`)
 		if got := s.Row(keys[i]).State; got != dedupe.StateUnknown {
@@ -86,7 +87,7 @@ func TestListPagesAndFilters(t *testing.T) {
 		"--key */1 --state pending":         "b/1 a/1",
 		"--since 2999-01-01T00:00:00+02:00": "",
 	} {
-		r := decode[listReport](s.ok(strings.Fields("list --json " + flags)...))
+		r := decode[ops.Page](s.ok(strings.Fields("list --json " + flags)...))
 		var got []string
 		for _, m := range r.Messages {
 			got = append(got, m.Key)

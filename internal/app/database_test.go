@@ -12,12 +12,12 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
-	"github.com/outbox-dispatcher/dispatcher/internal/app"
 	"github.com/outbox-dispatcher/dispatcher/internal/app/apptest"
 	"github.com/outbox-dispatcher/dispatcher/internal/dedupe"
 	"github.com/outbox-dispatcher/dispatcher/internal/fakes/fakeresend"
 	"github.com/outbox-dispatcher/dispatcher/internal/fakes/receiver"
 	"github.com/outbox-dispatcher/dispatcher/internal/localpg"
+	"github.com/outbox-dispatcher/dispatcher/internal/ops"
 	"github.com/outbox-dispatcher/dispatcher/internal/outbox"
 	"github.com/outbox-dispatcher/dispatcher/internal/secret"
 )
@@ -230,7 +230,7 @@ func TestDueTimesAndLeasesFollowTheDatabasesClock(t *testing.T) {
 				t.Errorf("%d email requests and %d webhook requests", mails, hooks)
 			}
 
-			warnings, err := app.Warnings(t.Context(), r.Store, func() time.Time { return time.Now().Add(skew) })
+			warnings, err := ops.Warnings(t.Context(), r.Store, func() time.Time { return time.Now().Add(skew) })
 			if err != nil || strings.Contains(strings.Join(warnings, "\n"), "clock") {
 				t.Errorf("a clock that agrees gives %q, %v", warnings, err)
 			}

@@ -11,16 +11,17 @@ import (
 	"github.com/outbox-dispatcher/dispatcher/internal/app/apptest"
 	"github.com/outbox-dispatcher/dispatcher/internal/dedupe"
 	"github.com/outbox-dispatcher/dispatcher/internal/fakes/receiver"
+	"github.com/outbox-dispatcher/dispatcher/internal/ops"
 	"github.com/outbox-dispatcher/dispatcher/internal/outbox"
 )
 
-func (s *saas) awaitHealth(id, health string) (e outbox.Endpoint) {
+func (s *saas) awaitHealth(id, health string) (e ops.Endpoint) {
 	s.T.Helper()
 	s.Until(id+" is "+health, func() bool {
 		var err error
-		e, err = s.daemon.Store.Endpoint(s.T.Context(), id)
+		e, err = (&ops.Operator{Store: s.daemon.Store}).Endpoint(s.T.Context(), id)
 		s.Must(err)
-		return e.Health == health
+		return string(e.Health) == health
 	})
 	return e
 }

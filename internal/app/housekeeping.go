@@ -10,6 +10,7 @@ import (
 	"github.com/outbox-dispatcher/dispatcher/internal/config"
 	"github.com/outbox-dispatcher/dispatcher/internal/dispatch"
 	"github.com/outbox-dispatcher/dispatcher/internal/jobs"
+	"github.com/outbox-dispatcher/dispatcher/internal/ops"
 	"github.com/outbox-dispatcher/dispatcher/internal/outbox"
 )
 
@@ -162,7 +163,7 @@ func (h *housekeeper) watchJobs(ctx context.Context) error {
 }
 
 func (h *housekeeper) warn(ctx context.Context) error {
-	warnings, err := Warnings(ctx, h.store, time.Now)
+	warnings, err := ops.Warnings(ctx, h.store, time.Now)
 	for _, warning := range warnings {
 		h.log.Warn("check the set-up", "warning", warning)
 	}
@@ -181,13 +182,13 @@ func (h *housekeeper) afterDrain(ctx context.Context) error {
 	if err := h.erase(ctx); err != nil {
 		return err
 	}
-	lanes, err := h.store.Lanes(ctx)
+	backlogs, err := h.store.Backlogs(ctx)
 	if err != nil {
 		return err
 	}
-	for _, l := range lanes {
-		if l.HeldSince != nil {
-			h.log.Warn("left messages for a destination that is held", "destination", l.Destination, "messages", l.Pending, "reason", l.HoldReason)
+	for _, b := range backlogs {
+		if b.HeldSince != nil {
+			h.log.Warn("left messages for a destination that is held", "destination", b.Destination, "messages", b.Pending, "reason", b.HoldReason)
 		}
 	}
 	return h.logUnserved(ctx)

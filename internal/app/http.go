@@ -15,22 +15,22 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
 	"github.com/outbox-dispatcher/dispatcher/internal/dashboard"
-	"github.com/outbox-dispatcher/dispatcher/internal/outbox"
+	"github.com/outbox-dispatcher/dispatcher/internal/ops"
 	"github.com/outbox-dispatcher/dispatcher/internal/secret"
 )
 
 const readyTimeout = 2 * time.Second
 
-func routes(store *outbox.Store, registry *prometheus.Registry, adminToken secret.Value, log *slog.Logger) *http.ServeMux {
+func routes(operator *ops.Operator, registry *prometheus.Registry, adminToken secret.Value, log *slog.Logger) *http.ServeMux {
 	mux := http.NewServeMux()
-	mux.Handle("/", dashboard.New(store, adminToken, log))
+	mux.Handle("/", dashboard.New(operator, adminToken, log))
 	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, "ok\n") })
 	// Readiness depends on the database alone. If it depended on providers, one that
 	// is down would take the application out of service where this runs as a sidecar.
 	mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, r *http.Request) {
 		ctx, cancel := context.WithTimeout(r.Context(), readyTimeout)
 		defer cancel()
-		if store.Ready(ctx) != nil {
+		if operator.Store.Ready(ctx) != nil {
 			http.Error(w, "the database is unreachable or read-only", http.StatusServiceUnavailable)
 			return
 		}

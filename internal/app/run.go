@@ -71,8 +71,8 @@ func Run(ctx context.Context, cfg *config.Config, o Options) error {
 	}
 
 	version := cmp.Or(o.Version, "devel")
-	registry := metrics.NewRegistry(store, version)
-	registry.MustRegister(&metrics.Jobs{Ledger: ledger})
+	operator := Operator(cfg, store)
+	registry := metrics.NewRegistry(operator, version)
 	keeper.tally = newTally(metrics.NewActivity(registry, keeper.names()), store)
 	tracer := tracing.New(ctx, version, o.Log)
 	defer tracer.Close()
@@ -83,7 +83,7 @@ func Run(ctx context.Context, cfg *config.Config, o Options) error {
 		Observer: keeper.tally, Tracer: tracer, Log: o.Log,
 	})
 
-	address, stopServing, err := serve(ctx, cfg.Listen, routes(store, registry, cfg.AdminToken, o.Log), o.Log)
+	address, stopServing, err := serve(ctx, cfg.Listen, routes(operator, registry, cfg.AdminToken, o.Log), o.Log)
 	switch {
 	case err == nil:
 		defer stopServing()

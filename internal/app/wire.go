@@ -5,10 +5,10 @@ package app
 import (
 	"context"
 	"fmt"
-	"time"
 
 	"github.com/outbox-dispatcher/dispatcher/internal/config"
 	"github.com/outbox-dispatcher/dispatcher/internal/dispatch"
+	"github.com/outbox-dispatcher/dispatcher/internal/ops"
 	"github.com/outbox-dispatcher/dispatcher/internal/outbox"
 	"github.com/outbox-dispatcher/dispatcher/internal/reconcile"
 	"github.com/outbox-dispatcher/dispatcher/internal/senders"
@@ -68,23 +68,11 @@ func Endpoints(cfg *config.Config) *dispatch.Destination {
 	}
 }
 
-// skewLimit is well inside the five minutes that receivers allow a signature's time.
-const skewLimit = 30 * time.Second
-
-// Warnings lists what is risky about the database without being an error.
-func Warnings(ctx context.Context, store *outbox.Store, now func() time.Time) ([]string, error) {
-	before := now()
-	server, err := store.Server(ctx)
-	if err != nil {
-		return nil, err
+// Operator builds the operator's view of an outbox.
+func Operator(cfg *config.Config, store *outbox.Store) *ops.Operator {
+	o := &ops.Operator{Store: store, EndpointRate: cfg.Endpoints.Settings.Rate}
+	for _, d := range cfg.Destinations {
+		o.Configured = append(o.Configured, ops.Destination{Name: d.Name, Type: d.Type.Name, Settings: d.Settings, Retention: d.Retention})
 	}
-	var warnings []string
-	if skew := max(before.Sub(server.Now), server.Now.Sub(now())); skew > skewLimit {
-		warnings = append(warnings, fmt.Sprintf("this machine's clock is %s off the database's: due times and leases follow the database, "+
-			"but webhook signatures carry this machine's time and receivers may refuse them; set up NTP", skew.Round(time.Second)))
-	}
-	if !server.Fsync {
-		warnings = append(warnings, "the database runs with fsync off: a power cut can lose commits, and so repeat messages")
-	}
-	return warnings, nil
+	return o
 }

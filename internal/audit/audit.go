@@ -80,7 +80,7 @@ func Run(ctx context.Context, store *outbox.Store, all []*reconcile.Reconciler, 
 	if err != nil {
 		return Result{}, err
 	}
-	since, err := outbox.Value[time.Time](ctx, store, `SELECT now() - $1::interval`, period)
+	since, err := store.Ago(ctx, period)
 	if err != nil {
 		return Result{}, err
 	}

@@ -64,7 +64,7 @@ func TestActionsWithoutMoneyApplyAtOnce(t *testing.T) {
 	s := newSite(t).withDaemon()
 	s.follow(s.post("/pause", "destination", apptest.Email)).expect(200, "Paused in every process", `action="/resume"`)
 	s.Enqueue("k", apptest.Email, apptest.EmailPayload)
-	s.get("/").expect(200, "1 message waiting. Paused")
+	s.get("/").expect(200, "Paused since", "1 message waiting")
 	s.follow(s.post("/cancel", "key", "k")).expect(200, "Cancelled.")
 	s.Await("k", dedupe.StateCancelled)
 	s.post("/retry", "key", "k").expect(303)

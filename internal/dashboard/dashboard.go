@@ -1,6 +1,6 @@
 // Package dashboard serves the operators' web pages: what is stuck, why, and
-// the actions that are safe. It holds no rule of its own about messages, and
-// sends no JavaScript.
+// the actions that are safe. The ops package decides all of that; this one holds
+// HTTP and HTML, and sends no JavaScript.
 package dashboard
 
 import (
@@ -14,12 +14,14 @@ import (
 	"unicode/utf8"
 
 	"github.com/outbox-dispatcher/dispatcher/internal/jobs"
+	"github.com/outbox-dispatcher/dispatcher/internal/ops"
 	"github.com/outbox-dispatcher/dispatcher/internal/outbox"
 	"github.com/outbox-dispatcher/dispatcher/internal/secret"
 )
 
 const (
-	// pageTimeout is below the store's own, which resets the pool that delivery shares.
+	// pageTimeout is shorter than the store's own timeout. When that one passes, the
+	// store resets its pool, which would disturb delivery.
 	pageTimeout = 8 * time.Second
 	pageSize    = 50
 
@@ -28,23 +30,23 @@ const (
 )
 
 type dashboard struct {
-	store  *outbox.Store
-	ledger jobs.Ledger
-	token  secret.Value
-	log    *slog.Logger
+	operator *ops.Operator
+	ledger   jobs.Ledger
+	token    secret.Value
+	log      *slog.Logger
 	// slots bounds the requests that use the database, each with one connection.
 	slots chan struct{}
 }
 
 // New returns the dashboard, for the root of a server. It uses at most half of
 // the store's connections, or one. Without a token, every path is a 404.
-func New(store *outbox.Store, token secret.Value, log *slog.Logger) http.Handler {
+func New(operator *ops.Operator, token secret.Value, log *slog.Logger) http.Handler {
 	if token.Reveal() == "" {
 		return http.NotFoundHandler()
 	}
 	d := &dashboard{
-		store: store, ledger: jobs.Ledger{Store: store}, token: token, log: log,
-		slots: make(chan struct{}, max(1, store.PoolStats().MaxConns()/2)),
+		operator: operator, ledger: jobs.Ledger{Store: operator.Store}, token: token, log: log,
+		slots: make(chan struct{}, max(1, operator.Store.PoolStats().MaxConns()/2)),
 	}
 	mux := http.NewServeMux()
 	for pattern, h := range map[string]handler{
@@ -94,7 +96,7 @@ func withHeaders(next http.Handler) http.Handler {
 	})
 }
 
-// handler answers a request whose fields are known to be text.
+// handler answers a request whose fields have passed isText.
 type handler func(ctx context.Context, form url.Values) (page, error)
 
 func (d *dashboard) serve(h handler) http.Handler {
@@ -119,7 +121,8 @@ func (d *dashboard) serve(h handler) http.Handler {
 	})
 }
 
-// load holds a slot for the queries alone, so that a slow client costs no connection.
+// load takes a slot only while the queries run, and not while the page is sent,
+// so that a slow client keeps nobody waiting.
 func (d *dashboard) load(r *http.Request, h handler) (page, error) {
 	ctx, cancel := context.WithTimeout(r.Context(), pageTimeout)
 	defer cancel()

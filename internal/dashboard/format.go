@@ -88,7 +88,7 @@ func tone(word any) string {
 	switch fmt.Sprint(word) {
 	case "sent", "ok", "done", "match":
 		return "good"
-	case "failed", "rejected", "held", "gone", "unserved", "missed", "stuck", "conflict":
+	case "failed", "rejected", "held", "gone", "unserved", "stalled", "needs fix", "missed", "stuck", "conflict":
 		return "bad"
 	case "unknown", "doubt":
 		return "doubt"

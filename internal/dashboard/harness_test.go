@@ -11,6 +11,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/outbox-dispatcher/dispatcher/internal/app"
 	"github.com/outbox-dispatcher/dispatcher/internal/app/apptest"
 	"github.com/outbox-dispatcher/dispatcher/internal/dashboard"
 	"github.com/outbox-dispatcher/dispatcher/internal/localpg/pgtest"
@@ -41,7 +42,7 @@ func (s *site) withDaemon() *site {
 
 // alone serves the dashboard with no daemon, so that rows stay as they are.
 func (s *site) alone(token secret.Value) *site {
-	s.url = s.Serve(dashboard.New(s.Store, token, slog.New(slog.NewTextHandler(s.T.Output(), nil))))
+	s.url = s.Serve(dashboard.New(app.Operator(s.Config, s.Store), token, slog.New(slog.NewTextHandler(s.T.Output(), nil))))
 	return s
 }
 

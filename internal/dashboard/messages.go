@@ -7,21 +7,16 @@ import (
 	"net/url"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/outbox-dispatcher/dispatcher/internal/dedupe"
 	"github.com/outbox-dispatcher/dispatcher/internal/duration"
+	"github.com/outbox-dispatcher/dispatcher/internal/ops"
 	"github.com/outbox-dispatcher/dispatcher/internal/outbox"
 )
 
-var states = []dedupe.State{
-	dedupe.StatePending, dedupe.StateProcessing, dedupe.StateSent, dedupe.StateDeclined,
-	dedupe.StateFailed, dedupe.StateUnknown, dedupe.StateCancelled,
-}
-
 type messagesPage struct {
 	Query, Since string
-	Filter       outbox.Filter
+	Filter       ops.Filter
 	States       []dedupe.State
 	Ages         []string
 	Rows         []outbox.Summary
@@ -29,7 +24,7 @@ type messagesPage struct {
 }
 
 func (d *dashboard) messages(ctx context.Context, form url.Values) (page, error) {
-	v := messagesPage{Query: field(form, "q"), Since: field(form, "since"), States: states, Ages: []string{"1h", "24h", "7d", "30d"}}
+	v := messagesPage{Query: field(form, "q"), Since: field(form, "since"), States: dedupe.States(), Ages: []string{"1h", "24h", "7d", "30d"}}
 	var err error
 	if v.Filter, err = readFilter(form); err != nil {
 		return problem(http.StatusBadRequest, "That filter cannot be read", sentence(err.Error())), nil
@@ -38,17 +33,18 @@ func (d *dashboard) messages(ctx context.Context, form url.Values) (page, error)
 		v.Ages = append(v.Ages, v.Since)
 	}
 	after, next := form.Get("after"), ""
-	if v.Rows, err = d.store.List(ctx, v.Filter, after, pageSize+1); err != nil {
+	found, err := d.operator.List(ctx, v.Filter, after, pageSize)
+	if err != nil {
 		return page{}, err
 	}
-	if len(v.Rows) > pageSize {
-		v.Rows, next = v.Rows[:pageSize], v.Rows[pageSize-1].Key
+	if v.Rows = found.Messages; found.Next != nil {
+		next = *found.Next
 	}
 
-	// The very key comes first, ahead of any number that start with it.
+	// An exact match comes first, ahead of the longer keys that start with it.
 	v.Rows = slices.DeleteFunc(v.Rows, func(m outbox.Summary) bool { return m.Key == v.Query })
 	if v.Query != "" && after == "" {
-		switch exact, err := d.store.Detail(ctx, v.Query); {
+		switch exact, err := d.operator.Message(ctx, v.Query); {
 		case err == nil:
 			v.Rows = slices.Insert(v.Rows, 0, exact.Summary)
 		case !errors.Is(err, outbox.ErrNoMessage):
@@ -59,9 +55,10 @@ func (d *dashboard) messages(ctx context.Context, form url.Values) (page, error)
 	return page{template: "messages", Title: "Messages", Section: "/messages", Data: v}, nil
 }
 
-func readFilter(form url.Values) (outbox.Filter, error) {
-	f := outbox.Filter{State: dedupe.State(strings.ToLower(field(form, "state"))), Destination: field(form, "destination")}
-	if f.State != "" && !slices.Contains(states, f.State) {
+func readFilter(form url.Values) (ops.Filter, error) {
+	f := ops.Filter{}
+	f.State, f.Destination = dedupe.State(strings.ToLower(field(form, "state"))), field(form, "destination")
+	if f.State != "" && !slices.Contains(dedupe.States(), f.State) {
 		return f, errors.New("a state is pending, processing, sent, declined, failed, unknown or cancelled")
 	}
 	if since := field(form, "since"); since != "" {
@@ -69,7 +66,7 @@ func readFilter(form url.Values) (outbox.Filter, error) {
 		if err != nil {
 			return f, errors.New("write since as a length of time, such as 1h or 7d")
 		}
-		f.Since = time.Now().Add(-age)
+		f.Age = age
 	}
 	switch q := field(form, "q"); {
 	case q == "" || strings.ContainsAny(q, "*?"):
@@ -82,15 +79,12 @@ func readFilter(form url.Values) (outbox.Filter, error) {
 	return f, nil
 }
 
-type messagePage struct{ outbox.Detail }
-
-// Can reports whether the message would accept an action now.
-func (m messagePage) Can(action string) bool { return slices.Contains(m.Actions, action) }
+type messagePage struct{ ops.Message }
 
 // Cut reports whether the payload is longer than what is shown of it.
 func (m messagePage) Cut() bool { return m.Payload != nil && len(*m.Payload) < m.PayloadBytes }
 
 func (d *dashboard) message(ctx context.Context, form url.Values) (page, error) {
-	m, err := d.store.Detail(ctx, form.Get("key"))
+	m, err := d.operator.Message(ctx, form.Get("key"))
 	return page{template: "message", Title: m.Key, Section: "/messages", Data: messagePage{m}}, err
 }

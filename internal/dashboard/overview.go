@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/outbox-dispatcher/dispatcher/internal/dedupe"
+	"github.com/outbox-dispatcher/dispatcher/internal/ops"
 	"github.com/outbox-dispatcher/dispatcher/internal/outbox"
 )
 
@@ -14,30 +15,26 @@ type overviewPage struct {
 	Spans               []span
 	Throughput, Backlog chart
 	Sent                int64
-	// Total sums the lanes, and has the oldest due of them all.
-	Total outbox.Lane
+	// Total sums all destinations.
+	Total outbox.Backlog
 	// FailedCapped means that there may be more than Total.Failed.
 	FailedCapped bool
-	Concerns     []concern
+	Concerns     []concernRow
 	MoreConcerns int64
 }
 
 func (d *dashboard) overview(ctx context.Context, form url.Values) (page, error) {
 	chosen := slices.IndexFunc(spans, func(s span) bool { return s.Name == form.Get("span") })
 	v := overviewPage{Span: spans[max(chosen, 0)], Spans: spans}
-	points, err := d.store.Activity(ctx, v.Span.length, v.Span.step)
+	points, err := d.operator.Store.Activity(ctx, v.Span.length, v.Span.step)
 	if err != nil {
 		return page{}, err
 	}
-	lanes, err := d.store.Lanes(ctx)
+	status, err := d.operator.Status(ctx, ops.Quick)
 	if err != nil {
 		return page{}, err
 	}
-	unknown, err := d.store.List(ctx, outbox.Filter{State: dedupe.StateUnknown}, "", unknownShown)
-	if err != nil {
-		return page{}, err
-	}
-	summaries, err := d.ledger.Summaries(ctx)
+	unknown, err := d.operator.Store.List(ctx, outbox.Filter{State: dedupe.StateUnknown}, "", unknownShown)
 	if err != nil {
 		return page{}, err
 	}
@@ -46,18 +43,11 @@ func (d *dashboard) overview(ctx context.Context, form url.Values) (page, error)
 	for _, p := range points {
 		v.Sent += p.Sent
 	}
-	for _, l := range lanes {
-		v.Total.Pending += l.Pending
-		v.Total.Due += l.Due
-		v.Total.Processing += l.Processing
-		v.Total.Unknown += l.Unknown
-		v.Total.Failed += l.Failed
-		v.Total.OldestDueSeconds = max(v.Total.OldestDueSeconds, l.OldestDueSeconds)
+	for _, destination := range status.Destinations {
+		v.Total.Add(destination.Backlog)
 	}
 	v.FailedCapped = v.Total.Failed >= outbox.FailedCountLimit
-	v.Concerns = slices.Concat(unknownConcerns(unknown, v.Total.Unknown), failedConcerns(v.Total.Failed),
-		endpointConcerns(lanes), jobConcerns(summaries), laneConcerns(lanes))
-	slices.SortStableFunc(v.Concerns, func(a, b concern) int { return a.rank() - b.rank() })
+	v.Concerns = concernRows(status.Attention(), unknown)
 	if len(v.Concerns) > concernsShown {
 		v.Concerns, v.MoreConcerns = v.Concerns[:concernsShown], int64(len(v.Concerns)-concernsShown)
 	}

@@ -84,7 +84,7 @@ func TestEndpointsPageAndShowNoSecret(t *testing.T) {
 		s.post("/pause", "destination", fmt.Sprint("ep_", n+1)).expect(303)
 	}
 	s.follow(s.post("/pause", "destination", "ep_5000")).expect(200, "ep_5000", `action="/resume"`).without("hunter2")
-	s.get("/").expect(200, "101 endpoints")
+	s.get("/").expect(200, "96 more in trouble")
 	if ids, _ := s.walk("/endpoints?show=troubled", listedID); len(ids) != 101 {
 		t.Errorf("%d endpoints are shown as troubled", len(ids))
 	}

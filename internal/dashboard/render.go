@@ -17,7 +17,7 @@ var files embed.FS
 var templates = sync.OnceValue(func() *template.Template {
 	return template.Must(template.New("").Funcs(template.FuncMap{
 		"link": link, "number": number, "plural": plural, "relative": relative, "stamp": stamp, "seconds": seconds,
-		"amount": amount, "tone": tone, "sentence": sentence, "headline": headline, "laneHealth": laneHealth,
+		"amount": amount, "tone": tone, "sentence": sentence, "headline": headline,
 	}).ParseFS(files, "templates/*.html"))
 })
 

@@ -1,27 +1,20 @@
 package metrics
 
 import (
-	"context"
 	"regexp"
-	"sync"
-	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 
+	"github.com/outbox-dispatcher/dispatcher/internal/ops"
 	"github.com/outbox-dispatcher/dispatcher/internal/outbox"
 )
 
 const (
-	scrapeTimeout = 5 * time.Second
 	// Producers can name any destination, so only this many unserved ones get
 	// their own label.
 	mostUnserved = 20
 	otherLabel   = "(other)"
 )
-
-func gauge(name, help string, labels ...string) *prometheus.Desc {
-	return prometheus.NewDesc(name, help, labels, nil)
-}
 
 var (
 	databaseUp = gauge("dispatcher_database_up", "Whether this scrape could read the outbox.")
@@ -44,135 +37,88 @@ var (
 	snapshotSeconds = gauge("dispatcher_oldest_snapshot_seconds", "Age of the oldest transaction with a snapshot, of those this role can see.")
 )
 
-// plainCode is the form of a word from a provider's fixed vocabulary.
+// plainCode matches the short error codes that providers define. Any other text
+// could make a new series each time, so it is not used as a label.
 var plainCode = regexp.MustCompile(`^[a-z0-9_]{1,48}$`)
 
-// Backlog reads the state of the outbox at each scrape. All processes that
-// share an outbox report the same values.
-type Backlog struct {
-	Store *outbox.Store
-	// One scrape at a time keeps connections free for delivery.
-	turn sync.Mutex
+var backlogMetrics = []*prometheus.Desc{
+	databaseUp, messages, due, inFlight, oldestDue, held, paused, unserved, retrying, parked, holdInfo,
+	blocked, inDoubt, oldestDoubt, snapshotAge, snapshotSeconds,
 }
 
-// Describe implements prometheus.Collector.
-func (b *Backlog) Describe(out chan<- *prometheus.Desc) {
-	for _, d := range []*prometheus.Desc{
-		databaseUp, messages, due, inFlight, oldestDue, held, paused, unserved, retrying, parked, holdInfo,
-		blocked, inDoubt, oldestDoubt, snapshotAge, snapshotSeconds,
-	} {
-		out <- d
+func (out scrape) backlog(r reading) {
+	for label, t := range byLabel(r.Destinations) {
+		out.count(messages, t.Pending, label, "pending")
+		out.count(messages, t.Processing, label, "processing")
+		out.count(messages, t.Unknown, label, "unknown")
+		out.count(messages, t.Failed, label, "failed")
+		out.count(due, t.Due, label)
+		out.count(inFlight, t.InFlight, label)
+		out.count(held, t.held, label)
+		out.count(paused, t.paused, label)
+		out.count(unserved, t.unserved, label)
+		out.set(oldestDue, t.OldestDueSeconds, label)
+		out.count(retrying, t.Retrying, label)
+		out.count(parked, t.Parked, label)
+		if t.HoldCode != "" {
+			out.count(holdInfo, 1, label, t.HoldCode)
+		}
 	}
+	waitingForFix := map[string]int64{}
+	for _, f := range r.Fixes {
+		waitingForFix[f.Destination] += f.Messages
+	}
+	// Every destination that could wait for a fix has a Doubt, so this gives the zeros too.
+	for _, d := range r.doubts {
+		out.count(blocked, waitingForFix[d.Destination], d.Destination)
+		out.count(inDoubt, d.Messages, d.Destination)
+		out.set(oldestDoubt, d.OldestSeconds, d.Destination)
+	}
+	out.count(snapshotAge, r.snapshot.Transactions)
+	out.set(snapshotSeconds, r.snapshot.Seconds)
 }
 
+// totals sums the destinations that share a label.
 type totals struct {
-	outbox.Lane
+	outbox.Backlog
 	held, paused, unserved int64
 }
 
-type reading struct {
-	lanes    []outbox.Lane
-	troubles []trouble
-	horizon  horizon
-}
-
-func (b *Backlog) read(ctx context.Context) (r reading, err error) {
-	b.turn.Lock()
-	defer b.turn.Unlock()
-	if r.lanes, err = b.Store.Lanes(ctx); err != nil {
-		return r, err
-	}
-	if r.troubles, err = readTrouble(ctx, b.Store); err != nil {
-		return r, err
-	}
-	r.horizon, err = readHorizon(ctx, b.Store)
-	return r, err
-}
-
-// Collect implements prometheus.Collector.
-func (b *Backlog) Collect(out chan<- prometheus.Metric) {
-	ctx, cancel := context.WithTimeout(context.Background(), scrapeTimeout)
-	defer cancel()
-	r, err := b.read(ctx)
-
-	set := func(d *prometheus.Desc, value int64, labels ...string) {
-		out <- prometheus.MustNewConstMetric(d, prometheus.GaugeValue, float64(value), labels...)
-	}
-	set(databaseUp, one(err == nil))
-	if err != nil {
-		return
-	}
-	for name, t := range byLabel(r.lanes) {
-		set(messages, t.Pending, name, "pending")
-		set(messages, t.Processing, name, "processing")
-		set(messages, t.Unknown, name, "unknown")
-		set(messages, t.Failed, name, "failed")
-		set(due, t.Due, name)
-		set(inFlight, t.InFlight, name)
-		set(held, t.held, name)
-		set(paused, t.paused, name)
-		set(unserved, t.unserved, name)
-		out <- prometheus.MustNewConstMetric(oldestDue, prometheus.GaugeValue, t.OldestDueSeconds, name)
-		set(retrying, t.Retrying, name)
-		set(parked, t.Parked, name)
-		if t.HoldCode != "" {
-			set(holdInfo, 1, name, t.HoldCode)
-		}
-	}
-	for _, t := range r.troubles {
-		set(blocked, t.Blocked, t.Destination)
-		set(inDoubt, t.InDoubt, t.Destination)
-		out <- prometheus.MustNewConstMetric(oldestDoubt, prometheus.GaugeValue, t.OldestDoubtSeconds, t.Destination)
-	}
-	set(snapshotAge, r.horizon.Transactions)
-	out <- prometheus.MustNewConstMetric(snapshotSeconds, prometheus.GaugeValue, r.horizon.Seconds)
-}
-
-func byLabel(lanes []outbox.Lane) map[string]*totals {
+func byLabel(destinations []ops.DestinationStatus) map[string]*totals {
 	all := map[string]*totals{outbox.AllEndpoints: {}}
-	named := 0
-	for _, l := range lanes {
-		label := l.Destination
-		switch l.Type {
-		case "endpoint":
+	neverServed := 0
+	for _, d := range destinations {
+		label := d.Destination
+		if d.IsEndpoint() {
 			label = outbox.AllEndpoints
-		case "":
-			if named++; named > mostUnserved {
+		} else if d.Type == "" {
+			if neverServed++; neverServed > mostUnserved {
 				label = otherLabel
 			}
 		}
-		t := all[label]
-		if t == nil {
-			t = &totals{}
-			all[label] = t
+		if all[label] == nil {
+			all[label] = &totals{}
 		}
-		t.Pending += l.Pending
-		t.Processing += l.Processing
-		t.Unknown += l.Unknown
-		t.Failed += l.Failed
-		t.InFlight += l.InFlight
-		t.Retrying += l.Retrying
-		t.Parked += l.Parked
-		if l.HeldSince != nil && l.Type != "endpoint" {
-			if t.HoldCode = l.HoldCode; !plainCode.MatchString(l.HoldCode) {
-				t.HoldCode = otherLabel
-			}
-		}
-		t.held += one(l.HeldSince != nil)
-		t.paused += one(l.PausedAt != nil)
-		t.unserved += l.Pending * one(!l.Served)
-		// One customer's dead endpoint is not a backlog that an operator can clear.
-		if l.Type != "endpoint" || (l.HeldSince == nil && l.DisabledAt == nil && l.PausedAt == nil) {
-			t.Due += l.Due
-			t.OldestDueSeconds = max(t.OldestDueSeconds, l.OldestDueSeconds)
-		}
+		all[label].add(d)
 	}
 	return all
 }
 
-func one(b bool) int64 {
-	if b {
-		return 1
+// add counts every stop, where Health names only the first: a destination that is
+// paused and held shows in both gauges.
+func (t *totals) add(d ops.DestinationStatus) {
+	if d.IsEndpoint() && d.Health != ops.OK {
+		// One customer's dead endpoint is not a backlog that an operator can clear.
+		d.Due, d.OldestDueSeconds = 0, 0
 	}
-	return 0
+	t.Add(d.Backlog)
+	stops := d.Stops()
+	t.held += one(stops.Held)
+	t.paused += one(stops.Paused)
+	t.unserved += d.Pending * one(stops.Unserved)
+	if stops.Held && !d.IsEndpoint() {
+		if t.HoldCode = d.HoldCode; !plainCode.MatchString(d.HoldCode) {
+			t.HoldCode = otherLabel
+		}
+	}
 }

@@ -1,9 +1,6 @@
 package metrics
 
 import (
-	"context"
-	"sync"
-
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/outbox-dispatcher/dispatcher/internal/jobs"
@@ -21,44 +18,17 @@ var (
 	jobDuplicates  = prometheus.NewDesc("dispatcher_job_duplicate_claims_total", "Claims refused because the period was not open.", []string{jobLabel}, nil)
 )
 
-// Jobs reads the job ledger at each scrape. All processes that share an outbox
-// report the same values.
-type Jobs struct {
-	Ledger jobs.Ledger
-	// One scrape at a time keeps connections free for delivery.
-	turn sync.Mutex
-}
+var jobMetrics = []*prometheus.Desc{jobsUp, jobLastSuccess, jobLag, jobDuration, jobProblems, jobDuplicates}
 
-// Describe implements prometheus.Collector.
-func (j *Jobs) Describe(out chan<- *prometheus.Desc) {
-	for _, d := range []*prometheus.Desc{jobsUp, jobLastSuccess, jobLag, jobDuration, jobProblems, jobDuplicates} {
-		out <- d
-	}
-}
-
-// Collect implements prometheus.Collector.
-func (j *Jobs) Collect(out chan<- prometheus.Metric) {
-	ctx, cancel := context.WithTimeout(context.Background(), scrapeTimeout)
-	defer cancel()
-	j.turn.Lock()
-	all, err := j.Ledger.Summaries(ctx)
-	j.turn.Unlock()
-
-	set := func(d *prometheus.Desc, value float64, labels ...string) {
-		out <- prometheus.MustNewConstMetric(d, prometheus.GaugeValue, value, labels...)
-	}
-	set(jobsUp, float64(one(err == nil)))
+func (out scrape) jobs(all []jobs.Summary) {
 	for _, s := range all {
-		if s.Retired {
-			continue
-		}
-		set(jobLastSuccess, float64(max(0, s.LastSuccessAt.Unix())), s.Name)
-		set(jobDuration, s.DurationSeconds, s.Name)
+		out.count(jobLastSuccess, max(0, s.LastSuccessAt.Unix()), s.Name)
+		out.set(jobDuration, s.DurationSeconds, s.Name)
 		if s.Watched {
-			set(jobLag, s.LagSeconds, s.Name)
+			out.set(jobLag, s.LagSeconds, s.Name)
 		}
 		for kind, n := range s.Problems {
-			set(jobProblems, float64(n), s.Name, string(kind))
+			out.count(jobProblems, int64(n), s.Name, string(kind))
 		}
 		out <- prometheus.MustNewConstMetric(jobDuplicates, prometheus.CounterValue, float64(s.DuplicateClaims), s.Name)
 	}

@@ -160,7 +160,7 @@ func TestActivityOfAllDaemonsIsWrittenByShutdown(t *testing.T) {
 
 // gather scrapes through a store, and returns the first value of each gauge.
 func gather(r *apptest.Rig, store *outbox.Store) map[string]float64 {
-	families, err := metrics.NewRegistry(store, "test").Gather()
+	families, err := metrics.NewRegistry(app.Operator(r.Config, store), "test").Gather()
 	r.Must(err)
 	values := map[string]float64{}
 	for _, f := range families {

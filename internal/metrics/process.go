@@ -6,6 +6,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
 
+	"github.com/outbox-dispatcher/dispatcher/internal/ops"
 	"github.com/outbox-dispatcher/dispatcher/internal/outbox"
 )
 
@@ -17,15 +18,15 @@ var (
 )
 
 // NewRegistry returns a registry that describes this process and the outbox.
-func NewRegistry(store *outbox.Store, version string) *prometheus.Registry {
+func NewRegistry(operator *ops.Operator, version string) *prometheus.Registry {
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(
 		collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}),
-		process{store, version}, &Backlog{Store: store})
+		process{operator.Store, version}, &status{operator: operator})
 	return registry
 }
 
-// process reports what needs no query.
+// process collects the metrics that need no query.
 type process struct {
 	store   *outbox.Store
 	version string

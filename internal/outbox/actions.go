@@ -19,6 +19,8 @@ const (
 	Retry  Action = "retry"
 	Cancel Action = "cancel"
 	Erase  Action = "erase"
+	// Resolve takes more than a key, so it goes through Store.Resolve, not Store.Apply.
+	Resolve Action = "resolve"
 )
 
 // Effect is what an action did to one message.
@@ -27,7 +29,7 @@ type Effect struct {
 	Changed bool   `json:"changed"`
 	// Refusal says why it was not changed.
 	Refusal string `json:"refusal,omitempty"`
-	// Already means that it was not changed because what was asked for holds.
+	// Already means that it was not changed because it was as asked.
 	Already bool `json:"already,omitempty"`
 }
 
@@ -40,20 +42,16 @@ type Request struct {
 	DryRun bool
 }
 
-// A batch gives way before PostgreSQL's deadlock check, which could end a
-// worker's transaction instead.
+// These are below PostgreSQL's default deadlock_timeout of one second. So when an
+// action and a worker wait for each other, the action gives up and the worker goes on.
 const (
 	batchLockTimeout  = "500ms"
 	singleLockTimeout = "50ms"
 )
 
-// Act applies an action to each key. A dry run changes nothing, and reports what would happen.
-func (s *Store) Act(ctx context.Context, action Action, keys []string, dryRun bool) ([]Effect, error) {
-	return s.Apply(ctx, Request{Action: action, Keys: keys, DryRun: dryRun})
-}
-
-// Apply carries out a request in one transaction or, if that meets a lock, key by
-// key, refusing those that are locked. With an error, it returns the effects so far.
+// Apply carries out a request in one transaction. If that meets a lock, it goes key
+// by key and refuses those that are locked. A dry run changes nothing, and says what
+// would happen. With an error, it returns the effects so far.
 func (s *Store) Apply(ctx context.Context, r Request) ([]Effect, error) {
 	effects, err := s.applyAll(ctx, r, batchLockTimeout)
 	if !contended(err) {
@@ -84,11 +82,13 @@ const erasableEventSQL = `EXISTS (
 	SELECT FROM outbox.events e WHERE e.dedupe_key = key AND (e.data IS NOT NULL OR EXISTS (
 		SELECT FROM outbox.messages c WHERE ` + ofEventSQL + ` AND outbox.refusal('erase', c.dedupe_key) IS NULL)))`
 
-// ofEventSQL picks the messages c of the event e.
+// ofEventSQL picks the messages c of the event e. Their keys are the event's, "#"
+// and an endpoint. The range, which ends at the character after "#", uses the index.
 const ofEventSQL = `c.dedupe_key > e.dedupe_key || '#' AND c.dedupe_key < e.dedupe_key || '$'
 	AND c.dedupe_key = e.dedupe_key || '#' || c.destination`
 
-// actSQL takes the expression that changes a message, or says whether it would.
+// actSQL has a place for one expression: the call that acts on a key or, in a dry
+// run, the test of whether it would. Its arguments are the action, the keys and the states.
 const actSQL = `
 	WITH asked AS MATERIALIZED (
 		SELECT key, n, m.*, coalesce(m.state <> ALL (nullif($3::text[], '{}')), false) AS excluded
@@ -116,19 +116,20 @@ func (s *Store) applyAll(ctx context.Context, r Request, lockTimeout string) (ef
 	var batch pgx.Batch
 	batch.Queue(`SELECT set_config('lock_timeout', $1, true), set_config('enable_seqscan', 'off', true), set_config('jit', 'off', true)`,
 		lockTimeout)
-	change := `outbox.` + pgx.Identifier{string(r.Action)}.Sanitize() + `(key)`
+	act := `outbox.` + pgx.Identifier{string(r.Action)}.Sanitize() + `(key)`
 	switch {
 	case r.DryRun && r.Action == Erase:
-		change = `outbox.refusal($1, key) IS NULL OR ` + erasableEventSQL
+		act = `outbox.refusal($1, key) IS NULL OR ` + erasableEventSQL
 	case r.DryRun:
-		change = `outbox.refusal($1, key) IS NULL`
+		act = `outbox.refusal($1, key) IS NULL`
 	case r.Action == Retry && slices.Contains(r.States, dedupe.StatePending):
-		// Otherwise a webhook could be sent between the check of its state and the retry, which would replay it.
+		// Lock the rows first. Otherwise a webhook could be sent after its state is
+		// checked and before the retry, which would then replay it.
 		batch.Queue(s.sql(`
 			SELECT FROM outbox.queue WHERE message_id = ANY (ARRAY(SELECT id FROM outbox.messages WHERE dedupe_key = ANY ($1)))
 			ORDER BY message_id FOR UPDATE`), r.Keys)
 	}
-	batch.Queue(s.sql(fmt.Sprintf(actSQL, change)), string(r.Action), r.Keys, r.States).Query(func(rows pgx.Rows) (err error) {
+	batch.Queue(s.sql(fmt.Sprintf(actSQL, act)), string(r.Action), r.Keys, r.States).Query(func(rows pgx.Rows) (err error) {
 		effects, err = pgx.CollectRows(rows, pgx.RowToStructByPos[Effect])
 		return err
 	})
@@ -160,5 +161,5 @@ func (s *Store) Resolve(ctx context.Context, r Resolution) (Effect, error) {
 	return first(Query(ctx, s, pgx.RowToStructByPos[Effect], `
 		WITH done AS MATERIALIZED (SELECT $2::text AS key, outbox.resolve($2, $3, $4, nullif($5, ''), nullif($6, '')) AS changed)
 		SELECT key, changed, CASE WHEN changed THEN '' ELSE coalesce(outbox.refusal($1, key), 'it changed meanwhile') END, false FROM done`,
-		"resolve", r.Key, r.As, r.Reason, r.Actor, r.ProviderID))
+		Resolve, r.Key, r.As, r.Reason, r.Actor, r.ProviderID))
 }

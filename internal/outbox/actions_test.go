@@ -16,7 +16,7 @@ import (
 func act(r *apptest.Rig, action outbox.Action, key, refusal string) {
 	r.T.Helper()
 	for _, dryRun := range []bool{true, false} {
-		effects, err := r.Store.Act(r.T.Context(), action, []string{key}, dryRun)
+		effects, err := r.Store.Apply(r.T.Context(), outbox.Request{Action: action, Keys: []string{key}, DryRun: dryRun})
 		r.Must(err)
 		if e := effects[0]; e.Changed != (refusal == "") || !strings.Contains(e.Refusal, refusal) {
 			r.T.Errorf("%s %s (dry run: %t) gave %+v, want the refusal %q", action, key, dryRun, e, refusal)

@@ -79,17 +79,19 @@ func (s *Store) BilledSince(ctx context.Context, destination string, since time.
 	})
 }
 
-// BilledByKey reads the rows with these keys, of any age and of any destination
-// that is not known to send something other than charges.
+// BilledByKey reads the rows with these keys, of any age. It takes those of
+// destinations that move money, and of those whose type is not known yet.
 func (s *Store) BilledByKey(ctx context.Context, keys []string) ([]Billed, error) {
 	return Query(ctx, s, scanBilled, billedSQL+`m.dedupe_key = ANY ($1)
-		AND NOT EXISTS (SELECT FROM outbox.lanes l WHERE l.destination = m.destination AND l.type <> 'stripe')`, keys)
+		AND NOT EXISTS (
+			SELECT FROM outbox.lanes l WHERE l.destination = m.destination AND l.type IS NOT NULL AND NOT outbox.has_trait(l, 'moves_money')
+		)`, keys)
 }
 
 // KeysByHash finds the keys of charges that went on the wire as these hashes.
-// It walks the whole ledger of every Stripe destination, so ask for all at once.
+// It walks the whole ledger of every destination that moves money, so ask for all at once.
 func (s *Store) KeysByHash(ctx context.Context, hashes []string) (keys []string, _ error) {
-	destinations, err := Query(ctx, s, pgx.RowTo[string], `SELECT destination FROM outbox.lanes WHERE type = 'stripe'`)
+	destinations, err := Query(ctx, s, pgx.RowTo[string], `SELECT destination FROM outbox.lanes l WHERE outbox.has_trait(l, 'moves_money')`)
 	if err != nil {
 		return nil, err
 	}
@@ -99,7 +101,8 @@ func (s *Store) KeysByHash(ctx context.Context, hashes []string) (keys []string,
 	}
 	for _, destination := range destinations {
 		err := s.stretches(ctx, destination, func(after, last int64) error {
-			// Escaping at most triples a key, so a shorter one is never hashed.
+			// A key is hashed if its escaped form is over 255 bytes. Escaping at most
+			// triples a key, so one of 85 bytes or fewer never is.
 			long, err := Query(ctx, s, pgx.RowTo[string], `
 				SELECT dedupe_key FROM outbox.messages m WHERE octet_length(convert_to(dedupe_key, 'UTF8')) > 85 AND `+inStretch,
 				destination, after, last)

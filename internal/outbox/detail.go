@@ -3,13 +3,9 @@ package outbox
 import (
 	"context"
 	"errors"
-	"fmt"
-	"slices"
 	"time"
 
 	"github.com/jackc/pgx/v5"
-
-	"github.com/outbox-dispatcher/dispatcher/internal/dedupe"
 )
 
 // ErrNoMessage means that no message has the key.
@@ -43,15 +39,14 @@ type Detail struct {
 	DueAt *time.Time `json:"due_at"`
 	// BlockedBy is the key of the message that it waits behind.
 	BlockedBy *string `json:"blocked_by"`
-	// Obstacle is why its destination takes nothing now: paused, held, disabled or unserved.
-	Obstacle       string `json:"obstacle"`
+	// Stops are its destination's.
+	Stops `json:"-"`
+	// ObstacleReason says why that is disabled or held.
 	ObstacleReason string `json:"obstacle_reason"`
 	// Actions are those of retry, cancel, resolve and erase that it would accept now.
-	Actions []string `json:"actions"`
+	Actions []Action `json:"actions"`
 	// History is oldest first.
 	History []Entry `json:"history"`
-	// NextStep says what is safe to do, for people.
-	NextStep string `json:"next_step" db:"-"`
 }
 
 // Detail reads one message, in one snapshot.
@@ -64,11 +59,8 @@ func (s *Store) Detail(ctx context.Context, key string) (Detail, error) {
 		       coalesce(q.lease_id IS NOT NULL AND q.due_at > now(), false),
 		       CASE WHEN q.due_at < '9999-01-01Z' AND (q.lease_id IS NULL OR q.due_at <= now()) THEN `+printable("q.due_at")+` END,
 		       (SELECT blocked_by FROM outbox.blocked WHERE dedupe_key = m.dedupe_key),
-		       CASE WHEN q.message_id IS NULL THEN ''
-		            WHEN l.paused_at IS NOT NULL THEN 'paused'
-		            WHEN e.disabled_at IS NOT NULL THEN 'disabled'
-		            WHEN e.id IS NULL AND coalesce(l.served_at <= now() - $4::interval, true) THEN 'unserved'
-		            WHEN l.held_since IS NOT NULL THEN 'held' ELSE '' END,
+		       l.paused_at IS NOT NULL, e.disabled_at IS NOT NULL,
+		       e.id IS NULL AND coalesce(l.served_at <= now() - $4::interval, true), l.held_since IS NOT NULL,
 		       coalesce(CASE WHEN q.message_id IS NOT NULL
 		                     THEN coalesce(e.disabled_reason, CASE WHEN l.held_since IS NOT NULL THEN l.hold_reason END) END, ''),
 		       ARRAY(SELECT a FROM unnest('{retry,cancel,resolve,erase}'::text[]) a WHERE outbox.refusal(a, m.dedupe_key) IS NULL),
@@ -85,97 +77,5 @@ func (s *Store) Detail(ctx context.Context, key string) (Detail, error) {
 	if errors.Is(err, pgx.ErrNoRows) {
 		return d, ErrNoMessage
 	}
-	d.NextStep = d.nextStep()
 	return d, err
-}
-
-func (d Detail) nextStep() string {
-	switch d.State {
-	case dedupe.StateSent:
-		return "Nothing: it was sent."
-	case dedupe.StateDeclined:
-		return "The customer was not charged. To try the card again, enqueue a charge under a new key."
-	case dedupe.StateProcessing:
-		return "Wait. Stripe has the charge and will answer later. Do not charge again."
-	case dedupe.StateUnknown:
-		return d.unknownStep()
-	case dedupe.StateFailed, dedupe.StateCancelled:
-		return d.unsentStep()
-	case dedupe.StatePending:
-	}
-	step := d.pendingStep()
-	if d.DoubtSince != nil {
-		step += " It may have had its effect already, so do not send it another way."
-	}
-	return step
-}
-
-func (d Detail) unknownStep() string {
-	const lead = "It may have had its effect, so do not send it another way. "
-	const notThere = "If you are sure that it is not, resolve it as failed; it can then be retried."
-	if d.Type != "stripe" {
-		return lead + fmt.Sprintf("Look in Resend for an email with the tag value %s. If it is there, resolve it as sent. ", dedupe.Hash(d.Key)) + notThere
-	}
-	look := lead + fmt.Sprintf("Look in Stripe for a payment whose metadata has the billing_key %s. ", dedupe.WireKey(d.Key))
-	const paid = "If it is there and paid, resolve it as sent. "
-	if d.ErrorCode != nil {
-		switch *d.ErrorCode {
-		case string(dedupe.ProviderError), string(dedupe.StoredError):
-			return look + paid + "If it is not, Stripe may still complete it: wait, or ask Stripe's support before you resolve it as failed and retry."
-		case "multiple_matches":
-			return look + "There are several: refund all but one that is paid, and resolve it as sent. If none is paid, resolve it as failed."
-		case "amount_mismatch":
-			return look + "Its amount or currency differs: if it is paid, put the difference right and resolve it as sent."
-		}
-	}
-	return look + paid + notThere
-}
-
-func (d Detail) unsentStep() string {
-	effect := "It had no effect."
-	if d.Type == "webhook" || d.Type == "endpoint" {
-		effect = "No receiver confirmed it, and a retry keeps its webhook-id."
-	}
-	switch {
-	case d.Payload == nil:
-		return effect + " Its payload is erased, so sending it takes a new key."
-	case d.ErrorCode != nil && *d.ErrorCode == "invalid_payload":
-		return effect + " Enqueue a corrected payload under a new key, or correct this one and retry it."
-	case d.ErrorCode != nil && *d.ErrorCode == "expired":
-		return effect + " Its send_before has passed, so sending it takes a new key."
-	}
-	return effect + " Once the cause is gone, it is safe to retry."
-}
-
-// WaitsForFix reports whether it is pending, and its last attempt was refused
-// for a cause that only an operator can mend.
-func (d Detail) WaitsForFix() bool {
-	for _, e := range slices.Backward(d.History) {
-		if e.Kind == KindAttempt {
-			return d.State == dedupe.StatePending && d.ErrorCode != nil && e.Outcome == dedupe.Blocked.String()
-		}
-	}
-	return false
-}
-
-func (d Detail) pendingStep() string {
-	switch {
-	case d.InFlight:
-		return "Wait: it is in flight."
-	case d.Obstacle == "paused":
-		return "Its destination is paused. Resume that."
-	case d.Obstacle == "disabled":
-		return "Its endpoint is disabled. Enable that once it works."
-	case d.Obstacle == "unserved":
-		return "No running dispatcher serves its destination. Start or configure one, or cancel it."
-	case d.BlockedBy != nil:
-		return fmt.Sprintf("It waits behind %s, which has the same ordering key. See to that one.", *d.BlockedBy)
-	case d.Obstacle == "held":
-		return "Its destination is held, and resumes by itself once the cause is mended."
-	case d.WaitsForFix():
-		return "The provider refuses it until the cause in its error is mended. Then it goes out by itself; a retry skips the wait."
-	case d.ErrorCode != nil:
-		return "Wait: it will be tried again. Once the cause is gone, a retry skips the wait."
-	}
-	return "Wait: it goes out when it is due."
 }

@@ -77,7 +77,8 @@ func (s *Store) DisableEndpoint(ctx context.Context, id, reason string) (pending
 // Enabled is what enabling an endpoint did.
 type Enabled struct {
 	ID string `json:"id"`
-	// Pending messages were kept, and Replayed ones had failed. Failed ones still have.
+	// Pending counts the backlog that was kept. Replayed counts the failed messages
+	// that were retried, and Failed those that stay failed.
 	Pending  int64 `json:"pending"`
 	Replayed int64 `json:"replayed"`
 	Failed   int64 `json:"failed"`
@@ -88,7 +89,7 @@ type Enabled struct {
 func (s *Store) EnableEndpoint(ctx context.Context, id string, replay bool) (Enabled, error) {
 	e := Enabled{ID: id}
 	// One transaction, so that the backlog cannot overtake the older messages replayed.
-	err := s.changeEndpoint(ctx, id, `UPDATE outbox.endpoints SET disabled_at = NULL WHERE id = $1`,
+	err := s.editEndpoint(ctx, id, `UPDATE outbox.endpoints SET disabled_at = NULL WHERE id = $1`,
 		func(ctx context.Context, tx pgx.Tx) error {
 			return tx.QueryRow(ctx, s.sql(`
 				WITH tried AS MATERIALIZED (
@@ -113,7 +114,7 @@ type Removed struct {
 // RemoveEndpoint deletes an endpoint, which cancels its backlog.
 func (s *Store) RemoveEndpoint(ctx context.Context, id string) (Removed, error) {
 	r := Removed{ID: id}
-	err := s.changeEndpoint(ctx, id, `DELETE FROM outbox.endpoints WHERE id = $1`,
+	err := s.editEndpoint(ctx, id, `DELETE FROM outbox.endpoints WHERE id = $1`,
 		func(ctx context.Context, tx pgx.Tx) error {
 			return tx.QueryRow(ctx, s.sql(`
 				SELECT count(*), (SELECT count(*) FROM outbox.queue WHERE destination = $1) FROM outbox.messages
@@ -123,9 +124,9 @@ func (s *Store) RemoveEndpoint(ctx context.Context, id string) (Removed, error) 
 	return r, err
 }
 
-// changeEndpoint runs a statement on one endpoint, and then in the same
+// editEndpoint runs a statement on one endpoint, and then in the same
 // transaction a step that sees what the statement's triggers did.
-func (s *Store) changeEndpoint(ctx context.Context, id, sql string, then func(context.Context, pgx.Tx) error) error {
+func (s *Store) editEndpoint(ctx context.Context, id, sql string, then func(context.Context, pgx.Tx) error) error {
 	return endpointError(id, s.call(ctx, bulkTimeout, func(ctx context.Context) error {
 		return pgx.BeginFunc(ctx, s.pool, func(tx pgx.Tx) error {
 			tag, err := tx.Exec(ctx, s.sql(sql), id)

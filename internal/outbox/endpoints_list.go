@@ -16,7 +16,7 @@ const (
 	PendingCountLimit = 10_000
 )
 
-// Endpoint is a customer's endpoint and its health. It holds no secret.
+// Endpoint is a customer's endpoint and what stops it. It holds no secret.
 type Endpoint struct {
 	ID  string `json:"id"`
 	URL string `json:"url"`
@@ -26,10 +26,10 @@ type Endpoint struct {
 	Description string    `json:"description"`
 	CreatedAt   time.Time `json:"created_at"`
 
-	// Health is disabled, paused, held, failing or ok: the first that applies.
-	Health string `json:"health"`
-	// Reason says why it is disabled or held.
-	Reason       string     `json:"reason"`
+	Stops          `json:"-"`
+	DisabledReason string `json:"-"`
+	HoldReason     string `json:"-"`
+
 	DisabledAt   *time.Time `json:"disabled_at"`
 	FailingSince *time.Time `json:"failing_since"`
 	Pending      int64      `json:"pending"`
@@ -47,34 +47,24 @@ func (e Endpoint) ShortURL() string {
 type EndpointFilter struct {
 	// Tenant is empty for every endpoint.
 	Tenant string
-	// After is the Next of the page before.
+	// After is the last id of the page before.
 	After string
 	// Limit is brought within 1 and MaxEndpointPage.
 	Limit int
 }
 
-// EndpointPage holds endpoints in order of id. Next is empty on the last page.
-type EndpointPage struct {
-	Endpoints []Endpoint `json:"endpoints"`
-	Next      string     `json:"next"`
-}
-
+// endpointSQL describes the endpoints in "page". As in Backlogs, a hold with
+// nothing left to send is left out.
 const endpointSQL = `
-	SELECT e.id, e.url, e.tenant, e.event_types, coalesce(e.description, ''), e.created_at, h.health,
-	       coalesce(CASE h.health WHEN 'disabled' THEN e.disabled_reason WHEN 'held' THEN l.hold_reason END, ''),
+	SELECT e.id, e.url, e.tenant, e.event_types, coalesce(e.description, ''), e.created_at,
+	       l.paused_at IS NOT NULL, e.disabled_at IS NOT NULL, false, l.held_since IS NOT NULL AND q.pending > 0,
+	       coalesce(e.disabled_reason, ''), coalesce(l.hold_reason, ''),
 	       e.disabled_at, l.failing_since, q.pending
 	FROM page e
 	LEFT JOIN outbox.lanes l ON l.destination = e.id
 	CROSS JOIN LATERAL (
 		SELECT count(*) AS pending FROM (SELECT FROM outbox.queue WHERE destination = e.id ORDER BY rank, due_at LIMIT $1) counted
 	) q
-	CROSS JOIN LATERAL (
-		SELECT CASE WHEN e.disabled_at IS NOT NULL THEN 'disabled'
-		            WHEN l.paused_at IS NOT NULL THEN 'paused'
-		            WHEN l.held_since IS NOT NULL AND q.pending > 0 THEN 'held'
-		            WHEN l.failing_since IS NOT NULL THEN 'failing'
-		            ELSE 'ok' END AS health
-	) h
 	ORDER BY e.id`
 
 // Endpoint describes one endpoint.
@@ -84,14 +74,14 @@ func (s *Store) Endpoint(ctx context.Context, id string) (Endpoint, error) {
 	return e, endpointError(id, err)
 }
 
-// Endpoints lists a page of endpoints.
-func (s *Store) Endpoints(ctx context.Context, f EndpointFilter) (EndpointPage, error) {
+// Endpoints lists a page of endpoints, in order of id. Next is empty on the last page.
+func (s *Store) Endpoints(ctx context.Context, f EndpointFilter) (all []Endpoint, next string, err error) {
 	limit := min(max(f.Limit, 1), MaxEndpointPage)
-	all, err := Query(ctx, s, pgx.RowToStructByPos[Endpoint], `
+	all, err = Query(ctx, s, pgx.RowToStructByPos[Endpoint], `
 		WITH page AS (SELECT * FROM outbox.endpoints WHERE ($2 = '' OR tenant = $2) AND id > $3 ORDER BY id LIMIT $4)`+endpointSQL,
 		PendingCountLimit, f.Tenant, f.After, limit+1)
 	if len(all) > limit {
-		return EndpointPage{all[:limit], all[limit-1].ID}, err
+		return all[:limit], all[limit-1].ID, err
 	}
-	return EndpointPage{Endpoints: all}, err
+	return all, "", err
 }

@@ -27,7 +27,8 @@ type Summary struct {
 	FinishedAt  *time.Time   `json:"finished_at"`
 }
 
-// printable keeps a time that a producer chose within what Go and JSON can hold.
+// printable clamps a time to the years that JSON can show. A producer may write
+// any, even infinity.
 func printable(column string) string {
 	return fmt.Sprintf(`CASE WHEN %[1]s > '9999-01-01Z' THEN '9999-01-01Z' WHEN %[1]s < '0001-01-02Z' THEN '0001-01-02Z' ELSE %[1]s END`, column)
 }
@@ -41,7 +42,7 @@ type Filter struct {
 	Destination string
 	// Key is a glob: * is any text, and ? any one character.
 	Key string
-	// Customer is a Stripe customer. It finds the charges that were tried.
+	// Customer finds the charges to a customer that have been tried.
 	Customer string
 	// Since is the earliest created_at.
 	Since time.Time
@@ -79,7 +80,8 @@ func (s *Store) List(ctx context.Context, f Filter, after string, limit int) ([]
 		where, args["floor"] = append(where, "m.id >= @floor"), floor
 	}
 
-	// Each search is led by the narrowest index that it has, whatever the statistics say.
+	// The form of the query makes each search start from its narrowest index. The
+	// planner's statistics cannot be trusted to, on a table that changes this fast.
 	from, order, cursor := `outbox.messages m`, `m.id`, `(SELECT id FROM outbox.messages WHERE dedupe_key = @after)`
 	switch {
 	case f.Customer != "":
@@ -102,6 +104,11 @@ func (s *Store) List(ctx context.Context, f Filter, after string, limit int) ([]
 	}
 	return queryWithin(ctx, s, searchTimeout, pgx.RowToStructByPos[Summary],
 		`SELECT `+summaryColumns+` FROM `+from+` WHERE `+strings.Join(where, " AND ")+` ORDER BY `+order+` DESC LIMIT @limit`, args)
+}
+
+// Ago is the database's time, less an age.
+func (s *Store) Ago(ctx context.Context, age time.Duration) (time.Time, error) {
+	return Value[time.Time](ctx, s, `SELECT now() - $1::interval`, age)
 }
 
 // firstSince returns an id below which no message was created since a time.

@@ -1,7 +1,6 @@
 package outbox_test
 
 import (
-	"errors"
 	"slices"
 	"strings"
 	"testing"
@@ -45,44 +44,6 @@ func TestListPagesThroughEachFilter(t *testing.T) {
 		}
 		if !slices.Equal(got, strings.Fields(want)) {
 			t.Errorf("%+v gave %v, want %s", f, got, want)
-		}
-	}
-}
-
-func TestDetailHasTheHistoryAndTheSafeNextStep(t *testing.T) {
-	r := newRig(t)
-	r.Enqueue("bill", apptest.Billing, apptest.ChargePayload)
-	r.Drain()
-	r.Exec(`SELECT outbox.enqueue('o' || i, 'crm', '1', ordering_key => 'o', send_after => 'infinity') FROM generate_series(1, 2) i`)
-	r.Exec(`SELECT outbox.erase('bill')`)
-
-	bill, err := r.Store.Detail(t.Context(), "bill")
-	r.Must(err)
-	if bill.Payload != nil || bill.Charge.Amount != 1999 || len(bill.History) != 2 || bill.History[0].Outcome != "sent" || len(bill.Actions) != 0 {
-		t.Errorf("the charge is %+v", bill)
-	}
-	follower, err := r.Store.Detail(t.Context(), "o2")
-	r.Must(err)
-	if !strings.Contains(follower.NextStep, "behind o1") || !slices.Equal(follower.Actions, []string{"cancel"}) {
-		t.Errorf("the follower is %+v", follower)
-	}
-	if _, err := r.Store.Detail(t.Context(), "none"); !errors.Is(err, outbox.ErrNoMessage) {
-		t.Errorf("an unknown key gave %v", err)
-	}
-}
-
-func TestNextStepForAnUnknownChargeFitsItsCause(t *testing.T) {
-	r := newRig(t)
-	r.Drain()
-	for code, want := range map[string]string{
-		"provider_error": "Stripe may still complete it", "stored_error": "Stripe may still complete it",
-		"multiple_matches": "refund all but one", "amount_mismatch": "put the difference right", "not_found": "there and paid",
-	} {
-		r.Exec(`INSERT INTO outbox.messages (dedupe_key, destination, payload, state, error_code) VALUES ($1, 'billing', $2, 'unknown', $1)`,
-			code, apptest.ChargePayload)
-		d, err := r.Store.Detail(t.Context(), code)
-		if r.Must(err); !strings.Contains(d.NextStep, want) {
-			t.Errorf("%s: %q does not say %q", code, d.NextStep, want)
 		}
 	}
 }

@@ -11,8 +11,14 @@ import (
 // costs the same however many there are.
 const FailedCountLimit = 100_000
 
-// Lane is the state of one destination.
-type Lane struct {
+// EndpointType is the type that a customer's endpoint is listed with.
+const EndpointType = "endpoint"
+
+// Stops is what keeps a destination's messages from going out. Several may apply.
+type Stops struct{ Paused, Disabled, Unserved, Held bool }
+
+// Backlog is one destination's unfinished and failed messages, and what stops them.
+type Backlog struct {
 	Destination string `json:"destination"`
 	// Type is empty for a destination that has never been served.
 	Type   string `json:"type"`
@@ -38,11 +44,29 @@ type Lane struct {
 	HoldReason string     `json:"hold_reason"`
 }
 
-// Lanes describes every configured destination, and every other that has
-// messages unfinished or failed, or is paused. It reads the queue and an index
-// of the ledger, never the ledger itself.
-func (s *Store) Lanes(ctx context.Context) ([]Lane, error) {
-	return Query(ctx, s, pgx.RowToStructByPos[Lane], `
+// Stops returns what stops the destination.
+func (b Backlog) Stops() Stops {
+	return Stops{Paused: b.PausedAt != nil, Disabled: b.DisabledAt != nil, Unserved: !b.Served, Held: b.HeldSince != nil}
+}
+
+// Add takes in another destination's counts, and the older of the two ages.
+func (b *Backlog) Add(other Backlog) {
+	b.Pending += other.Pending
+	b.Due += other.Due
+	b.InFlight += other.InFlight
+	b.Parked += other.Parked
+	b.Retrying += other.Retrying
+	b.Processing += other.Processing
+	b.Unknown += other.Unknown
+	b.Failed += other.Failed
+	b.OldestDueSeconds = max(b.OldestDueSeconds, other.OldestDueSeconds)
+}
+
+// Backlogs describes every configured destination, and every other that is paused
+// or has unfinished or failed messages. It reads the queue and an index of the
+// ledger, never the ledger itself.
+func (s *Store) Backlogs(ctx context.Context) ([]Backlog, error) {
+	return Query(ctx, s, pgx.RowToStructByPos[Backlog], `
 		WITH parts AS (
 			SELECT destination, count(*) AS pending,
 			       count(*) FILTER (WHERE due_at <= now() AND rank < 4) AS due,
@@ -76,7 +100,8 @@ func (s *Store) Lanes(ctx context.Context) ([]Lane, error) {
 		FROM l
 		LEFT JOIN outbox.lanes s USING (destination)
 		LEFT JOIN outbox.endpoints e ON e.id = l.destination
-		-- A hold ends with a probe, so one with nothing left to send lingers, and means nothing.
+		-- Only a probe ends a hold, and a probe needs a message. So a lane stays held
+		-- after its last message is gone, and such a hold is left out.
 		LEFT JOIN outbox.lanes h ON h.destination = l.destination AND h.held_since IS NOT NULL
 		                        AND e.disabled_at IS NULL AND pending + processing + unknown > 0
 		ORDER BY starts_with(l.destination, 'ep_'), l.destination`, FailedCountLimit, servedFor)

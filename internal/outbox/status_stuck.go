@@ -2,39 +2,48 @@ package outbox
 
 import (
 	"context"
+	"strconv"
 
 	"github.com/jackc/pgx/v5"
 
 	"github.com/outbox-dispatcher/dispatcher/internal/dedupe"
 )
 
-// Blocker is the message at the front of an ordering key, with others behind it.
+// Blocker is a message that is stuck at the front of an ordering key, with others
+// parked behind it. Stuck means that it is processing, unknown, being retried or
+// due in the future. One that is only due, or on its first try, is not.
 type Blocker struct {
 	Destination, OrderingKey string
 	Key                      string
 	State                    dedupe.State
 	Behind                   int64
-	// Stuck is false while it only waits for its turn, or is on its first try.
-	Stuck bool
 }
 
-// Blockers returns up to limit of them: the stuck ones first, then by how many wait behind.
-func (s *Store) Blockers(ctx context.Context, limit int) ([]Blocker, error) {
+// Blockers returns up to limit of them, those with the most messages behind them
+// first. Unless mostRead is 0, it reads only that many of the messages that have an
+// ordering key, in order of destination and ordering key.
+func (s *Store) Blockers(ctx context.Context, limit, mostRead int) ([]Blocker, error) {
+	ordered := `SELECT destination, ordering_key, message_id, has_turn FROM outbox.queue WHERE ordering_key IS NOT NULL`
+	if mostRead > 0 {
+		ordered += ` ORDER BY destination, ordering_key, message_id LIMIT ` + strconv.Itoa(mostRead)
+	}
 	return Query(ctx, s, pgx.RowToStructByPos[Blocker], `
-		SELECT b.destination, b.ordering_key, m.dedupe_key, m.state, behind, stuck
+		SELECT b.destination, b.ordering_key, m.dedupe_key, m.state, behind
 		FROM (
-			SELECT k.*, q.watched OR q.waits > 0 OR q.lease_id IS NULL AND q.due_at > now() AS stuck
+			SELECT k.*
 			FROM (SELECT destination, ordering_key, count(*) - 1 AS behind,
 			             coalesce(min(message_id) FILTER (WHERE has_turn), min(message_id)) AS front
-			      FROM outbox.queue WHERE ordering_key IS NOT NULL GROUP BY 1, 2 HAVING count(*) > 1) k
+			      FROM (`+ordered+`) ordered GROUP BY 1, 2 HAVING count(*) > 1) k
 			JOIN outbox.queue q ON q.message_id = k.front
-			ORDER BY stuck DESC, behind DESC, front LIMIT $1
+			WHERE q.watched OR q.waits > 0 OR q.lease_id IS NULL AND q.due_at > now()
+			ORDER BY behind DESC, front LIMIT $1
 		) b, LATERAL (SELECT dedupe_key, state FROM outbox.messages WHERE id = front OFFSET 0) m
-		ORDER BY stuck DESC, behind DESC, front`, limit)
+		ORDER BY behind DESC, front`, limit)
 }
 
-// FixCountLimit is how many of a destination's retrying messages Fixes examines.
-const FixCountLimit = 10_000
+// examineLimit is how many of a destination's messages Fixes and Doubts examine,
+// since each costs a read of an index.
+const examineLimit = 10_000
 
 // Fix is a cause, such as an unverified sender, for which a provider refuses
 // some messages until an operator mends it.
@@ -47,8 +56,10 @@ type Fix struct {
 	Partial bool
 }
 
-// Fixes returns what pending emails and charges wait for, by destination and error code.
-func (s *Store) Fixes(ctx context.Context) ([]Fix, error) {
+// Fixes returns what pending messages wait for, by destination and error code.
+// It skips the destinations whose type has the trait MayRepeat. The caller names those
+// types, because a role that can only read may not call outbox.has_trait.
+func (s *Store) Fixes(ctx context.Context, repeatingTypes []string) ([]Fix, error) {
 	return Query(ctx, s, pgx.RowToStructByPos[Fix], `
 		SELECT f.destination, f.error_code, messages, m.dedupe_key, coalesce(m.last_error, ''), examined = $1
 		FROM (
@@ -60,8 +71,29 @@ func (s *Store) Fixes(ctx context.Context) ([]Fix, error) {
 			) q, LATERAL (
 				SELECT outcome, error_code FROM outbox.journal WHERE message_id = q.message_id AND kind = 'attempt' ORDER BY at DESC LIMIT 1
 			) j
-			WHERE l.type IN ('resend', 'stripe') AND j.outcome = 'blocked'
+			WHERE l.type <> ALL ($2) AND j.outcome = 'blocked'
 			GROUP BY 1, 2
 		) f, LATERAL (SELECT dedupe_key, last_error FROM outbox.messages WHERE id = oldest OFFSET 0) m
-		ORDER BY 1, 2`, FixCountLimit)
+		ORDER BY 1, 2`, examineLimit, repeatingTypes)
+}
+
+// Doubt is a destination's pending messages that may have had their effect.
+type Doubt struct {
+	Destination   string
+	Messages      int64
+	OldestSeconds float64
+}
+
+// Doubts has an entry for every destination that Fixes would examine. The
+// ledger marks a message as in doubt before its first request. That is routine,
+// so it is not counted while that request is in flight.
+func (s *Store) Doubts(ctx context.Context, repeatingTypes []string) ([]Doubt, error) {
+	return Query(ctx, s, pgx.RowToStructByPos[Doubt], `
+		SELECT l.destination, doubt.n, coalesce(date_part('epoch', now() - doubt.oldest), 0)
+		FROM outbox.lanes l, LATERAL (
+			SELECT count(since) AS n, min(since) AS oldest
+			FROM (SELECT (SELECT nullif(doubt_since, q.started_at) FROM outbox.messages WHERE id = q.message_id) AS since
+			      FROM outbox.queue q WHERE destination = l.destination AND rank = 0 AND NOT watched LIMIT $1) q
+		) doubt
+		WHERE l.type <> ALL ($2)`, examineLimit, repeatingTypes)
 }

@@ -71,17 +71,17 @@ func (r *Rig) Count(state dedupe.State) int {
 	return Value[int](r, `SELECT count(*) FROM outbox.messages WHERE state = $1`, state)
 }
 
-// Lane is a destination's status, or the zero Lane if it has none.
-func (r *Rig) Lane(destination string) outbox.Lane {
+// Lane is a destination's status, or the zero value if it has none.
+func (r *Rig) Lane(destination string) outbox.Backlog {
 	r.T.Helper()
-	lanes, err := r.Store.Lanes(r.T.Context())
+	lanes, err := r.Store.Backlogs(r.T.Context())
 	r.Must(err)
 	for _, l := range lanes {
 		if l.Destination == destination {
 			return l
 		}
 	}
-	return outbox.Lane{}
+	return outbox.Backlog{}
 }
 
 // Until waits for a condition.

@@ -1,9 +1,8 @@
 package main
 
 import (
-	"fmt"
 	"io"
-	"regexp"
+	"slices"
 	"strings"
 	"time"
 	"unicode/utf8"
@@ -62,41 +61,7 @@ func amountOf[N int | int64](n N, noun string) string {
 	return count(n) + " " + noun + "s"
 }
 
-var bareWord = regexp.MustCompile(`^[\w@%+:,./-][\w@%+=:,./-]*$`)
-
-// shellWord quotes text so that a shell passes it on unchanged and a terminal shows it safely.
-func shellWord(text string) string {
-	if bareWord.MatchString(text) {
-		return text
-	}
-	if plain(text) == text {
-		return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'"
-	}
-	var b strings.Builder
-	for _, c := range []byte(text) {
-		if c < ' ' || c > '~' || c == '\'' || c == '\\' {
-			say(&b, `\%03o`, c)
-		} else {
-			b.WriteByte(c)
-		}
-	}
-	return fmt.Sprintf("$'%s'", &b)
-}
-
-// suggest spells out a command, with an optional argument, for the outbox that this one looked at.
-func (c *cli) suggest(command, argument string, flags ...string) string {
-	if c.configPath != "" {
-		flags = append(flags, "--config", c.configPath)
-	}
-	words := flags
-	if strings.HasPrefix(argument, "-") {
-		words = append(words, "--", argument)
-	} else if argument != "" {
-		words = append([]string{argument}, flags...)
-	}
-	line := "dispatcher " + command
-	for _, word := range words {
-		line += " " + shellWord(word)
-	}
-	return line
+// joinPresent joins the parts that are not empty.
+func joinPresent(separator string, parts ...string) string {
+	return strings.Join(slices.DeleteFunc(parts, func(part string) bool { return part == "" }), separator)
 }

@@ -1,0 +1,216 @@
+package ops
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/outbox-dispatcher/dispatcher/internal/dedupe"
+	"github.com/outbox-dispatcher/dispatcher/internal/duration"
+	"github.com/outbox-dispatcher/dispatcher/internal/jobs"
+	"github.com/outbox-dispatcher/dispatcher/internal/outbox"
+)
+
+// Kind is a reason for attention. To add one, name it here and in Kinds, and
+// have Attention return it. The status command, the dashboard and the metrics
+// then show it.
+type Kind string
+
+// The kinds. They appear in JSON and as the values of a metric's label.
+const (
+	KindUnknown  Kind = "unknown"
+	KindFailed   Kind = "failed"
+	KindHeld     Kind = "held"
+	KindUnserved Kind = "unserved"
+	KindStalled  Kind = "stalled"
+	KindPaused   Kind = "paused"
+	KindDisabled Kind = "disabled"
+	// KindNeedsFix is messages that a provider refuses until a person mends the cause.
+	KindNeedsFix Kind = "needs_fix"
+	// KindBlocked is messages parked behind one that is not about to go out.
+	KindBlocked Kind = "blocked"
+	// KindFailing is an endpoint whose messages are being retried.
+	KindFailing Kind = "failing"
+	// KindBehind is a destination that is sending, but late.
+	KindBehind Kind = "behind"
+	// KindMoreEndpoints counts the endpoints in trouble that are not named.
+	KindMoreEndpoints Kind = "more_endpoints"
+
+	KindJobFailed = jobKind + Kind(jobs.Failed)
+	KindJobStuck  = jobKind + Kind(jobs.Stuck)
+	KindJobMissed = jobKind + Kind(jobs.Missed)
+	KindJobShort  = jobKind + Kind(jobs.Short)
+
+	jobKind Kind = "job_"
+)
+
+// Kinds lists them, the most urgent first: what may have had an effect, then
+// what has stopped, then what is slow or was stopped on purpose.
+var Kinds = []Kind{
+	KindUnknown, KindHeld, KindUnserved, KindStalled, KindNeedsFix, KindFailed, KindJobFailed, KindJobStuck, KindJobMissed,
+	KindJobShort, KindFailing, KindDisabled, KindBlocked, KindPaused, KindBehind, KindMoreEndpoints,
+}
+
+const (
+	// mostNamed is how many endpoints, and how many ordering keys, get an entry each.
+	mostNamed = 5
+	// behindAfter is how long a message may be due before its destination is behind.
+	behindAfter = 5 * time.Minute
+)
+
+// Concern is one thing that needs a person. It is about a destination or a job.
+type Concern struct {
+	Kind        Kind   `json:"kind"`
+	Destination string `json:"destination"`
+	Job         string `json:"job,omitempty"`
+	// Count is how many messages, endpoints or periods it affects.
+	Count int64 `json:"count"`
+	// Key, if set, is the one message to open first.
+	Key string `json:"key"`
+	// State, if set, is the state of the destination's messages that it is about.
+	State   dedupe.State `json:"-"`
+	Message string       `json:"message"`
+	// Command is what to run first.
+	Command Command `json:"-"`
+}
+
+// Subject is the name of its destination or job.
+func (c Concern) Subject() string { return cmp.Or(c.Job, c.Destination) }
+
+// Attention lists all that needs a person. It is empty when all is well.
+func (s Status) Attention() (all []Concern) {
+	for _, d := range s.Destinations {
+		if !d.IsEndpoint() {
+			all = append(all, d.concerns()...)
+		}
+	}
+	return slices.Concat(all, s.fixConcerns(), s.orderingConcerns(), s.endpointConcerns(), s.jobConcerns())
+}
+
+// InTrouble reports whether the destination's own counts or health need attention.
+func (d DestinationStatus) InTrouble() bool { return len(d.concerns()) > 0 }
+
+const stalledMessage = "messages are due, yet none is in flight or was settled in the last minute. Check that a dispatcher runs, and its log."
+
+// concerns puts the gravest first, since an endpoint is listed with only one.
+func (d DestinationStatus) concerns() (all []Concern) {
+	add := func(kind Kind, n int64, message string, next Command) {
+		all = append(all, Concern{Kind: kind, Destination: d.Destination, Count: n, Message: message, Command: next})
+	}
+	addListed := func(kind Kind, n int64, message string, state dedupe.State) {
+		add(kind, n, message, listCommand(d.Destination, state))
+		all[len(all)-1].State = state
+	}
+	waiting := amountOf(d.Pending, "message") + " waiting"
+	switch d.Health {
+	case Paused:
+		add(KindPaused, d.Pending, fmt.Sprintf("paused since %s, with %s.", stamp(d.PausedAt), waiting), command("resume", d.Destination))
+	case Disabled:
+		add(KindDisabled, d.Pending, strings.TrimSuffix("disabled, with "+waiting+": "+d.HoldReason, ": "), command("endpoint test", d.Destination))
+	case Held:
+		add(KindHeld, d.Pending, fmt.Sprintf("held (%s) since %s, with %s: %s. It resumes by itself once that is mended.",
+			d.HoldCode, stamp(d.HeldSince), waiting, strings.TrimRight(d.HoldReason, ". ")),
+			Command{Name: "resume", Argument: d.Destination, Lead: "To probe now:"})
+	case Stalled:
+		add(KindStalled, d.Due, stalledMessage, command("run", ""))
+	case Unserved:
+		if d.Type == "" && d.Pending > 0 {
+			addListed(KindUnserved, d.Pending, "no dispatcher has ever served it, with "+waiting+
+				". Start one that has it in its configuration or, if the name is a mistake, cancel them.", dedupe.StatePending)
+		} else if d.Pending+d.Processing+d.Unknown > 0 {
+			add(KindUnserved, d.Pending, "no running dispatcher serves it, with "+waiting+".", command("run", ""))
+		}
+	case OK, Failing:
+	}
+	if d.Unknown > 0 {
+		addListed(KindUnknown, d.Unknown, amountOf(d.Unknown, "unknown message")+", which may or may not have had an effect.", dedupe.StateUnknown)
+	}
+	if d.Failed > 0 {
+		addListed(KindFailed, d.Failed, amountOf(d.Failed, "failed message")+".", dedupe.StateFailed)
+	}
+	switch {
+	case d.Health != OK:
+	case d.IsEndpoint() && d.Retrying > 0:
+		add(KindFailing, d.Retrying, amountOf(d.Retrying, "message")+" did not get through, and will be tried again.", command("endpoint test", d.Destination))
+	case d.OldestDueSeconds > behindAfter.Seconds():
+		addListed(KindBehind, d.Due, fmt.Sprintf("%s due, the oldest for more than %s.", amountOf(d.Due, "message"), duration.Format(behindAfter)),
+			dedupe.StatePending)
+	}
+	return all
+}
+
+func (s Status) fixConcerns() (all []Concern) {
+	for _, f := range s.Fixes {
+		n := amountOf(f.Messages, "message")
+		if f.Partial {
+			n = "at least " + n
+		}
+		all = append(all, Concern{
+			Kind: KindNeedsFix, Destination: f.Destination, Count: f.Messages, Key: f.Key,
+			Message: fmt.Sprintf("%s waiting for a fix (%s): %s", n, f.ErrorCode, f.Reason), Command: command("show", f.Key),
+		})
+	}
+	return all
+}
+
+func (s Status) orderingConcerns() (all []Concern) {
+	for _, b := range s.Blockers[:min(len(s.Blockers), mostNamed)] {
+		all = append(all, Concern{
+			Kind: KindBlocked, Destination: b.Destination, Count: b.Behind, Key: b.Key, Command: command("show", b.Key),
+			Message: fmt.Sprintf("%s blocked behind %s, which is %s (ordering key %s).", amountOf(b.Behind, "message"), b.Key, b.State, b.OrderingKey),
+		})
+	}
+	if len(s.Blockers) > mostNamed {
+		all[mostNamed-1].Message += " More ordering keys are blocked; the view outbox.blocked has them all."
+	}
+	return all
+}
+
+// TroubledEndpoints returns the endpoints in trouble, the longest backlog first.
+func (s Status) TroubledEndpoints() (troubled []DestinationStatus) {
+	for _, d := range s.Destinations {
+		if d.IsEndpoint() && d.InTrouble() {
+			troubled = append(troubled, d)
+		}
+	}
+	slices.SortStableFunc(troubled, func(a, b DestinationStatus) int {
+		return cmp.Or(cmp.Compare(b.Pending, a.Pending), cmp.Compare(b.Failed, a.Failed))
+	})
+	return troubled
+}
+
+// endpointConcerns stays short, however many customers have trouble.
+func (s Status) endpointConcerns() (all []Concern) {
+	if sum := s.Endpoints; sum != nil && sum.Health == Stalled {
+		all = append(all, Concern{Kind: KindStalled, Destination: outbox.AllEndpoints, Count: sum.Due, Message: stalledMessage, Command: command("run", "")})
+	}
+	troubled := s.TroubledEndpoints()
+	for _, d := range troubled[:min(len(troubled), mostNamed)] {
+		all = append(all, d.concerns()[0])
+	}
+	if more := int64(len(troubled) - mostNamed); more > 0 {
+		all = append(all, Concern{
+			Kind: KindMoreEndpoints, Destination: outbox.AllEndpoints, Count: more,
+			Message: fmt.Sprint(more, " more in trouble."), Command: command("endpoint list", ""),
+		})
+	}
+	return all
+}
+
+func (s Status) jobConcerns() (all []Concern) {
+	for _, job := range s.Jobs {
+		for _, problem := range jobs.Problems {
+			if n := int64(job.Problems[problem]); n > 0 {
+				all = append(all, Concern{
+					Kind: jobKind + Kind(problem), Job: job.Name, Count: n,
+					Message: fmt.Sprintf("%s %s.", amountOf(n, "period"), problem), Command: command("job show", job.Name),
+				})
+			}
+		}
+	}
+	return all
+}
+
+func stamp(t *time.Time) string { return t.UTC().Format(time.RFC3339) }

@@ -1,0 +1,51 @@
+package ops
+
+import (
+	"context"
+
+	"github.com/outbox-dispatcher/dispatcher/internal/outbox"
+)
+
+// Endpoint is a customer's endpoint and its health. It holds no secret.
+type Endpoint struct {
+	outbox.Endpoint
+	Health Health `json:"health"`
+	// Reason says why it is disabled or held.
+	Reason string `json:"reason"`
+}
+
+// EndpointPage holds endpoints in order of id. Next is empty on the last page.
+type EndpointPage struct {
+	Endpoints []Endpoint `json:"endpoints"`
+	Next      string     `json:"next"`
+}
+
+// Endpoint returns outbox.ErrNoEndpoint if no endpoint has the id.
+func (o *Operator) Endpoint(ctx context.Context, id string) (Endpoint, error) {
+	e, err := o.Store.Endpoint(ctx, id)
+	return judgeEndpoint(e), err
+}
+
+// Endpoints lists a page of endpoints.
+func (o *Operator) Endpoints(ctx context.Context, f outbox.EndpointFilter) (EndpointPage, error) {
+	all, next, err := o.Store.Endpoints(ctx, f)
+	page := EndpointPage{Endpoints: make([]Endpoint, len(all)), Next: next}
+	for i, e := range all {
+		page.Endpoints[i] = judgeEndpoint(e)
+	}
+	return page, err
+}
+
+func judgeEndpoint(e outbox.Endpoint) Endpoint {
+	judged := Endpoint{Endpoint: e, Health: healthOf(e.Stops)}
+	switch {
+	// For an endpoint's owner this outweighs a pause, because new events pass it by.
+	case e.Disabled:
+		judged.Health, judged.Reason = Disabled, e.DisabledReason
+	case judged.Health == Held:
+		judged.Reason = e.HoldReason
+	case judged.Health == OK && e.FailingSince != nil:
+		judged.Health = Failing
+	}
+	return judged
+}

@@ -1,0 +1,90 @@
+package ops
+
+import (
+	"context"
+	"slices"
+
+	"github.com/outbox-dispatcher/dispatcher/internal/jobs"
+	"github.com/outbox-dispatcher/dispatcher/internal/outbox"
+)
+
+// Status is one reading of the outbox. Its method Attention says what needs a person.
+type Status struct {
+	Destinations []DestinationStatus
+	// Endpoints sums the endpoints among Destinations. It is nil if there are none.
+	Endpoints *DestinationStatus
+	Fixes     []outbox.Fix
+	// Blockers holds the stuck ordering keys with the most messages behind them:
+	// as many as Attention names, and one more if there are more.
+	Blockers []outbox.Blocker
+	Jobs     []jobs.Summary
+}
+
+// Depth is how many messages with an ordering key a Status reads to find the blocked
+// ones. Reading them all can take twice as long as the rest of the Status.
+type Depth int
+
+const (
+	// Full reads them all, for a person who asks once.
+	Full Depth = 0
+	// Quick is for a status that is read again and again.
+	Quick Depth = 50_000
+)
+
+// Status reads the destinations and the jobs.
+func (o *Operator) Status(ctx context.Context, depth Depth) (Status, error) {
+	s, err := o.DeliveryStatus(ctx, depth)
+	if err == nil {
+		s.Jobs, err = o.Jobs(ctx)
+	}
+	return s, err
+}
+
+// DeliveryStatus is Status without the jobs. Its cost follows the number of
+// unfinished messages, however long the ledger is.
+func (o *Operator) DeliveryStatus(ctx context.Context, depth Depth) (s Status, err error) {
+	if s.Destinations, s.Endpoints, err = o.destinations(ctx); err != nil {
+		return s, err
+	}
+	if s.Fixes, err = o.Store.Fixes(ctx, repeatingTypes()); err != nil {
+		return s, err
+	}
+	s.Blockers, err = o.Store.Blockers(ctx, mostNamed+1, int(depth))
+	return s, err
+}
+
+// Destinations judges every destination that has been served, and every other
+// that is paused or has unfinished or failed messages.
+func (o *Operator) Destinations(ctx context.Context) ([]DestinationStatus, error) {
+	all, _, err := o.destinations(ctx)
+	return all, err
+}
+
+func (o *Operator) destinations(ctx context.Context) (all []DestinationStatus, endpoints *DestinationStatus, _ error) {
+	backlogs, err := o.Store.Backlogs(ctx)
+	if err != nil {
+		return nil, nil, err
+	}
+	rates, err := o.Store.Rates(ctx)
+	if err != nil {
+		return nil, nil, err
+	}
+	all = make([]DestinationStatus, len(backlogs))
+	for i, b := range backlogs {
+		configured, _ := o.configured(b.Destination)
+		all[i] = judge(b, rates[b.Destination], configured.Settings.Rate)
+	}
+	return all, judgeEndpoints(all, rates[outbox.AllEndpoints], o.EndpointRate), nil
+}
+
+// Doubts counts the pending messages that may have had their effect, for each
+// destination whose messages must not repeat.
+func (o *Operator) Doubts(ctx context.Context) ([]outbox.Doubt, error) {
+	return o.Store.Doubts(ctx, repeatingTypes())
+}
+
+// Jobs describes the scheduled jobs, without those that have left the configuration.
+func (o *Operator) Jobs(ctx context.Context) ([]jobs.Summary, error) {
+	all, err := jobs.Ledger{Store: o.Store}.Summaries(ctx)
+	return slices.DeleteFunc(all, func(s jobs.Summary) bool { return s.Retired }), err
+}
