@@ -22,80 +22,43 @@ linters:
     exhaustive:
       default-signifies-exhaustive: true
 
-    # Imports point down this list, never up:
-    #
-    #   cmd, dev, app, config, dashboard, metrics, tracing, dispatch, reconcile, jobs,
-    #   outbox, senders, dedupe, fakes, localpg; then the leaves secret, duration, strictjson, bom and migrations.
-    #
-    # Each rule closes one layer to those below it.
-    # Tests may import anything.
+    # Imports point down the layers of CONTRIBUTING.md's table, never up. Each of the
+    # first rules closes one layer: only it and the layers above may import it, so a
+    # new package starts at the bottom. Tests may import anything.
     depguard:
       rules:
-        below-dev:
-          files: ["**/internal/{app,config,dashboard,metrics,tracing,dispatch,reconcile,jobs,outbox,senders,dedupe,fakes,localpg}/**", "!$test"]
+        wiring:
+          files: ["**/internal/**", "!**/internal/{dev,app,config}/**", "!$test"]
           deny:
-            - pkg: github.com/outbox-dispatcher/dispatcher/internal/dev
-              desc: imports point down, and dev is a higher layer
-        below-app:
-          files: ["**/internal/{config,dashboard,metrics,tracing,dispatch,reconcile,jobs,outbox,senders,dedupe,fakes,localpg}/**", "!$test"]
+            - {pkg: github.com/outbox-dispatcher/dispatcher/internal/dev, desc: &up it is in a higher layer}
+            - {pkg: github.com/outbox-dispatcher/dispatcher/internal/app, desc: *up}
+            - {pkg: github.com/outbox-dispatcher/dispatcher/internal/config, desc: *up}
+        views:
+          files: ["**/internal/**", "!**/internal/{dev,app,config,dashboard,metrics,tracing}/**", "!$test"]
           deny:
-            - pkg: github.com/outbox-dispatcher/dispatcher/internal/app
-              desc: imports point down, and app is a higher layer
-        below-config:
-          files: ["**/internal/{dashboard,metrics,tracing,dispatch,reconcile,jobs,outbox,senders,dedupe,fakes,localpg}/**", "!$test"]
+            - {pkg: github.com/outbox-dispatcher/dispatcher/internal/dashboard, desc: *up}
+            - {pkg: github.com/outbox-dispatcher/dispatcher/internal/metrics, desc: *up}
+            - {pkg: github.com/outbox-dispatcher/dispatcher/internal/tracing, desc: *up}
+        operator:
+          files: ["**/internal/**", "!**/internal/{dev,app,config,dashboard,metrics,tracing,ops,audit}/**", "!$test"]
           deny:
-            - pkg: github.com/outbox-dispatcher/dispatcher/internal/config
-              desc: imports point down, and config is a higher layer
-        below-dashboard:
-          files: ["**/internal/{metrics,tracing,dispatch,reconcile,jobs,outbox,senders,dedupe,fakes,localpg}/**", "!$test"]
+            - {pkg: github.com/outbox-dispatcher/dispatcher/internal/ops, desc: *up}
+            - {pkg: github.com/outbox-dispatcher/dispatcher/internal/audit, desc: *up}
+        engine:
+          files: ["**/internal/**", "!**/internal/{dev,app,config,dashboard,metrics,tracing,ops,audit,dispatch,reconcile,jobs}/**", "!$test"]
           deny:
-            - pkg: github.com/outbox-dispatcher/dispatcher/internal/dashboard
-              desc: imports point down, and dashboard is a higher layer
-        below-tracing:
-          files: ["**/internal/{dispatch,reconcile,jobs,outbox,senders,dedupe,fakes,localpg}/**", "!$test"]
+            - {pkg: github.com/outbox-dispatcher/dispatcher/internal/dispatch, desc: *up}
+            - {pkg: github.com/outbox-dispatcher/dispatcher/internal/reconcile, desc: *up}
+            - {pkg: github.com/outbox-dispatcher/dispatcher/internal/jobs, desc: *up}
+        store:
+          files: ["**/internal/**", "!**/internal/{dev,app,config,dashboard,metrics,tracing,ops,audit,dispatch,reconcile,jobs,outbox}/**", "!$test"]
           deny:
-            - pkg: github.com/outbox-dispatcher/dispatcher/internal/tracing
-              desc: imports point down, and tracing is a higher layer
-        below-metrics:
-          files: ["**/internal/{tracing,dispatch,reconcile,jobs,outbox,senders,dedupe,fakes,localpg}/**", "!$test"]
+            - {pkg: github.com/outbox-dispatcher/dispatcher/internal/outbox, desc: *up}
+        senders:
+          files: ["**/internal/**", "!**/internal/{dev,app,config,dashboard,metrics,tracing,ops,audit,dispatch,reconcile,jobs,outbox,senders,dedupe}/**", "!$test"]
           deny:
-            - pkg: github.com/outbox-dispatcher/dispatcher/internal/metrics
-              desc: imports point down, and metrics is a higher layer
-        below-dispatch:
-          files: ["**/internal/{reconcile,jobs,outbox,senders,dedupe,fakes,localpg}/**", "!$test"]
-          deny:
-            - pkg: github.com/outbox-dispatcher/dispatcher/internal/dispatch
-              desc: imports point down, and dispatch is a higher layer
-        below-reconcile:
-          files: ["**/internal/{jobs,outbox,senders,dedupe,fakes,localpg}/**", "!$test"]
-          deny:
-            - pkg: github.com/outbox-dispatcher/dispatcher/internal/reconcile
-              desc: imports point down, and reconcile is a higher layer
-        below-jobs:
-          files: ["**/internal/{outbox,senders,dedupe,fakes,localpg}/**", "!$test"]
-          deny:
-            - pkg: github.com/outbox-dispatcher/dispatcher/internal/jobs
-              desc: imports point down, and jobs is a higher layer
-        below-outbox:
-          files: ["**/internal/{senders,dedupe,fakes,localpg}/**", "!$test"]
-          deny:
-            - pkg: github.com/outbox-dispatcher/dispatcher/internal/outbox
-              desc: imports point down, and outbox is a higher layer
-        below-senders:
-          files: ["**/internal/{dedupe,fakes,localpg}/**", "!$test"]
-          deny:
-            - pkg: github.com/outbox-dispatcher/dispatcher/internal/senders
-              desc: imports point down, and senders is a higher layer
-        below-dedupe:
-          files: ["**/internal/{fakes,localpg}/**", "!$test"]
-          deny:
-            - pkg: github.com/outbox-dispatcher/dispatcher/internal/dedupe
-              desc: imports point down, and dedupe is a higher layer
-        below-fakes:
-          files: ["**/internal/localpg/**", "!$test"]
-          deny:
-            - pkg: github.com/outbox-dispatcher/dispatcher/internal/fakes
-              desc: imports point down, and fakes is a higher layer
+            - {pkg: github.com/outbox-dispatcher/dispatcher/internal/senders, desc: *up}
+            - {pkg: github.com/outbox-dispatcher/dispatcher/internal/dedupe, desc: *up}
         leaves:
           files: ["**/internal/{secret,duration,strictjson,bom}/**", "**/migrations/*.go", "!$test"]
           list-mode: lax
