@@ -94,18 +94,18 @@ func TestStatusShowsABacklogThatNobodyServes(t *testing.T) {
 	s.Enqueue("bad", apptest.Email, `{}`)
 	s.ok("run", "--drain").expect(0, "emial")
 	s.ok("status").expect(0, "emial", "nobody serves it")
-	type lane struct{ Pending, Failed int }
-	lanes := map[string]lane{}
+	type backlog struct{ Pending, Failed int }
+	backlogs := map[string]backlog{}
 	for _, l := range decode[struct {
 		Destinations []struct {
 			Destination string
-			lane
+			backlog
 		}
 	}](s.ok("status", "--json")).Destinations {
-		lanes[l.Destination] = l.lane
+		backlogs[l.Destination] = l.backlog
 	}
-	if lanes["emial"] != (lane{Pending: 2}) || lanes[apptest.Email] != (lane{Failed: 1}) {
-		t.Errorf("the status is %+v", lanes)
+	if backlogs["emial"] != (backlog{Pending: 2}) || backlogs[apptest.Email] != (backlog{Failed: 1}) {
+		t.Errorf("the status is %+v", backlogs)
 	}
 }
 

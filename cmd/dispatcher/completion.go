@@ -22,7 +22,7 @@ func (c *cli) addCompletions(root *cobra.Command) {
 	for _, cmd := range root.Commands() {
 		for name, complete := range flags {
 			if cmd.Flags().Lookup(name) != nil {
-				_ = cmd.RegisterFlagCompletionFunc(name, complete) // It fails only if the command has its own.
+				_ = cmd.RegisterFlagCompletionFunc(name, complete) // It fails only if the flag has a completion already.
 			}
 		}
 		if cmd.Name() == "pause" || cmd.Name() == "resume" {

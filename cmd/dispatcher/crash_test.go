@@ -16,7 +16,7 @@ import (
 var crashKeys = []string{apptest.Billing, apptest.CRM, apptest.Email}
 
 // midRequest starts a process and returns once it has a request of each type in
-// flight, each keyed by its destination's name. The fakes hold those three until
+// flight, each keyed by its destination's name. The fakes stall those three until
 // release is called; the receiver then answers with the given status.
 func midRequest(t *testing.T, status int) (s *site, first *process, release func()) {
 	t.Helper()
@@ -30,16 +30,16 @@ func midRequest(t *testing.T, status int) (s *site, first *process, release func
 	arrived, released := make(chan struct{}, len(crashKeys)), make(chan struct{})
 	release = sync.OnceFunc(func() { close(released) })
 	t.Cleanup(release)
-	hold := func(n int) {
+	stall := func(n int) {
 		if n == 1 {
 			arrived <- struct{}{}
 			<-released
 		}
 	}
-	s.Stripe.SetFaults(func(c fakestripe.Call) fakestripe.Fault { hold(c.N); return fakestripe.Fault{} })
-	s.Resend.SetFaults(func(c fakeresend.Call) fakeresend.Fault { hold(c.N); return fakeresend.Fault{} })
+	s.Stripe.SetFaults(func(c fakestripe.Call) fakestripe.Fault { stall(c.N); return fakestripe.Fault{} })
+	s.Resend.SetFaults(func(c fakeresend.Call) fakeresend.Fault { stall(c.N); return fakeresend.Fault{} })
 	s.Receiver.SetFaults(func(c receiver.Call) receiver.Fault {
-		if hold(c.Attempt); c.Attempt == 1 {
+		if stall(c.Attempt); c.Attempt == 1 {
 			return receiver.Fault{Status: status, Accept: true}
 		}
 		return receiver.Fault{}

@@ -54,8 +54,8 @@ func (c *cli) onEndpoint(cmd *cobra.Command, do func(ctx context.Context, cfg *c
 	return cmd
 }
 
-// refuseEmptyFlags catches an unset shell variable, which would otherwise widen
-// a command to no tenant, all tenants or all types.
+// refuseEmptyFlags catches a flag whose value came from an unset shell variable.
+// An empty value would otherwise mean something wider, such as all tenants.
 func refuseEmptyFlags(cmd *cobra.Command, names ...string) error {
 	for _, name := range names {
 		if f := cmd.Flag(name); f.Changed && strings.Trim(f.Value.String(), " []") == "" {

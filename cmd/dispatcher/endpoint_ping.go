@@ -2,27 +2,14 @@ package main
 
 import (
 	"context"
-	"time"
 
 	"github.com/spf13/cobra"
 
+	"github.com/outbox-dispatcher/dispatcher/internal/app"
 	"github.com/outbox-dispatcher/dispatcher/internal/config"
-	"github.com/outbox-dispatcher/dispatcher/internal/dedupe"
+	"github.com/outbox-dispatcher/dispatcher/internal/ops"
 	"github.com/outbox-dispatcher/dispatcher/internal/outbox"
-	"github.com/outbox-dispatcher/dispatcher/internal/senders"
-	"github.com/outbox-dispatcher/dispatcher/internal/senders/webhook"
 )
-
-type pingResult struct {
-	ID string `json:"id"`
-	OK bool   `json:"ok"`
-	// HTTPStatus is 0 if no reply was heard.
-	HTTPStatus int    `json:"http_status"`
-	DurationMS int64  `json:"duration_ms"`
-	Reply      string `json:"reply"`
-	ErrorCode  string `json:"error_code"`
-	Error      string `json:"error"`
-}
 
 func (c *cli) endpointTestCommand() *cobra.Command {
 	return c.onEndpoint(&cobra.Command{
@@ -33,20 +20,10 @@ address rules, even to a disabled endpoint. It records nothing and changes
 nothing. It exits 1 unless the answer is a 2xx.`,
 		Example: `  dispatcher endpoint test ep_acme`,
 	}, func(ctx context.Context, cfg *config.Config, store *outbox.Store, id string) error {
-		target, err := store.EndpointTarget(ctx, id)
+		result, err := app.Operator(cfg, store).Ping(ctx, id)
 		if err != nil {
 			return err
 		}
-		sender := webhook.NewForEndpoints(cfg.Endpoints.AllowNetworks, 1, 1)
-		defer sender.Close()
-		bounded, cancel := context.WithTimeout(ctx, cfg.Endpoints.Settings.Timeout)
-		defer cancel()
-		began := time.Now()
-		r := sender.Ping(bounded, senders.Endpoint(target))
-		if ctx.Err() != nil {
-			return ctx.Err()
-		}
-		result := pingResult{id, r.Outcome == dedupe.Sent, r.Status, time.Since(began).Milliseconds(), r.Reply, r.Code, r.Detail}
 		if err := c.printPing(result); err != nil || result.OK {
 			return err
 		}
@@ -54,7 +31,7 @@ nothing. It exits 1 unless the answer is a 2xx.`,
 	})
 }
 
-func (c *cli) printPing(r pingResult) error {
+func (c *cli) printPing(r ops.PingResult) error {
 	if c.json {
 		return printJSON(c.out, r)
 	}

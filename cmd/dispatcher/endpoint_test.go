@@ -94,7 +94,7 @@ func TestEndpointTestShowsTheReplyAndChangesNothing(t *testing.T) {
 	s.Receiver.SetFaults(func(receiver.Call) receiver.Fault {
 		return receiver.Fault{Status: 410, Body: "bye " + apptest.WebhookSecret}
 	})
-	if r := decode[pingResult](s.run("endpoint", "test", "ep_a", "--json").expect(1)); r.OK || r.HTTPStatus != 410 || r.Reply != "bye whsec_[secret]" {
+	if r := decode[ops.PingResult](s.run("endpoint", "test", "ep_a", "--json").expect(1)); r.OK || r.HTTPStatus != 410 || r.Reply != "bye whsec_[secret]" {
 		t.Errorf("%+v", r)
 	}
 	s.ok("endpoint", "list").expect(0, " ok\n")

@@ -16,8 +16,8 @@ import (
 	"github.com/outbox-dispatcher/dispatcher/internal/config"
 )
 
-// healthTimeout outlasts the daemon's own wait for the database, so that its
-// answer is heard.
+// healthTimeout is longer than /readyz waits for the database, so that the daemon
+// can answer that the database is away.
 const healthTimeout = 3 * time.Second
 
 func (c *cli) healthCommand() *cobra.Command {

@@ -101,7 +101,7 @@ func (c *cli) printCatchUp(missed []jobs.Period) error {
 
 func catchUp(ctx context.Context, r jobs.Runner, missed []jobs.Period) error {
 	for i, p := range missed {
-		// A command may take a signal to stop as a reason to finish early and succeed.
+		// The last command may have exited 0 on SIGTERM. The next must still not start.
 		err := ctx.Err()
 		if err == nil {
 			err = r.Run(ctx, p.Period, p.ScheduledAt)

@@ -49,7 +49,8 @@ counted over each job's latest 1,000 periods, from when a daemon first saw it.`,
 	return cmd
 }
 
-// noteUnwatched names the configured jobs whose gaps nobody would notice.
+// noteUnwatched names the configured jobs that no daemon watches, since nobody
+// would notice their missed runs.
 func (c *cli) noteUnwatched(cfg *config.Config, all []jobs.Summary) {
 	watched := map[string]bool{}
 	for _, s := range all {

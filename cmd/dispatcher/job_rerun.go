@@ -8,9 +8,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/outbox-dispatcher/dispatcher/internal/config"
 	"github.com/outbox-dispatcher/dispatcher/internal/jobs"
-	"github.com/outbox-dispatcher/dispatcher/internal/outbox"
+	"github.com/outbox-dispatcher/dispatcher/internal/ops"
 )
 
 type jobRerunResult struct {
@@ -43,8 +42,8 @@ still holds the period loses it. Messages whose keys exist are not sent again.`,
 			case reason == "" || utf8.RuneCountInString(reason) > 4096:
 				return wrongCall("say why with --reason TEXT, in at most 4096 characters; it is kept in the period's history")
 			}
-			return c.withStore(cmd.Context(), config.NeedDatabase, func(ctx context.Context, cfg *config.Config, store *outbox.Store) error {
-				return c.reopenPeriod(ctx, cfg, jobs.Ledger{Store: store}, args[0], period, reason)
+			return c.withOperator(cmd.Context(), func(ctx context.Context, operator *ops.Operator) error {
+				return c.reopenPeriod(ctx, operator, args[0], period, reason)
 			})
 		},
 	}
@@ -54,16 +53,16 @@ still holds the period loses it. Messages whose keys exist are not sent again.`,
 	return cmd
 }
 
-func (c *cli) reopenPeriod(ctx context.Context, cfg *config.Config, ledger jobs.Ledger, name, label, reason string) error {
-	job, err := knownJob(ctx, cfg, ledger, name)
+func (c *cli) reopenPeriod(ctx context.Context, operator *ops.Operator, name, label, reason string) error {
+	job, err := operator.Job(ctx, name)
 	if err != nil {
 		return err
 	}
-	p, err := knownPeriod(ctx, ledger, job, label)
+	p, err := operator.Period(ctx, job, label)
 	if err != nil {
 		return err
 	}
-	reopened, err := ledger.Reopen(ctx, job.Name, p.Period, reason, userName())
+	reopened, err := operator.Ledger().Reopen(ctx, job.Name, p.Period, reason, userName())
 	next := fmt.Sprintf("run it with \"dispatcher job run %s --period %s -- COMMAND\"", job.Name, p.Period)
 	switch {
 	case err != nil:

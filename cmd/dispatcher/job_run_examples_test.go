@@ -29,7 +29,7 @@ var installJobExamples = sync.OnceValues(func() ([]byte, error) {
 	return exec.CommandContext(context.Background(), "go", "build", "-buildvcs=false", "-ldflags=-s -w", "-o", folder, jobExamples).CombinedOutput()
 })
 
-// The triggers let a test hold a job just after it has written its row for number 3.
+// The triggers let a test stop a job just after it has written its row for number 3.
 const jobExampleData = `
 	INSERT INTO accounts SELECT n, n || '@acme.test', 'cus_' || n, 'pm_' || n, n * 100 FROM generate_series(0, 4) n;
 	INSERT INTO orders

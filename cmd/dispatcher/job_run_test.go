@@ -183,20 +183,20 @@ func TestFrozenRunnersCommandDoesNotOutliveTheLease(t *testing.T) {
 
 func TestSecondRunLeavesAHolderThatRenews(t *testing.T) {
 	s := newRunnerSite(t)
-	holder := s.job(untilReleased, "--lease", "4s")
-	holder.await("started")
+	owner := s.job(untilReleased, "--lease", "4s")
+	owner.await("started")
 	s.job("exit 9").wait().expect(0, "renewed")
 	s.expectLedger("p claimed 1")
 	s.write("release", "")
-	holder.wait().expect(0)
+	owner.wait().expect(0)
 	s.expectLedger("p done 1")
 }
 
 func TestReplacementOutwaitsAHolderThatIsShuttingDown(t *testing.T) {
 	s := newRunnerSite(t)
-	holder := s.job(`trap 'echo draining >&2' TERM; `+untilReleased+"exit 143", "--lease", "4s")
-	holder.await("started")
-	holder.signal(syscall.SIGTERM).await("draining")
+	owner := s.job(`trap 'echo draining >&2' TERM; `+untilReleased+"exit 143", "--lease", "4s")
+	owner.await("started")
+	owner.signal(syscall.SIGTERM).await("draining")
 	awaitRenewal := func() {
 		const leaseEnd = `SELECT lease_until::text FROM outbox.job_runs`
 		before := s.sql(leaseEnd)
@@ -208,7 +208,7 @@ func TestReplacementOutwaitsAHolderThatIsShuttingDown(t *testing.T) {
 	awaitRenewal()
 	awaitRenewal()
 	s.write("release", "")
-	holder.wait().expect(143)
+	owner.wait().expect(143)
 	replacement.wait().expect(0)
 	s.expectLedger("p done 2")
 }

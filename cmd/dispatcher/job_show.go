@@ -2,16 +2,13 @@ package main
 
 import (
 	"context"
-	"fmt"
-	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 
-	"github.com/outbox-dispatcher/dispatcher/internal/config"
 	"github.com/outbox-dispatcher/dispatcher/internal/duration"
 	"github.com/outbox-dispatcher/dispatcher/internal/jobs"
-	"github.com/outbox-dispatcher/dispatcher/internal/outbox"
+	"github.com/outbox-dispatcher/dispatcher/internal/ops"
 )
 
 const mostPeriodsShown = 10_000
@@ -39,55 +36,21 @@ func (c *cli) jobShowCommand() *cobra.Command {
 			if limit < 1 || limit > mostPeriodsShown {
 				return wrongCall("--limit must be from 1 to %d", mostPeriodsShown)
 			}
-			return c.withStore(cmd.Context(), config.NeedDatabase, func(ctx context.Context, cfg *config.Config, store *outbox.Store) error {
-				ledger := jobs.Ledger{Store: store}
-				job, err := knownJob(ctx, cfg, ledger, args[0])
+			return c.withOperator(cmd.Context(), func(ctx context.Context, operator *ops.Operator) error {
+				job, err := operator.Job(ctx, args[0])
 				if err != nil {
 					return err
 				}
 				if len(args) == 2 {
-					return c.showJobPeriod(ctx, ledger, job, args[1])
+					return c.showJobPeriod(ctx, operator, job, args[1])
 				}
-				return c.showJob(ctx, ledger, job, limit)
+				return c.showJob(ctx, operator.Ledger(), job, limit)
 			})
 		},
 	}
 	cmd.Flags().IntVar(&limit, "limit", 30, "show the latest `N` periods")
 	c.jsonFlag(cmd)
 	return cmd
-}
-
-// knownJob is a job as the daemon has it, or else as it is configured here.
-func knownJob(ctx context.Context, cfg *config.Config, ledger jobs.Ledger, name string) (jobs.Job, error) {
-	name = strings.TrimSpace(name)
-	job, err := ledger.Job(ctx, name)
-	if err != nil || job.Scheduled() {
-		return job, err
-	}
-	if configured, ok := cfg.Job(name); ok {
-		return configured, nil
-	}
-	periods, err := ledger.Periods(ctx, job, 1)
-	if err == nil && len(periods) == 0 {
-		err = fmt.Errorf("no job is named %q; see \"dispatcher job list\"", name)
-	}
-	return job, err
-}
-
-// knownPeriod finds a period as it is written, since the ledger may hold labels
-// from plain SQL or an earlier unit, and then as the job spells it.
-func knownPeriod(ctx context.Context, ledger jobs.Ledger, job jobs.Job, label string) (jobs.Period, error) {
-	p, ok, err := ledger.Period(ctx, job, label)
-	if ok || err != nil {
-		return p, err
-	}
-	if label, err = job.CheckPeriod(label); err != nil {
-		return p, wrongCall("%w", err)
-	}
-	if p, ok, err = ledger.Period(ctx, job, label); !ok && err == nil {
-		err = fmt.Errorf("%s has no run of period %s, and none was expected; see \"dispatcher job show %[1]s\"", job.Name, label)
-	}
-	return p, err
 }
 
 func (c *cli) showJob(ctx context.Context, ledger jobs.Ledger, job jobs.Job, limit int) error {
@@ -131,12 +94,12 @@ func (c *cli) printPeriods(periods ...jobs.Period) error {
 	return t.flush()
 }
 
-func (c *cli) showJobPeriod(ctx context.Context, ledger jobs.Ledger, job jobs.Job, label string) error {
-	p, err := knownPeriod(ctx, ledger, job, label)
+func (c *cli) showJobPeriod(ctx context.Context, operator *ops.Operator, job jobs.Job, label string) error {
+	p, err := operator.Period(ctx, job, label)
 	if err != nil {
 		return err
 	}
-	history, err := ledger.History(ctx, job.Name, p.Period)
+	history, err := operator.Ledger().History(ctx, job.Name, p.Period)
 	if err != nil {
 		return err
 	}

@@ -15,7 +15,7 @@ import (
 	"github.com/outbox-dispatcher/dispatcher/internal/duration"
 )
 
-// say prints, and leaves a closed pipe to the signal that it raises.
+// say prints, and ignores the error: writing to a closed pipe ends the process with SIGPIPE.
 func say(w io.Writer, format string, args ...any) { _, _ = fmt.Fprintf(w, format, args...) }
 
 func unsafeRune(r rune) bool { return unicode.IsControl(r) || unicode.Is(unicode.Bidi_Control, r) }

@@ -94,7 +94,7 @@ func (c *cli) execute(ctx context.Context, args []string) int {
 	root.SetIn(c.in)
 	root.SetOut(c.out)
 	root.SetErr(c.err)
-	// Cobra checks flags and arguments before a command's own code runs.
+	// An error before this hook has passed is about flags or arguments, and exits 2.
 	started := false
 	root.PersistentPreRunE = func(cmd *cobra.Command, _ []string) error {
 		err := errors.Join(cmd.ValidateRequiredFlags(), cmd.ValidateFlagGroups())
@@ -110,6 +110,8 @@ func (c *cli) execute(ctx context.Context, args []string) int {
 	if e, ok := errors.AsType[exit](err); ok {
 		code, err = e.code, e.cause
 	} else if _, ok := errors.AsType[*config.Error](err); ok {
+		code = 2
+	} else if _, ok := errors.AsType[ops.BadPeriodError](err); ok {
 		code = 2
 	} else if !started {
 		code, err = 2, fmt.Errorf("%w\nSee '%s --help'", err, cmd.CommandPath())

@@ -14,8 +14,8 @@ import (
 	"github.com/outbox-dispatcher/dispatcher/internal/config"
 )
 
-// softMemoryLimit makes the collector work harder, rather than let the garbage
-// of large payloads double the process. GOMEMLIMIT overrides it.
+// softMemoryLimit makes the garbage collector run more often near this size. Without
+// it, large payloads can double the process's memory. GOMEMLIMIT overrides it.
 const softMemoryLimit = 256 << 20
 
 func (c *cli) runCommand() *cobra.Command {

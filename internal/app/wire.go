@@ -70,7 +70,7 @@ func Endpoints(cfg *config.Config) *dispatch.Destination {
 
 // Operator builds the operator's view of an outbox.
 func Operator(cfg *config.Config, store *outbox.Store) *ops.Operator {
-	o := &ops.Operator{Store: store, EndpointRate: cfg.Endpoints.Settings.Rate}
+	o := &ops.Operator{Store: store, ConfiguredJobs: cfg.Jobs, EndpointSettings: cfg.Endpoints.Settings, AllowNetworks: cfg.Endpoints.AllowNetworks}
 	for _, d := range cfg.Destinations {
 		o.Configured = append(o.Configured, ops.Destination{Name: d.Name, Type: d.Type.Name, Settings: d.Settings, Retention: d.Retention})
 	}

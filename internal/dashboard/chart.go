@@ -47,7 +47,7 @@ func newChart(label string, s span, highest int64) chart {
 	}
 }
 
-// height is rounded, and never hides a count that is not zero.
+// height is rounded, but a count above zero always gets a bar that can be seen.
 func (c chart) height(n int64) float64 {
 	if n == 0 {
 		return 0

@@ -45,7 +45,7 @@ func New(operator *ops.Operator, token secret.Value, log *slog.Logger) http.Hand
 		return http.NotFoundHandler()
 	}
 	d := &dashboard{
-		operator: operator, ledger: jobs.Ledger{Store: operator.Store}, token: token, log: log,
+		operator: operator, ledger: operator.Ledger(), token: token, log: log,
 		slots: make(chan struct{}, max(1, operator.Store.PoolStats().MaxConns()/2)),
 	}
 	mux := http.NewServeMux()

@@ -42,7 +42,7 @@ func roughly(d time.Duration) string {
 	return plural(int64(d/duration.Day), "day")
 }
 
-// seconds stops at a century, since a producer may choose any time.
+// seconds caps an age at a century: a producer may write a time that overflows a Duration.
 func seconds(s float64) string {
 	return roughly(time.Duration(min(s, 100*365*24*3600) * float64(time.Second)))
 }

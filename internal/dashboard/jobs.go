@@ -60,7 +60,7 @@ func (d *dashboard) job(ctx context.Context, form url.Values) (page, error) {
 	if err != nil || len(grid.Periods) == 0 {
 		return problem(http.StatusNotFound, "No such job", "No job with this name has run or is expected to."), err
 	}
-	v := jobPage{Grid: grid, Period: mostTelling(grid)}
+	v := jobPage{Grid: grid, Period: firstShown(grid)}
 	if label := form.Get("period"); label != "" {
 		var found bool
 		if v.Period, found, err = d.ledger.Period(ctx, job, label); err != nil || !found {
@@ -72,8 +72,8 @@ func (d *dashboard) job(ctx context.Context, form url.Values) (page, error) {
 	return page{template: "job", Title: s.Name, Section: "/jobs", Data: v}, err
 }
 
-// mostTelling is the newest period with a problem, or else the latest.
-func mostTelling(g jobGrid) jobs.Period {
+// firstShown is the period that a job's page opens on: the newest with a problem, or else the latest.
+func firstShown(g jobGrid) jobs.Period {
 	for _, p := range slices.Backward(g.Periods) {
 		if slices.Contains(jobs.Problems, p.Status) {
 			return p

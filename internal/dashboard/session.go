@@ -20,7 +20,8 @@ const (
 	sessionLife = 12 * time.Hour
 )
 
-// same takes a time that shows neither the texts nor how their lengths differ.
+// same compares in constant time. It hashes first, so that the time does not
+// reveal the token's length either.
 func same(a, b string) bool {
 	x, y := sha256.Sum256([]byte(a)), sha256.Sum256([]byte(b))
 	return subtle.ConstantTimeCompare(x[:], y[:]) == 1

@@ -215,10 +215,10 @@ func TestRoleWithNoPrivilegeSeesAnotherRolesOldSnapshot(t *testing.T) {
 	watcher := session(r)
 	watcher.Exec(`SET ROLE ` + role)
 
-	holder, err := pgx.Connect(t.Context(), r.Config.Database.URL.Reveal())
+	reader, err := pgx.Connect(t.Context(), r.Config.Database.URL.Reveal())
 	r.Must(err)
-	defer holder.Close(t.Context())
-	_, err = holder.Exec(t.Context(), `BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1; SELECT pg_sleep(0.2)`)
+	defer reader.Close(t.Context())
+	_, err = reader.Exec(t.Context(), `BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1; SELECT pg_sleep(0.2)`)
 	r.Must(err)
 	for range 100 {
 		r.Exec(`SELECT pg_current_xact_id()`)

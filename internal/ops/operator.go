@@ -4,20 +4,24 @@
 package ops
 
 import (
+	"net/netip"
 	"time"
 
+	"github.com/outbox-dispatcher/dispatcher/internal/jobs"
 	"github.com/outbox-dispatcher/dispatcher/internal/outbox"
 	"github.com/outbox-dispatcher/dispatcher/internal/senders"
 	"github.com/outbox-dispatcher/dispatcher/internal/senders/catalog"
 )
 
-// Operator works on one outbox. Only Store is required: the rest is what this
-// process's configuration says, and an operator's may list no destination.
+// Operator works on one outbox. Beside the store it has this process's
+// configuration, which at a command line may list no destination or job.
 type Operator struct {
-	Store      *outbox.Store
-	Configured []Destination
-	// EndpointRate is the limit on requests a second to each endpoint, or 0.
-	EndpointRate float64
+	Store          *outbox.Store
+	Configured     []Destination
+	ConfiguredJobs []jobs.Job
+	// EndpointSettings and AllowNetworks apply to every customer's endpoint.
+	EndpointSettings senders.Settings
+	AllowNetworks    []netip.Prefix
 }
 
 // Destination is one destination of the configuration.

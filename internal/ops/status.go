@@ -2,7 +2,6 @@ package ops
 
 import (
 	"context"
-	"slices"
 
 	"github.com/outbox-dispatcher/dispatcher/internal/jobs"
 	"github.com/outbox-dispatcher/dispatcher/internal/outbox"
@@ -74,17 +73,11 @@ func (o *Operator) destinations(ctx context.Context) (all []DestinationStatus, e
 		configured, _ := o.configured(b.Destination)
 		all[i] = judge(b, rates[b.Destination], configured.Settings.Rate)
 	}
-	return all, judgeEndpoints(all, rates[outbox.AllEndpoints], o.EndpointRate), nil
+	return all, judgeEndpoints(all, rates[outbox.AllEndpoints], o.EndpointSettings.Rate), nil
 }
 
 // Doubts counts the pending messages that may have had their effect, for each
 // destination whose messages must not repeat.
 func (o *Operator) Doubts(ctx context.Context) ([]outbox.Doubt, error) {
 	return o.Store.Doubts(ctx, repeatingTypes())
-}
-
-// Jobs describes the scheduled jobs, without those that have left the configuration.
-func (o *Operator) Jobs(ctx context.Context) ([]jobs.Summary, error) {
-	all, err := jobs.Ledger{Store: o.Store}.Summaries(ctx)
-	return slices.DeleteFunc(all, func(s jobs.Summary) bool { return s.Retired }), err
 }

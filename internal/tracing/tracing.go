@@ -45,7 +45,7 @@ func New(ctx context.Context, version string, log *slog.Logger) *Tracer {
 	if exporter == nil {
 		return &Tracer{}
 	}
-	// An error here is about a malformed attribute, and comes with the others.
+	// An error here means a malformed attribute. The other attributes are still returned.
 	about, _ := resource.New(ctx,
 		resource.WithAttributes(attribute.String("service.name", "dispatcher"), attribute.String("service.version", version)),
 		resource.WithTelemetrySDK(), resource.WithFromEnv())
