@@ -94,8 +94,10 @@ func TestSQLHoldsADestinationAtTheRunOfFailuresThatGoNames(t *testing.T) {
 		run := max(runToHold(failure.health), 1)
 		batch := batchOf("crm", slices.Repeat([]ending{failure}, 2*refusingRun)...)
 		// The same messages failing twice are still too few.
-		if r.report(batch[:run-1]) || r.report(batch[:run-1]) {
-			t.Errorf("%s: held by %d messages", failure.result.Code, run-1)
+		for range 2 {
+			if r.report(batch[:run-1]) {
+				t.Errorf("%s: held by %d messages", failure.result.Code, run-1)
+			}
 		}
 		if !r.report(batch[run-1 : run]) {
 			t.Errorf("%s: not held by %d messages", failure.result.Code, run)

@@ -12,7 +12,7 @@ import (
 )
 
 // LargePayload is the size above which a payload counts against Plan.Bytes. Smaller
-// ones are limited only by their number. The SQL function outbox.claim has the same figure.
+// ones are limited only by their number. The SQL has it as outbox.large_payload_bytes.
 const LargePayload = 32 << 10
 
 // Plan says what a process has room for. It is the argument of outbox.claim.

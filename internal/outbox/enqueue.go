@@ -12,7 +12,7 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 )
 
-// MaxPayloadBytes is the size of the largest payload. The schema enforces it.
+// MaxPayloadBytes is the size of the largest payload. The SQL has it as outbox.max_payload_bytes.
 const MaxPayloadBytes = 10 << 20
 
 // Draft is a message to add. An optional column's zero value means its default.
