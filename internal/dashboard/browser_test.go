@@ -134,7 +134,7 @@ func TestNewUserFindsAndSettlesTheUnknownCharge(t *testing.T) {
 	b.expect("Admin token", click(`[action="/sign-out"] button`))
 	b.inspect("sign-in")
 	b.expect("Needs attention", fill("token", link.Query().Get("token")), click("button"))
-	for _, concern := range []string{"demo/invoice/4182", "Refused or given up", "ordering key", "1 endpoint", "4 periods missed"} {
+	for _, concern := range []string{"demo/invoice/4182", "failed message", "ordering key", "ep_demo_", "4 periods missed"} {
 		b.Until("the overview shows "+concern, func() bool {
 			time.Sleep(100 * time.Millisecond) // Reloading flat out would starve the daemon.
 			return strings.Contains(b.goTo(chromedp.Reload()), concern)
