@@ -2,7 +2,6 @@ package app_test
 
 import (
 	"context"
-	"slices"
 	"sync"
 	"testing"
 	"time"
@@ -19,6 +18,7 @@ type tickets struct {
 	requests, effects map[string]int
 }
 
+func (*tickets) Close()                                          {}
 func (*tickets) Fields(*senders.Settings) []senders.Field        { return nil }
 func (p *tickets) Open(senders.Settings) (senders.Sender, error) { return p, nil }
 
@@ -76,7 +76,7 @@ func TestANewTypeIsServedByItsTraitsAlone(t *testing.T) {
 
 			for key, want := range map[string]ending{"answered": {dedupe.StateSent, 1, 1}, "reply-lost": c.replyLost, "request-lost": c.requestLost} {
 				r.Enqueue(key, "helpdesk", "{}")
-				r.Until(key+" has ended", func() bool { return slices.Contains([]dedupe.State{dedupe.StateSent, dedupe.StateUnknown}, r.Row(key).State) })
+				r.Until(key+" has ended", func() bool { return r.Row(key).State != dedupe.StatePending })
 				row := r.Row(key)
 				provider.mu.Lock()
 				got := ending{row.State, row.Attempts, provider.effects[key]}

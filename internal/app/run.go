@@ -133,8 +133,6 @@ func checkDatabase(ctx context.Context, store *outbox.Store, migrate bool) error
 
 func closeSenders(destinations []*dispatch.Destination) {
 	for _, d := range destinations {
-		if sender, ok := d.Sender.(interface{ Close() }); ok {
-			sender.Close()
-		}
+		d.Sender.Close()
 	}
 }

@@ -47,8 +47,8 @@ type Row struct {
 	TriedFor time.Duration
 	// LostLeases counts attempts in a row whose results were never recorded.
 	LostLeases int
-	// Unanswered means that an earlier attempt got no answer, on a message that
-	// may repeat and so is never put in doubt.
+	// Unanswered means that an earlier attempt got no answer. It matters only with
+	// the trait MayRepeat, since such a message is never put in doubt.
 	Unanswered bool
 }
 
@@ -107,7 +107,7 @@ func (p Policy) Decide(r Row, now time.Time) Decision {
 		// Cancelling would promise that it had no effect, but a restored backup
 		// may have forgotten an attempt. Only a look can tell.
 		return Decision{Step: Look}
-	case expired && r.Unanswered:
+	case expired && r.Unanswered && p.MayRepeat:
 		return Decision{Step: Skip, Next: r.end(StateFailed, CauseExpired)}
 	case expired:
 		return Decision{Step: Skip, Next: r.end(StateCancelled, CauseExpired)}

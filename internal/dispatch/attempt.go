@@ -76,7 +76,7 @@ func (e *Engine) commitAttemptBatch(ctx context.Context, batch []*attempt) {
 		return
 	}
 	if err != nil && ctx.Err() == nil {
-		e.Log.Warn("cannot commit the intent to send, so nothing was sent", "messages", len(batch), "error", err)
+		e.Log.Warn("cannot begin the attempt, so nothing was sent", "messages", len(batch), "error", err)
 	}
 	for _, a := range batch {
 		a.err = err

@@ -16,6 +16,8 @@ import (
 
 type sendFunc func(context.Context) senders.Result
 
+func (sendFunc) Close() {}
+
 func (f sendFunc) Send(ctx context.Context, _ senders.Request) senders.Result { return f(ctx) }
 
 type unobserved struct{}

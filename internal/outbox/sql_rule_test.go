@@ -79,11 +79,11 @@ func TestSweepExpiresExactlyWhatAWorkerWould(t *testing.T) {
 		const sendBefore = `{NULL, -1:00, 0:01, 15:00}`
 		if traits.MayRepeat {
 			insertAges(r, sendBefore, `{NULL}`)
-			r.Exec(`INSERT INTO outbox.journal (message_id, kind, outcome) SELECT id, $1, $2 FROM outbox.messages WHERE id % 5 = 0`,
-				outbox.KindAttempt, dedupe.Doubt.String())
 		} else {
 			insertAges(r, sendBefore, `{NULL, 1:00}`)
 		}
+		r.Exec(`INSERT INTO outbox.journal (message_id, kind, outcome) SELECT id, $1, $2 FROM outbox.messages WHERE id % 5 = 0`,
+			outbox.KindAttempt, dedupe.Doubt.String())
 		messages, now := loadAll(r), databaseNow(r)
 		expired, err := r.Store.Expire(t.Context())
 		if err != nil || expired == 0 {

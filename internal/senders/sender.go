@@ -12,6 +12,8 @@ import (
 // Sender makes exactly one HTTP request per call. It is safe for concurrent use.
 type Sender interface {
 	Send(ctx context.Context, req Request) Result
+	// Close drops the idle connections.
+	Close()
 }
 
 // Request is one attempt. Its context carries the timeout.

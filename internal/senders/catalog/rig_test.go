@@ -117,6 +117,7 @@ func newRig(t *testing.T, kind senders.Type) *rig {
 	var err error
 	r.sender, err = config.Open(settings)
 	must(t, err)
+	t.Cleanup(r.sender.Close)
 	return r
 }
 
