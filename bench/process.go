@@ -39,7 +39,7 @@ func (l *lab) launch(ctx context.Context, c contender, j job, count int) (fleet,
 		return nil, err
 	}
 	env := []string{"DATABASE_URL=" + j.databaseURL, "WEBHOOK_URL=" + j.to.url, "WEBHOOK_SECRET=" + j.to.secret}
-	for _, name := range []string{"GOGC", "GOMEMLIMIT", "GOMAXPROCS", "GODEBUG", "BORROW_CLIENT"} {
+	for _, name := range []string{"GOGC", "GOMEMLIMIT", "GOMAXPROCS", "GODEBUG"} {
 		if value, ok := os.LookupEnv(name); ok {
 			env = append(env, name+"="+value)
 		}

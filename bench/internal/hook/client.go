@@ -3,7 +3,6 @@ package hook
 import (
 	"bytes"
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"net/http"
@@ -13,22 +12,18 @@ import (
 
 	standardwebhooks "github.com/standard-webhooks/standard-webhooks/libraries/go"
 
-	"github.com/outbox-dispatcher/dispatcher/internal/dedupe"
-	"github.com/outbox-dispatcher/dispatcher/internal/secret"
 	"github.com/outbox-dispatcher/dispatcher/internal/senders"
-	"github.com/outbox-dispatcher/dispatcher/internal/senders/webhook"
 )
 
 // timeout is the dispatcher's default for a webhook.
 const timeout = 15 * time.Second
 
 // Client signs with the dispatcher's library, and posts with net/http as an
-// application would. With BORROW_CLIENT set it uses the dispatcher's lighter sender.
+// application would.
 type Client struct {
 	url       string
 	signer    *standardwebhooks.Webhook
 	transport *http.Transport
-	borrowed  *webhook.Sender
 }
 
 // NewClient returns a client for WEBHOOK_URL and WEBHOOK_SECRET.
@@ -36,10 +31,6 @@ func NewClient(concurrency int) (*Client, error) {
 	signer, err := standardwebhooks.NewWebhook(os.Getenv("WEBHOOK_SECRET"))
 	if err != nil {
 		return nil, fmt.Errorf("WEBHOOK_SECRET: %w", err)
-	}
-	if os.Getenv("BORROW_CLIENT") != "" {
-		sender, err := webhook.New(webhook.Config{URL: os.Getenv("WEBHOOK_URL"), Secret: secret.New(os.Getenv("WEBHOOK_SECRET"))}, concurrency)
-		return &Client{borrowed: sender}, err
 	}
 	transport := senders.NewTransport(concurrency)
 	transport.DisableCompression = true
@@ -50,12 +41,6 @@ func NewClient(concurrency int) (*Client, error) {
 func (c *Client) Send(ctx context.Context, key string, body []byte) error {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	if c.borrowed != nil {
-		if result := c.borrowed.Send(ctx, senders.Request{Key: key, Body: body}); result.Outcome != dedupe.Sent {
-			return errors.New(result.Detail)
-		}
-		return nil
-	}
 	now := time.Now()
 	signature, err := c.signer.Sign(key, now, body)
 	if err != nil {
