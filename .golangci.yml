@@ -71,6 +71,18 @@ linters:
           deny:
             - pkg: github.com/outbox-dispatcher/dispatcher/internal/senders/
               desc: the store knows no provider
+        go-by-traits:
+          # The exceptions serve one provider on purpose: endpoints are webhooks, the audit reads Stripe, and dev has a fake of each.
+          files:
+            - "**/{cmd,internal}/**"
+            - "!**/internal/{senders,audit,dev,app/apptest}/**"
+            - "!**/internal/{app/wire,ops/ping}.go"
+            - "!$test"
+          list-mode: lax
+          allow: [github.com/outbox-dispatcher/dispatcher/internal/senders/catalog]
+          deny:
+            - pkg: github.com/outbox-dispatcher/dispatcher/internal/senders/
+              desc: ask the catalog for a type, and go by its traits
         senders-know-no-database:
           files: ["**/internal/senders/**", "!$test"]
           deny:

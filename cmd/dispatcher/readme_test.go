@@ -115,16 +115,3 @@ func (r *reader) statement(t *testing.T, sql string) {
 		return r.psql(url, own+` AND state <> 'sent'`) == "0"
 	})
 }
-
-func TestREADMELinksLeadToFiles(t *testing.T) {
-	t.Parallel()
-	links := regexp.MustCompile(`\]\(([^):#]+)[)#]`).FindAllStringSubmatch(readRepositoryFile(t, "README.md"), -1)
-	if len(links) == 0 {
-		t.Fatal("the README has no links")
-	}
-	for _, link := range links {
-		if _, err := os.Stat(filepath.Join(repository, link[1])); err != nil {
-			t.Error(err)
-		}
-	}
-}

@@ -78,7 +78,7 @@ func TestProbesIgnoreAProviderThatRefusesItsKey(t *testing.T) {
 	s.Stripe.SetAPIKey(apptest.StripeKey, fakestripe.KeyRevoked)
 	url := s.start("run", "--log-level", "debug").url()
 	s.sql(insertOneOfEach)
-	s.Until("billing is held", func() bool { return s.Lane(apptest.Billing).HeldSince != nil })
+	s.Until("billing is held", func() bool { return s.Backlog(apptest.Billing).HeldSince != nil })
 	for _, path := range []string{"/healthz", "/readyz"} {
 		if status, body := s.Get(url + path); status != http.StatusOK {
 			t.Errorf("%s gave %d: %s", path, status, body)

@@ -66,7 +66,7 @@ func TestRevokedConnectedAccountKeepsBackNoOtherRow(t *testing.T) {
 			t.Fatalf("%s is %+v", key, row)
 		}
 	}
-	if l := r.Lane(apptest.Billing); l.HeldSince != nil || l.Pending != 24 {
+	if l := r.Backlog(apptest.Billing); l.HeldSince != nil || l.Pending != 24 {
 		t.Errorf("the status is %+v", l)
 	}
 

@@ -146,7 +146,7 @@ func TestUnservedDestinationStaysPendingAndIsNamed(t *testing.T) {
 	d := r.Start()
 	r.Await("fine", dedupe.StateSent)
 	r.Until("the log names it", func() bool { return strings.Contains(d.Log(), "destination=emial") })
-	if l := r.Lane("emial"); l.Served || l.Pending != 1 {
+	if l := r.Backlog("emial"); l.Served || l.Pending != 1 {
 		t.Errorf("the status is %+v", l)
 	}
 	_, page := r.Get(d.URL + "/metrics")
@@ -172,7 +172,7 @@ func TestShutdownFinishesRequestsInFlight(t *testing.T) {
 	d := r.Start()
 	r.Until("a request is in flight", func() bool { return r.Receiver.Stats().InFlight > 0 })
 	d.Stop()
-	s, lane := r.Receiver.Stats(), r.Lane(apptest.CRM)
+	s, lane := r.Receiver.Stats(), r.Backlog(apptest.CRM)
 	if sent := r.Count(dedupe.StateSent); sent == 0 || sent != s.Requests || lane.InFlight != 0 || int(lane.Due) != 500-sent {
 		t.Errorf("%d are sent, the receiver saw %+v, and the status is %+v", sent, s, lane)
 	}

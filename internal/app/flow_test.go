@@ -170,11 +170,11 @@ func TestBreakerHoldsOnlyTheFailingEndpoint(t *testing.T) {
 	})
 	r.EnqueueMany("down/", "ep_down1", apptest.WebhookPayload, backlog)
 	r.Start()
-	r.Until("the endpoint is held", func() bool { return r.Lane("ep_down1").HeldSince != nil })
+	r.Until("the endpoint is held", func() bool { return r.Backlog("ep_down1").HeldSince != nil })
 	r.EnqueueMany("well/", "ep_well1", apptest.WebhookPayload, backlog)
 	r.AwaitCount(dedupe.StateSent, backlog)
-	if refused.Load() > backlog/4 || r.Lane("ep_well1").HeldSince != nil {
-		t.Fatalf("the failing endpoint got %d requests, and the other is %+v", refused.Load(), r.Lane("ep_well1"))
+	if refused.Load() > backlog/4 || r.Backlog("ep_well1").HeldSince != nil {
+		t.Fatalf("the failing endpoint got %d requests, and the other is %+v", refused.Load(), r.Backlog("ep_well1"))
 	}
 
 	r.Receiver.SetFaults(nil)
@@ -279,7 +279,7 @@ func TestPauseStopsEveryDaemonUntilResume(t *testing.T) {
 		before.Stop()
 		r.Start()
 		claimsGoBy(r, other)
-		if l := r.Lane(destination); sendsSeen(r) != 6 || l.PausedAt == nil || l.Pending != 10 {
+		if l := r.Backlog(destination); sendsSeen(r) != 6 || l.PausedAt == nil || l.Pending != 10 {
 			t.Fatalf("after %d requests, 6 of them to %s, the status is %+v", sendsSeen(r), other, l)
 		}
 

@@ -60,7 +60,7 @@ func TestFaultOfTheDestinationFailsNoRowAndEndsByItself(t *testing.T) {
 			r.Start()
 			r.Until("several probes have failed", func() bool { return probesMade(r, c.destination) >= 4 || r.Count(dedupe.StateFailed) > 0 })
 
-			requests, lane := sendsSeen(r), r.Lane(c.destination)
+			requests, lane := sendsSeen(r), r.Backlog(c.destination)
 			if wasted := requests - r.Count(dedupe.StateSent) - probesMade(r, c.destination); wasted > 2*concurrency {
 				t.Errorf("%d requests were wasted besides the probes", wasted)
 			}
@@ -105,7 +105,7 @@ func TestRetryAfterOfA429HoldsTheWholeDestination(t *testing.T) {
 	r.EnqueueMany("k", apptest.Email, apptest.EmailPayload, 20)
 	r.Drain()
 	r.Drain()
-	if l := r.Lane(apptest.Email); sendsSeen(r) != 1 || l.Pending != 20 || l.NextProbe == nil || l.NextProbe.Sub(*l.HeldSince) < 30*time.Minute {
+	if l := r.Backlog(apptest.Email); sendsSeen(r) != 1 || l.Pending != 20 || l.NextProbe == nil || l.NextProbe.Sub(*l.HeldSince) < 30*time.Minute {
 		t.Errorf("after %d requests the status is %+v", sendsSeen(r), l)
 	}
 }
@@ -119,7 +119,7 @@ func TestUnverifiedSenderKeepsBackNoOtherRow(t *testing.T) {
 	r.Start()
 	r.AwaitCount(dedupe.StateSent, 50)
 	r.Until("the reason shows", func() bool { return r.Row("new/1").ErrorCode == "domain_not_verified" })
-	if l := r.Lane(apptest.Email); l.HeldSince != nil || l.Pending != 15 {
+	if l := r.Backlog(apptest.Email); l.HeldSince != nil || l.Pending != 15 {
 		t.Errorf("the status is %+v", l)
 	}
 
@@ -142,7 +142,7 @@ func TestRunOfServerErrorsPutsFewEmailsInDoubt(t *testing.T) {
 	if n, most := inDoubt(), 10+2*r.Settings(apptest.Email).Concurrency+probesMade(r, apptest.Email); n > most {
 		t.Fatalf("%d emails are in doubt, more than %d", n, most)
 	}
-	if l := r.Lane(apptest.Email); l.HoldCode != "server_error" || l.Pending != 2000 {
+	if l := r.Backlog(apptest.Email); l.HoldCode != "server_error" || l.Pending != 2000 {
 		t.Errorf("the status is %+v", l)
 	}
 

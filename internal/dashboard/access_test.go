@@ -52,7 +52,7 @@ func TestOnlyProbesAndMetricsAreOpen(t *testing.T) {
 			s.send("POST", path, url.Values{"destination": {apptest.CRM}}, header...).expect(401, "nothing was changed")
 		}
 	}
-	if s.Lane(apptest.CRM).PausedAt != nil {
+	if s.Backlog(apptest.CRM).PausedAt != nil {
 		t.Error("a stranger paused a destination")
 	}
 }

@@ -87,7 +87,7 @@ func TestCancellingOrResumingChargesIsConfirmed(t *testing.T) {
 	s.Enqueue("stray", "never-served", apptest.ChargePayload)
 	s.post("/cancel", "key", "stray").expect(428, "may be a charge")
 	cancel, resume := s.post("/cancel", "key", "k1"), s.post("/resume", "destination", apptest.Billing).expect(428, "2 messages waiting")
-	if backlog := s.Lane(apptest.Billing); backlog.PausedAt == nil || backlog.Pending != 2 {
+	if backlog := s.Backlog(apptest.Billing); backlog.PausedAt == nil || backlog.Pending != 2 {
 		t.Fatalf("before any confirmation, it is %+v", backlog)
 	}
 	s.confirm(cancel).expect(303)

@@ -50,10 +50,10 @@ func TestRulesDashboardAndManualNameExactlyTheExportedMetrics(t *testing.T) {
 	r.ResendConfig().APIKey = secret.New("re_revoked")
 	r.Enqueue("mail", apptest.Email, apptest.EmailPayload)
 	d := r.Start()
-	r.Until("email is held", func() bool { return r.Lane(apptest.Email).HeldSince != nil })
+	r.Until("email is held", func() bool { return r.Backlog(apptest.Email).HeldSince != nil })
 
 	_, page := r.Get(d.URL + "/metrics")
-	if want := `dispatcher_hold_info{code="` + r.Lane(apptest.Email).HoldCode + `",destination="email"} 1`; !strings.Contains(page, want) {
+	if want := `dispatcher_hold_info{code="` + r.Backlog(apptest.Email).HoldCode + `",destination="email"} 1`; !strings.Contains(page, want) {
 		t.Errorf("the scrape lacks %s", want)
 	}
 	manual := read(r, "docs/monitoring.md")

@@ -61,7 +61,7 @@ func TestCancelTakesOnlyWhatCannotHaveHappened(t *testing.T) {
 	r.Enqueue("doubt", apptest.Email, apptest.EmailPayload)
 	r.Start()
 	r.Until("all were tried", func() bool {
-		return r.Lane(apptest.CRM).Retrying == 2 && r.Lane(apptest.Email).Retrying == 1 && r.Receiver.Stats().InFlight == 1
+		return r.Backlog(apptest.CRM).Retrying == 2 && r.Backlog(apptest.Email).Retrying == 1 && r.Receiver.Stats().InFlight == 1
 	})
 
 	act(r, outbox.Retry, "later", "send_after")

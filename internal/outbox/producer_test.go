@@ -110,8 +110,8 @@ func TestEditsByTheOwnerNeverStrandOrRepeatARow(t *testing.T) {
 	r.Exec(`UPDATE outbox.messages SET send_after = NULL`)
 	r.Exec(`UPDATE outbox.messages SET state = 'cancelled' WHERE dedupe_key = 'by hand'`)
 	r.Drain()
-	if r.Row("moved").State != dedupe.StateSent || r.Receiver.Stats().Requests != 1 || r.Lane(apptest.CRM).Pending != 0 {
-		t.Errorf("the receiver saw %+v, and the status is %+v", r.Receiver.Stats(), r.Lane(apptest.CRM))
+	if r.Row("moved").State != dedupe.StateSent || r.Receiver.Stats().Requests != 1 || r.Backlog(apptest.CRM).Pending != 0 {
+		t.Errorf("the receiver saw %+v, and the status is %+v", r.Receiver.Stats(), r.Backlog(apptest.CRM))
 	}
 	refused(r, "twice", `UPDATE outbox.messages SET state = 'pending', sent_at = NULL WHERE dedupe_key = 'bill'`)
 	refused(r, "dedupe_key cannot change", `UPDATE outbox.messages SET dedupe_key = 'other' WHERE dedupe_key = 'bill'`)

@@ -71,8 +71,8 @@ func (r *Rig) Count(state dedupe.State) int {
 	return Value[int](r, `SELECT count(*) FROM outbox.messages WHERE state = $1`, state)
 }
 
-// Lane is a destination's status, or the zero value if it has none.
-func (r *Rig) Lane(destination string) outbox.Backlog {
+// Backlog is a destination's backlog, or the zero value if it has none.
+func (r *Rig) Backlog(destination string) outbox.Backlog {
 	r.T.Helper()
 	lanes, err := r.Store.Backlogs(r.T.Context())
 	r.Must(err)
