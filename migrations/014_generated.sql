@@ -59,8 +59,7 @@ BEGIN
 END $$;
 
 CREATE OR REPLACE FUNCTION outbox.expire() RETURNS integer
-LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
-SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off SET lock_timeout = '500ms' AS $$
+LANGUAGE plpgsql SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off SET lock_timeout = '500ms' AS $$
 DECLARE
     -- Keeps each transaction short. The daemon calls again until none is left.
     batch_size CONSTANT integer := 1000;
@@ -71,7 +70,8 @@ BEGIN
     SELECT coalesce(array_agg(id) FILTER (WHERE NOT maybe), '{}'), coalesce(array_agg(id) FILTER (WHERE maybe), '{}')
     INTO unsent, unsure
     FROM (
-        SELECT m.id, outbox.may_repeat(m.destination) AND (
+        -- is_webhook is may_repeat, under a name that every daemon's role may call.
+        SELECT m.id, outbox.is_webhook(m.destination) AND (
             q.started_at IS NOT NULL OR EXISTS (SELECT FROM outbox.journal WHERE message_id = m.id AND outcome = 'doubt')) AS maybe
         FROM (SELECT * FROM outbox.queue
               WHERE send_before <= moment AND doubt_until IS NULL AND (lease_id IS NULL OR due_at <= moment)
@@ -123,7 +123,7 @@ BEGIN
 END $$;
 
 CREATE OR REPLACE FUNCTION outbox.claim(token bigint, plan jsonb) RETURNS SETOF outbox.lease
-LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
+LANGUAGE plpgsql
 SET enable_seqscan = off SET enable_bitmapscan = off SET enable_hashjoin = off SET enable_mergejoin = off
 SET enable_sort = off SET jit = off SET plan_cache_mode = force_generic_plan
 AS $$
@@ -137,6 +137,9 @@ DECLARE
     -- the fuller the process, the less each gets, and those that hang leave room for
     -- those that answer. The scheduler in Go plans with the same number.
     endpoint_parts CONSTANT integer := 8;
+    -- The numbers of limits.sql. A test compares them with Go's.
+    max_payload CONSTANT integer := 10 * 1024 * 1024;
+    large_payload CONSTANT integer := 32 * 1024;
 
     moment      timestamptz;
     more        boolean := outbox.fold_wakes();
@@ -190,7 +193,7 @@ BEGIN
             -- Its part of the free slots, less what it has already, but at least one.
             room := least((crew -> 'room')::integer, greatest(free / endpoint_parts - (crew -> 'held')::integer, 1));
             -- However many endpoints hang, configured destinations keep room for the largest payload.
-            spare := bytes - outbox.max_payload_bytes();
+            spare := bytes - max_payload;
         ELSE
             settings := plan -> 'lanes' -> lane.destination;
             crew := settings;
@@ -211,7 +214,7 @@ BEGIN
         LOOP
             taken := taken + 1;
             free := free - starts_with(lane.destination, 'ep_')::integer;
-            bytes := bytes - CASE WHEN lease.size > outbox.large_payload_bytes() THEN lease.size ELSE 0 END;
+            bytes := bytes - CASE WHEN lease.size > large_payload THEN lease.size ELSE 0 END;
             RETURN NEXT lease;
         END LOOP;
     END LOOP;
@@ -225,7 +228,7 @@ END $$;
 CREATE OR REPLACE FUNCTION outbox.claim_lane(
     lane outbox.lanes, token bigint, lease_for interval, rate float8, room integer, bytes bigint, first_bytes bigint
 ) RETURNS SETOF outbox.lease
-LANGUAGE plpgsql AS $$
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     -- A held lane sends one message at a time, as a probe. So that a few bad messages
     -- cannot keep it held, probes 2, 6, 10, ... prefer a message that has never failed,
@@ -1173,5 +1176,5 @@ RETURN starts_with(name, 'ep_')
     OR EXISTS (SELECT FROM outbox.lanes l WHERE l.destination = name AND outbox.has_trait(l, 'may_repeat'));
 
 CREATE OR REPLACE FUNCTION outbox.is_webhook(name text) RETURNS boolean
-LANGUAGE sql STABLE
+LANGUAGE sql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp
 RETURN outbox.may_repeat(name);

@@ -86,7 +86,6 @@ func TestDaemonKeepsClaimingOnItsOpenConnectionAcrossAMigration(t *testing.T) {
 		}
 	}
 	sendOne("before")
-	// The new functions then belong to another role than the triggers that call them.
 	mustReach(t, admin.Config(), "outbox", embedded())
 	sendOne("after")
 
@@ -116,6 +115,42 @@ func TestARoleWithOnlyTheFirstReleasesRightsCanCallWhatThatReleaseCalls(t *testi
 		if !query[bool](t, daemon, "SELECT "+call) {
 			t.Errorf("%s is false", call)
 		}
+	}
+}
+
+func TestAnApplicationsTriggerKeepsItsSearchPathAndTheDaemonsRights(t *testing.T) {
+	t.Parallel()
+	admin := connect(t, pgtest.Database(t))
+	mustApply(t, admin.Config(), "outbox", Latest())
+	role := grantAsFirstRelease(t, admin, "outbox")[Dispatcher]
+	execute(t, admin, `
+		INSERT INTO outbox.endpoints (id, url) VALUES ('ep_gone', 'https://acme.test/');
+		DELETE FROM outbox.endpoints;
+		SELECT outbox.enqueue('orphan', 'ep_gone', '1'), outbox.enqueue('late', 'crm', '1', send_before => now());
+		CREATE TABLE seen (who name);
+		GRANT INSERT ON seen TO PUBLIC;
+		CREATE FUNCTION see() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN INSERT INTO seen VALUES (current_user); RETURN NULL; END $$;
+		CREATE TRIGGER see AFTER UPDATE OF state ON outbox.messages FOR EACH ROW EXECUTE FUNCTION see()`)
+
+	// The first claim makes the endpoint's lane, and the second cancels its message.
+	const claim = `SELECT FROM outbox.claim(1, '{"bytes": 0, "lanes": {}, "busy": {}, "endpoints": {"free": 9, "room": 9, "bytes": 0, "rate": 0, "lease": 9}}');`
+	execute(t, connectAs(t, role), claim+claim+claim+"SELECT outbox.expire()")
+	if n := query[int](t, admin, "SELECT count(*) FROM seen WHERE who = $1", role.User); n != 2 {
+		t.Errorf("the trigger ran %d times as the daemon, want 2", n)
+	}
+}
+
+func TestTheOwnerCanStillEnqueueAfterAnotherRoleMigrates(t *testing.T) {
+	t.Parallel()
+	admin := connect(t, pgtest.Database(t))
+	owner := newRole(t, admin)
+	execute(t, admin, "CREATE SCHEMA outbox AUTHORIZATION "+owner.User)
+	mustReach(t, owner, "outbox", embedded()[:firstRelease])
+	// As after pg_restore --no-acl, no grant names the owner.
+	execute(t, admin, "UPDATE pg_proc SET proacl = NULL WHERE pronamespace = 'outbox'::regnamespace")
+	mustReach(t, admin.Config(), "outbox", embedded())
+	if !query[bool](t, connectAs(t, owner), "SELECT outbox.enqueue('k', 'crm', '1')") {
+		t.Error("the message was not added")
 	}
 }
 

@@ -86,7 +86,7 @@ func TestOlderBinaryPutsNoOlderRoutineBack(t *testing.T) {
 func TestOnlyTheFallBackKnowsASendersName(t *testing.T) {
 	t.Parallel()
 	// A name alone in quotes or in an array, or a provider's name in a sentence.
-	named := regexp.MustCompile(`['"{,](stripe|resend|webhook)['"},]|Stripe|Resend|outbox\.is_webhook`)
+	named := regexp.MustCompile(`['"{,](stripe|resend|webhook)['"},]|Stripe|Resend`)
 	var knowing []string
 	for _, r := range currentRoutines(t) {
 		_, rest, _ := strings.Cut(r.sql, r.name)

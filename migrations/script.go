@@ -48,8 +48,10 @@ const lockTimeout = "200ms"
 
 // applySQL runs one file. PostgreSQL lets PUBLIC execute every new function, so
 // that is revoked before the commit; functions that were there before may
-// belong to the application, and stay as they are. The lock_timeout is put back
-// because another tool's transaction may go on after the printed script.
+// belong to the application, and stay as they are. A new function goes to the
+// owner of the tables, whoever migrates, since that role's triggers call it.
+// The lock_timeout is put back because
+// another tool's transaction may go on after the printed script.
 const applySQL = `
 DECLARE
     existing      oid[] := ARRAY(SELECT oid FROM pg_catalog.pg_proc WHERE pronamespace = '%[1]s'::regnamespace);
@@ -64,6 +66,8 @@ $migration_file$;
         SELECT oid FROM pg_catalog.pg_proc WHERE pronamespace = '%[1]s'::regnamespace AND oid <> ALL (existing)
     LOOP
         EXECUTE format('REVOKE ALL ON ROUTINE %%s FROM PUBLIC', created);
+        EXECUTE format('ALTER ROUTINE %%s OWNER TO %%s', created,
+                       (SELECT relowner::regrole FROM pg_catalog.pg_class WHERE oid = '%[1]s.messages'::regclass));
     END LOOP;
     PERFORM pg_catalog.set_config('lock_timeout', usual_timeout, true);
 END;`

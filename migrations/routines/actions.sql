@@ -160,8 +160,7 @@ END $$;
 -- those that became due longer ago than their lane's key_window. A lane has a
 -- key_window only if its traits make the window run from when a message became due.
 CREATE OR REPLACE FUNCTION outbox.expire() RETURNS integer
-LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
-SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off SET lock_timeout = '500ms' AS $$
+LANGUAGE plpgsql SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off SET lock_timeout = '500ms' AS $$
 DECLARE
     -- Keeps each transaction short. The daemon calls again until none is left.
     batch_size CONSTANT integer := 1000;
@@ -172,7 +171,8 @@ BEGIN
     SELECT coalesce(array_agg(id) FILTER (WHERE NOT maybe), '{}'), coalesce(array_agg(id) FILTER (WHERE maybe), '{}')
     INTO unsent, unsure
     FROM (
-        SELECT m.id, outbox.may_repeat(m.destination) AND (
+        -- is_webhook is may_repeat, under a name that every daemon's role may call.
+        SELECT m.id, outbox.is_webhook(m.destination) AND (
             q.started_at IS NOT NULL OR EXISTS (SELECT FROM outbox.journal WHERE message_id = m.id AND outcome = 'doubt')) AS maybe
         FROM (SELECT * FROM outbox.queue
               WHERE send_before <= moment AND doubt_until IS NULL AND (lease_id IS NULL OR due_at <= moment)

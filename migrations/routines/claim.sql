@@ -21,10 +21,9 @@
 -- this one calls. Otherwise a plan that was cached while the queue was tiny would scan
 -- all of the queue after a burst.
 --
--- It runs with its owner's rights, as do refusal and expire. They call functions that
--- the first release does not know, and so that its --grant gives to nobody.
+-- It calls no function newer than the first release. traits.sql says why.
 CREATE OR REPLACE FUNCTION outbox.claim(token bigint, plan jsonb) RETURNS SETOF outbox.lease
-LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
+LANGUAGE plpgsql
 SET enable_seqscan = off SET enable_bitmapscan = off SET enable_hashjoin = off SET enable_mergejoin = off
 SET enable_sort = off SET jit = off SET plan_cache_mode = force_generic_plan
 AS $$
@@ -38,6 +37,9 @@ DECLARE
     -- the fuller the process, the less each gets, and those that hang leave room for
     -- those that answer. The scheduler in Go plans with the same number.
     endpoint_parts CONSTANT integer := 8;
+    -- The numbers of limits.sql. A test compares them with Go's.
+    max_payload CONSTANT integer := 10 * 1024 * 1024;
+    large_payload CONSTANT integer := 32 * 1024;
 
     moment      timestamptz;
     more        boolean := outbox.fold_wakes();
@@ -91,7 +93,7 @@ BEGIN
             -- Its part of the free slots, less what it has already, but at least one.
             room := least((crew -> 'room')::integer, greatest(free / endpoint_parts - (crew -> 'held')::integer, 1));
             -- However many endpoints hang, configured destinations keep room for the largest payload.
-            spare := bytes - outbox.max_payload_bytes();
+            spare := bytes - max_payload;
         ELSE
             settings := plan -> 'lanes' -> lane.destination;
             crew := settings;
@@ -112,7 +114,7 @@ BEGIN
         LOOP
             taken := taken + 1;
             free := free - starts_with(lane.destination, 'ep_')::integer;
-            bytes := bytes - CASE WHEN lease.size > outbox.large_payload_bytes() THEN lease.size ELSE 0 END;
+            bytes := bytes - CASE WHEN lease.size > large_payload THEN lease.size ELSE 0 END;
             RETURN NEXT lease;
         END LOOP;
     END LOOP;

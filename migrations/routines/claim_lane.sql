@@ -9,7 +9,7 @@
 CREATE OR REPLACE FUNCTION outbox.claim_lane(
     lane outbox.lanes, token bigint, lease_for interval, rate float8, room integer, bytes bigint, first_bytes bigint
 ) RETURNS SETOF outbox.lease
-LANGUAGE plpgsql AS $$
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     -- A held lane sends one message at a time, as a probe. So that a few bad messages
     -- cannot keep it held, probes 2, 6, 10, ... prefer a message that has never failed,

@@ -19,7 +19,7 @@ BEGIN
 END $$;
 
 -- Unparks the first row behind each ordering key that the given wakes name, and
--- returns new wakes for those rows. Wakes are given by their ctid. The caller has
+-- returns new wakes for those rows. `notes` holds the wakes' ctids. The caller has
 -- locked their lanes.
 CREATE OR REPLACE FUNCTION outbox.pass_turns(notes tid[]) RETURNS tid[]
 LANGUAGE plpgsql AS $$

@@ -26,7 +26,12 @@ LANGUAGE sql STABLE
 RETURN starts_with(name, 'ep_')
     OR EXISTS (SELECT FROM outbox.lanes l WHERE l.destination = name AND outbox.has_trait(l, 'may_repeat'));
 
--- The first release's name for outbox.may_repeat. Its --grant fails without it.
+-- The first release's name for outbox.may_repeat.
+--
+-- A role that the first release's --grant set up may call only that release's functions.
+-- So a released function that needs a newer one runs with its owner's rights: this one,
+-- claim_lane and refusal. claim and expire must not. They write to the messages, and an
+-- application's own trigger there would get the owner's rights and lose its search_path.
 CREATE OR REPLACE FUNCTION outbox.is_webhook(name text) RETURNS boolean
-LANGUAGE sql STABLE
+LANGUAGE sql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp
 RETURN outbox.may_repeat(name);
