@@ -1,23 +1,34 @@
 package webhook
 
 import (
+	"crypto/hmac"
+	"crypto/sha256"
 	"encoding/base64"
 	"errors"
 	"fmt"
+	"strconv"
 	"strings"
 	"time"
-
-	standardwebhooks "github.com/standard-webhooks/standard-webhooks/libraries/go"
 )
 
-// minSecretBytes comes from the specification. The library takes any length.
+// minSecretBytes comes from the specification.
 const minSecretBytes = 24
 
 const secretHint = `; make one with: echo "whsec_$(openssl rand -base64 32)"`
 
 var errNoSecret = errors.New("the signing secret is empty" + secretHint)
 
-type signer = *standardwebhooks.Webhook
+// signer is a decoded secret.
+type signer []byte
+
+// sign follows Standard Webhooks, whose own library checks it in the tests. That
+// library copies the body twice to sign it, which slows a drain.
+func (key signer) sign(id string, now time.Time, body []byte) string {
+	mac := hmac.New(sha256.New, key)
+	mac.Write([]byte(id + "." + strconv.FormatInt(now.Unix(), 10) + "."))
+	mac.Write(body)
+	return "v1," + base64.StdEncoding.EncodeToString(mac.Sum(nil))
+}
 
 // CheckSecret says why a secret cannot sign. The error never quotes the secret.
 func CheckSecret(text string) error {
@@ -35,7 +46,7 @@ func parseSecret(text string) (signer, error) {
 	case len(key) < minSecretBytes:
 		return nil, fmt.Errorf("the signing secret must decode to at least %d bytes%s", minSecretBytes, secretHint)
 	}
-	return standardwebhooks.NewWebhookRaw(key)
+	return key, nil
 }
 
 func encodedKey(secret string) string { return strings.TrimPrefix(trim(secret), "whsec_") }
@@ -50,14 +61,10 @@ func (s *Sender) sign(secrets []string, id string, now time.Time, body []byte) (
 			fault = err
 			continue
 		}
-		signature, err := key.Sign(id, now, body)
-		if err != nil {
-			return "", fmt.Errorf("sign: %w", err)
-		}
 		if signatures != "" {
 			signatures += " "
 		}
-		signatures += signature
+		signatures += key.sign(id, now, body)
 	}
 	if signatures == "" {
 		return "", fault
