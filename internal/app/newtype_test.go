@@ -69,7 +69,7 @@ func TestANewTypeIsServedByItsTraitsAlone(t *testing.T) {
 			r := apptest.New(t, apptest.Options{})
 			provider := &tickets{requests: map[string]int{}, effects: map[string]int{}}
 			r.Config.Add("helpdesk", senders.Type{Name: "tickets", Defaults: senders.Settings{
-				Traits: c.traits, Timeout: time.Minute, Concurrency: 1, KeyWindow: time.Hour, Settle: 50 * time.Millisecond,
+				Traits: c.traits, Timeout: time.Minute, Concurrency: 1, Settle: 50 * time.Millisecond,
 				Retry: senders.Retry{Initial: 10 * time.Millisecond, Max: 100 * time.Millisecond, GiveUpAfter: time.Hour},
 			}}, provider)
 			r.Start()

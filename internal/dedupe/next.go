@@ -156,9 +156,13 @@ func (p Policy) AfterLook(r Row, s LookResult) Next {
 	if s.Ended.Sub(s.Listed) >= listLife {
 		return Next{Row: r, When: Again}
 	}
-	// A restore could bring this permit back after it was used. It lapses before
-	// the provider forgets the key, so a second request would be a harmless replay.
-	r.PermitUntil = s.Ended.Add(min(permitLife, p.KeyWindow))
+	life := permitLife
+	if p.RetriedInDoubt {
+		// A restore could bring this permit back after it was used. If it lapses before
+		// the provider forgets the key, a second request is a harmless replay.
+		life = min(life, p.KeyWindow)
+	}
+	r.PermitUntil = s.Ended.Add(life)
 	return Next{Row: r, When: Again}
 }
 

@@ -33,7 +33,7 @@ type Traits struct {
 	// stop after one complete list. Without it, looks go on until a person acts.
 	FinalAtOnce bool `json:"final_at_once,omitempty"`
 
-	// MovesMoney has no part in the rule. It puts the destination's messages in
-	// audits, keeps their amounts past retention, and makes the dashboard ask twice.
+	// MovesMoney has no part in the rule. The destination's messages must be
+	// audited, keep their amounts past retention, and need a confirmation on the dashboard.
 	MovesMoney bool `json:"moves_money,omitempty"`
 }

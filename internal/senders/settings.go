@@ -20,7 +20,8 @@ type Settings struct {
 	// Rate is requests per second across all processes; 0 is no limit.
 	Rate  float64
 	Retry Retry
-	// KeyWindow is how long the provider can be trusted to remember a key.
+	// KeyWindow is how long the provider can be trusted to remember a key. If it is
+	// 0 and the trait WindowFromDoubt is absent, every message is looked up first.
 	KeyWindow time.Duration
 	// Settle is how long a request may take to show in the provider's lists.
 	Settle time.Duration

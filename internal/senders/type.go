@@ -41,8 +41,8 @@ type Field struct {
 	IfMissing string
 	// Choices, if set, lists the only values, in lower case.
 	Choices []string
-	// Accept checks a value and, unless it is a Secret, stores it. Its error names
-	// the cause and the fix, and does not quote the value.
+	// Accept is required. It checks a value and, unless it is a Secret, stores it.
+	// Its error names the cause and the fix, and does not quote the value.
 	Accept func(text string) error
 }
 

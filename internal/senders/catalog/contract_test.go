@@ -25,10 +25,11 @@ func TestATypeDeclaresAllThatItsTraitsNeed(t *testing.T) {
 		for need, met := range map[string]bool{
 			"a name of its own":                        len(namesakes) == 1 && r.Name != "endpoint",
 			"a timeout and a concurrency":              s.Timeout > 0 && s.Concurrency > 0,
+			"an Accept for each field":                 !slices.ContainsFunc(fields, func(f senders.Field) bool { return f.Accept == nil }),
 			"a backoff":                                0 < s.Retry.Initial && s.Retry.Initial <= s.Retry.Max && s.Retry.GiveUpAfter > 0,
 			"no other trait beside MayRepeat":          !s.MayRepeat || s.Traits == dedupe.Traits{MayRepeat: true},
 			"a key window, to be retried in doubt":     !s.RetriedInDoubt || s.KeyWindow > 0,
-			"a time to settle, to trust an empty list": !s.ResentIfNotFound || s.Settle > 0,
+			"a time to settle, to trust an empty list": s.MayRepeat || s.Settle > 0,
 			"advice on an unknown message":             s.MayRepeat || r.Advice.Unknown != nil,
 			"a variable that turns on its destination": r.EnvDestination == "" || fields[0].Env != "",
 			"a check of its notifications' recipients": r.Notifications == nil || r.Notifications.MostRecipients == 0 || r.Notifications.CheckRecipient != nil,
