@@ -102,7 +102,7 @@ func (e *Engine) claimOnce(ctx context.Context, p phases) (claimed []*outbox.Mes
 // survey gathers what planClaim needs. On the way it forgets idle crews, and takes
 // out the waiting tasks that are too late to start, for the caller to give back.
 func (e *Engine) survey(now time.Time) (_ workload, stale []*task) {
-	window := windowFor(e.pace.claimTook, e.LeaseMargin)
+	round := roundFor(e.pace.claimTook, e.LeaseMargin)
 	e.mu.Lock()
 	defer e.mu.Unlock()
 
@@ -111,7 +111,7 @@ func (e *Engine) survey(now time.Time) (_ workload, stale []*task) {
 		if c.stale(now) {
 			stale, c.waiting = append(stale, c.waiting...), nil
 		}
-		c.progress = c.progress.at(now, window)
+		c.progress = c.progress.at(now, round)
 		if load := c.load(); load.idle() {
 			delete(e.crews, name)
 		} else {
@@ -139,7 +139,7 @@ func (e *Engine) admit(claimed []*outbox.Message) []*task {
 			c = &crew{name: m.Destination, dest: e.Endpoints, endpoint: true}
 			e.crews[m.Destination], e.crowdedUntil = c, m.Asked.Add(crowdedFor)
 		}
-		c.pacedUntil = pacedAfter(c.pacedUntil, e.crowdedUntil, m.Asked)
+		c.spacedUntil = spacedAfter(c.spacedUntil, e.crowdedUntil, m.Asked)
 		lease := leaseFor(&c.dest.Settings, e.LeaseMargin)
 		tasks[i] = &task{Message: m, crew: c, startBy: m.Asked.Add(startWait(lease, e.LeaseMargin)), leaseEnd: m.Asked.Add(lease)}
 		e.count(tasks[i], 1)

@@ -25,15 +25,15 @@ type crew struct {
 	// Until the database has them, nothing more is claimed or started.
 	alarms   int
 	progress progress
-	// pacedUntil is when crowdedPace next allows a claim for an endpoint.
-	pacedUntil time.Time
+	// spacedUntil is when crowdedGap next allows a claim for an endpoint.
+	spacedUntil time.Time
 }
 
 func (c *crew) load() crewLoad {
 	return crewLoad{
 		name: c.name, settings: &c.dest.Settings, endpoint: c.endpoint,
 		claimed: c.claimed, waiting: len(c.waiting), workers: c.workers, alarms: c.alarms,
-		largeBytes: c.largeBytes, delivered: c.progress.delivered(), pacedUntil: c.pacedUntil,
+		largeBytes: c.largeBytes, delivered: c.progress.delivered(), spacedUntil: c.spacedUntil,
 	}
 }
 

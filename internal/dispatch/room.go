@@ -27,9 +27,9 @@ type crewLoad struct {
 
 	claimed, waiting, workers, alarms int
 	largeBytes                        int64
-	// delivered is how many messages it delivers in a window.
-	delivered  int
-	pacedUntil time.Time
+	// delivered is how many messages it delivers in a round.
+	delivered   int
+	spacedUntil time.Time
 }
 
 // planClaim says what the process has room for, and whether there is any room at all.
@@ -60,7 +60,7 @@ func planClaim(w workload, now time.Time) (plan outbox.Plan, wanted bool) {
 }
 
 // ahead is how many messages to claim beyond the concurrency: as many as the crew
-// delivers in a window. So a slow destination gets none.
+// delivers in a round. So a slow destination gets none.
 func (c *crewLoad) ahead() int {
 	// A rate spaces the claims, so requests must start as soon as they are claimed.
 	// A message that must not repeat waits for a commit anyway, and gains nothing.
@@ -82,7 +82,7 @@ func (c *crewLoad) room() int {
 
 // endpointRoom is room, less what an endpoint must leave to the others.
 func (c *crewLoad) endpointRoom(freeSlots int, now time.Time) int {
-	if now.Before(c.pacedUntil) {
+	if now.Before(c.spacedUntil) {
 		return 0
 	}
 	room := min(c.room(), maxEndpointClaim)
@@ -106,27 +106,27 @@ func runningLow(waiting, delivered int) bool { return waiting == 0 || waiting ==
 
 // progress is how a crew's latest requests went.
 type progress struct {
-	// recent counts the deliveries in the window that began at windowStart, and
-	// earlier those in the window before.
+	// recent counts the deliveries in the round that began at roundStart, and
+	// earlier those in the round before.
 	recent, earlier int
-	windowStart     time.Time
+	roundStart      time.Time
 	// failures counts the failed requests since the last success.
 	failures int
 }
 
-// windowFor is the length of that window. Slow claims, as over a long link or
+// roundFor is the length of that round. Slow claims, as over a long link or
 // under an old snapshot, must each bring more messages to keep the workers busy.
-func windowFor(claimTook, leaseMargin time.Duration) time.Duration {
-	return min(max(shortestWindow, claimsPerWindow*claimTook), leaseMargin/windowsPerMargin)
+func roundFor(claimTook, leaseMargin time.Duration) time.Duration {
+	return min(max(shortestRound, claimsPerRound*claimTook), leaseMargin/roundsPerMargin)
 }
 
-// at starts a new window if the current one is over.
-func (p progress) at(now time.Time, window time.Duration) progress {
-	switch age := now.Sub(p.windowStart); {
-	case age >= 2*window:
-		p.recent, p.earlier, p.windowStart = 0, 0, now
-	case age >= window:
-		p.recent, p.earlier, p.windowStart = 0, p.recent, now
+// at starts a new round if the current one is over.
+func (p progress) at(now time.Time, round time.Duration) progress {
+	switch age := now.Sub(p.roundStart); {
+	case age >= 2*round:
+		p.recent, p.earlier, p.roundStart = 0, 0, now
+	case age >= round:
+		p.recent, p.earlier, p.roundStart = 0, p.recent, now
 	}
 	return p
 }
@@ -144,16 +144,16 @@ func (p progress) after(h health) progress {
 	return p
 }
 
-// delivered is the deliveries per window. The current window may have only just begun.
+// delivered is the deliveries per round. The current round may have only just begun.
 func (p progress) delivered() int { return max(p.recent, p.earlier) }
 
-// pacedAfter is when an endpoint may next be claimed for, once it has got one more
+// spacedAfter is when an endpoint may next be claimed for, once it has got one more
 // message from a claim made at the given time.
-func pacedAfter(pacedUntil, crowdedUntil, claimed time.Time) time.Time {
+func spacedAfter(spacedUntil, crowdedUntil, claimed time.Time) time.Time {
 	if !claimed.Before(crowdedUntil) {
-		return pacedUntil
+		return spacedUntil
 	}
-	return claimed.Add(max(pacedUntil.Sub(claimed), 0) + crowdedPace)
+	return claimed.Add(max(spacedUntil.Sub(claimed), 0) + crowdedGap)
 }
 
 func leaseFor(s *senders.Settings, margin time.Duration) time.Duration { return s.Timeout + margin }

@@ -25,7 +25,7 @@ var (
 	endpoints = &senders.Settings{Traits: mayRepeat, Concurrency: 8, Timeout: 5 * time.Second}
 )
 
-func TestRoomIsTheFreeWorkersPlusWhatTheCrewDeliversInAWindow(t *testing.T) {
+func TestRoomIsTheFreeWorkersPlusWhatTheCrewDeliversInARound(t *testing.T) {
 	for name, c := range map[string]struct {
 		crewLoad
 		want int
@@ -62,8 +62,8 @@ func TestEndpointLeavesRoomForTheOthers(t *testing.T) {
 		"it has its eighth":            {crewLoad{claimed: 5}, 40, 0},
 		"it has more than its eighth":  {crewLoad{claimed: 5}, 8, 0},
 		"with none, the SQL limits it": {crewLoad{}, 1, 8},
-		"paced":                        {crewLoad{pacedUntil: noon.Add(1)}, 1000, 0},
-		"its pace has just passed":     {crewLoad{pacedUntil: noon}, 1000, 8},
+		"paced":                        {crewLoad{spacedUntil: noon.Add(1)}, 1000, 0},
+		"its pace has just passed":     {crewLoad{spacedUntil: noon}, 1000, 8},
 		"an alarm stops claims":        {crewLoad{alarms: 1}, 1000, 0},
 	} {
 		c.settings = endpoints
@@ -142,7 +142,7 @@ func TestClaimerIsWokenAtHalfABatchAndWhenNothingWaits(t *testing.T) {
 	}
 }
 
-func TestWindowGrowsWithSlowClaimsButStaysInsideTheMargin(t *testing.T) {
+func TestRoundGrowsWithSlowClaimsButStaysInsideTheMargin(t *testing.T) {
 	for _, c := range []struct{ claimTook, margin, want time.Duration }{
 		{0, 16 * time.Second, 120 * ms},
 		{40 * ms, 16 * time.Second, 120 * ms},
@@ -150,23 +150,23 @@ func TestWindowGrowsWithSlowClaimsButStaysInsideTheMargin(t *testing.T) {
 		{time.Second, 16 * time.Second, 2 * time.Second},
 		{0, 400 * ms, 50 * ms},
 	} {
-		if got := windowFor(c.claimTook, c.margin); got != c.want {
+		if got := roundFor(c.claimTook, c.margin); got != c.want {
 			t.Errorf("%+v: got %s", c, got)
 		}
 	}
 }
 
-func TestDeliveriesCountForTwoWindows(t *testing.T) {
-	before := progress{recent: 5, earlier: 9, windowStart: noon, failures: 2}
+func TestDeliveriesCountForTwoRounds(t *testing.T) {
+	before := progress{recent: 5, earlier: 9, roundStart: noon, failures: 2}
 	for _, c := range []struct {
 		age       time.Duration
 		want      progress
 		delivered int
 	}{
 		{99 * ms, before, 9},
-		{100 * ms, progress{earlier: 5, windowStart: noon.Add(100 * ms), failures: 2}, 5},
-		{199 * ms, progress{earlier: 5, windowStart: noon.Add(199 * ms), failures: 2}, 5},
-		{200 * ms, progress{windowStart: noon.Add(200 * ms), failures: 2}, 0},
+		{100 * ms, progress{earlier: 5, roundStart: noon.Add(100 * ms), failures: 2}, 5},
+		{199 * ms, progress{earlier: 5, roundStart: noon.Add(199 * ms), failures: 2}, 5},
+		{200 * ms, progress{roundStart: noon.Add(200 * ms), failures: 2}, 0},
 	} {
 		if got := before.at(noon.Add(c.age), 100*ms); got != c.want || got.delivered() != c.delivered {
 			t.Errorf("after %s: %+v, which delivered %d", c.age, got, got.delivered())
@@ -194,7 +194,7 @@ func TestEachMessageCostsAnEndpointAMillisecondWhileOthersHaveWork(t *testing.T)
 		"the crowd has just left":  {-time.Hour, 0, -time.Hour},
 		"its debt outlasts others": {7 * ms, -time.Second, 7 * ms},
 	} {
-		if got := pacedAfter(noon.Add(c.paced), noon.Add(c.crowded), noon).Sub(noon); got != c.want {
+		if got := spacedAfter(noon.Add(c.paced), noon.Add(c.crowded), noon).Sub(noon); got != c.want {
 			t.Errorf("%s: paced for %s, want %s", name, got, c.want)
 		}
 	}

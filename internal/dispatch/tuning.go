@@ -22,18 +22,18 @@ const (
 	// refillShare makes claims fewer and larger: a crew with tasks waiting gets no
 	// more until one in this many of its places for them is free.
 	refillShare = 2
-	// A crew claims ahead as many messages as it delivered in one window. The window is
-	// shortestWindow, or as long as claimsPerWindow claims if the database is slow.
-	shortestWindow  = 120 * time.Millisecond
-	claimsPerWindow = 3
-	// windowsPerMargin keeps the window well inside lease_margin, so that what is
+	// A crew claims ahead as many messages as it delivered in one round. A round is
+	// shortestRound, or as long as claimsPerRound claims if the database is slow.
+	shortestRound  = 120 * time.Millisecond
+	claimsPerRound = 3
+	// roundsPerMargin keeps a round well inside lease_margin, so that what is
 	// claimed ahead can still start in time.
-	windowsPerMargin = 8
+	roundsPerMargin = 8
 
-	// crowdedPace is the time between one endpoint's messages while other endpoints
+	// crowdedGap is the time between one endpoint's messages while other endpoints
 	// have work too. Without it, a backlog to a fast receiver takes all the processors.
-	crowdedPace = time.Millisecond
-	// crowdedFor is how long that pace applies after an idle endpoint gets work.
+	crowdedGap = time.Millisecond
+	// crowdedFor is how long that gap applies after an idle endpoint gets work.
 	crowdedFor = time.Second
 
 	// startShare is the part of lease_margin that a task may spend waiting to start:

@@ -126,8 +126,8 @@ var causes = map[dedupe.Cause]string{
 	dedupe.CauseExpired:                "send_before passed",
 	dedupe.CauseGaveUp:                 "gave up after retry.give_up_after",
 	dedupe.CauseNotFound:               "a request may have reached the provider, but its list does not show the message",
-	dedupe.Cause(dedupe.ProviderError): "the provider answered 500, and may still complete this payment",
-	dedupe.Cause(dedupe.StoredError):   "the provider keeps answering 500 for this key, and may still complete this payment",
+	dedupe.Cause(dedupe.ProviderError): "the provider answered 500, and may still complete the request",
+	dedupe.Cause(dedupe.StoredError):   "the provider keeps answering 500 for this key, and may still complete the request",
 	dedupe.Cause(dedupe.KeyReused):     "the provider has seen this key with another request, which may have had its effect",
 	dedupe.Cause(dedupe.LateReply):     "a worker heard the provider accept it, too late to record that",
 }
