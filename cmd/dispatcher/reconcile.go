@@ -81,7 +81,7 @@ func (c *cli) reconcile(ctx context.Context, operator *ops.Operator, all []*reco
 	progress.clear()
 	switch {
 	case errors.Is(err, ops.ErrNothingToReconcile):
-		return wrongCall("%w: the configuration has no resend or stripe destination", err)
+		return wrongCall("%w: the configuration has no destination whose messages can be looked up", err)
 	case err != nil:
 		return err
 	case c.json:

@@ -40,7 +40,7 @@ where it says "at best", by the configured one.`,
 }
 
 func (c *cli) status(ctx context.Context, operator *ops.Operator) error {
-	status, err := operator.Status(ctx, ops.Full)
+	status, err := operator.Status(ctx)
 	if err != nil {
 		return err
 	}

@@ -6,7 +6,6 @@ import (
 	"slices"
 
 	"github.com/outbox-dispatcher/dispatcher/internal/dedupe"
-	"github.com/outbox-dispatcher/dispatcher/internal/ops"
 	"github.com/outbox-dispatcher/dispatcher/internal/outbox"
 )
 
@@ -30,7 +29,7 @@ func (d *dashboard) overview(ctx context.Context, form url.Values) (page, error)
 	if err != nil {
 		return page{}, err
 	}
-	status, err := d.operator.Status(ctx, ops.Quick)
+	status, err := d.operator.Status(ctx)
 	if err != nil {
 		return page{}, err
 	}

@@ -27,8 +27,9 @@ func gauge(name, help string, labels ...string) *prometheus.Desc {
 // an outbox give the same values.
 type status struct {
 	operator *ops.Operator
-	// One scrape at a time keeps connections free for delivery.
-	turn sync.Mutex
+	// Scrapes take turns at each read, which keeps connections free for delivery.
+	// Each read has its own turn, so that a slow one delays no other.
+	backlogTurn, jobsTurn, blockersTurn sync.Mutex
 }
 
 // reading is the operator's status, and what only the metrics show.
@@ -54,11 +55,9 @@ func (s *status) Collect(metrics chan<- prometheus.Metric) {
 		jobsErr   error
 		readJobs  sync.WaitGroup
 	)
-	s.turn.Lock()
-	readJobs.Go(func() { summaries, jobsErr = s.operator.Jobs(ctx) })
-	r, err := s.read(ctx)
+	readJobs.Go(func() { summaries, jobsErr = inTurn(ctx, &s.jobsTurn, s.operator.Jobs) })
+	r, err := inTurn(ctx, &s.backlogTurn, s.read)
 	readJobs.Wait()
-	s.turn.Unlock()
 
 	out := scrape(metrics)
 	out.count(databaseUp, one(err == nil))
@@ -68,14 +67,22 @@ func (s *status) Collect(metrics chan<- prometheus.Metric) {
 		return
 	}
 	out.backlog(r)
-	// Without the jobs, zeros would claim that all is well.
-	if r.Jobs = summaries; jobsErr == nil {
+
+	// If any part is missing, zeros would claim that all is well.
+	r.Jobs = summaries
+	if r.Blockers, err = inTurn(ctx, &s.blockersTurn, s.operator.Blockers); err == nil && jobsErr == nil {
 		out.attention(r.Attention())
 	}
 }
 
+func inTurn[T any](ctx context.Context, turn *sync.Mutex, read func(context.Context) (T, error)) (T, error) {
+	turn.Lock()
+	defer turn.Unlock()
+	return read(ctx)
+}
+
 func (s *status) read(ctx context.Context) (r reading, err error) {
-	if r.Status, err = s.operator.DeliveryStatus(ctx, ops.Quick); err != nil {
+	if r.Status, err = s.operator.BacklogStatus(ctx); err != nil {
 		return r, err
 	}
 	if r.doubts, err = s.operator.Doubts(ctx); err != nil {

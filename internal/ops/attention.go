@@ -168,15 +168,22 @@ func (s Status) orderingConcerns() (all []Concern) {
 	return all
 }
 
-// TroubledEndpoints returns the endpoints in trouble, the longest backlog first.
+// TroubledEndpoints returns the endpoints in trouble, the longest backlog first. Those
+// that are only slow come last, so that they crowd out none that needs a person.
 func (s Status) TroubledEndpoints() (troubled []DestinationStatus) {
 	for _, d := range s.Destinations {
 		if d.IsEndpoint() && d.InTrouble() {
 			troubled = append(troubled, d)
 		}
 	}
+	onlySlow := func(d DestinationStatus) int {
+		if d.Health == OK && d.Unknown+d.Failed == 0 {
+			return 1
+		}
+		return 0
+	}
 	slices.SortStableFunc(troubled, func(a, b DestinationStatus) int {
-		return cmp.Or(cmp.Compare(b.Pending, a.Pending), cmp.Compare(b.Failed, a.Failed))
+		return cmp.Or(onlySlow(a)-onlySlow(b), cmp.Compare(b.Pending, a.Pending), cmp.Compare(b.Failed, a.Failed))
 	})
 	return troubled
 }

@@ -19,37 +19,32 @@ type Status struct {
 	Jobs     []jobs.Summary
 }
 
-// Depth is how many messages with an ordering key a Status reads to find the blocked
-// ones. Reading them all can take twice as long as the rest of the Status.
-type Depth int
-
-const (
-	// Full reads them all, for a person who asks once.
-	Full Depth = 0
-	// Quick is for a status that is read again and again.
-	Quick Depth = 50_000
-)
-
-// Status reads the destinations and the jobs.
-func (o *Operator) Status(ctx context.Context, depth Depth) (Status, error) {
-	s, err := o.DeliveryStatus(ctx, depth)
-	if err == nil {
-		s.Jobs, err = o.Jobs(ctx)
+// Status reads all of it. Its cost follows the number of unfinished messages,
+// however long the ledger is.
+func (o *Operator) Status(ctx context.Context) (s Status, err error) {
+	if s, err = o.BacklogStatus(ctx); err != nil {
+		return s, err
 	}
+	if s.Blockers, err = o.Blockers(ctx); err != nil {
+		return s, err
+	}
+	s.Jobs, err = o.Jobs(ctx)
 	return s, err
 }
 
-// DeliveryStatus is Status without the jobs. Its cost follows the number of
-// unfinished messages, however long the ledger is.
-func (o *Operator) DeliveryStatus(ctx context.Context, depth Depth) (s Status, err error) {
+// BacklogStatus is Status without Blockers and Jobs, for a caller that must show
+// the backlog even if those cannot be read.
+func (o *Operator) BacklogStatus(ctx context.Context) (s Status, err error) {
 	if s.Destinations, s.Endpoints, err = o.destinations(ctx); err != nil {
 		return s, err
 	}
-	if s.Fixes, err = o.Store.Fixes(ctx, repeatingTypes()); err != nil {
-		return s, err
-	}
-	s.Blockers, err = o.Store.Blockers(ctx, mostNamed+1, int(depth))
+	s.Fixes, err = o.Store.Fixes(ctx, repeatingTypes())
 	return s, err
+}
+
+// Blockers reads Status.Blockers.
+func (o *Operator) Blockers(ctx context.Context) ([]outbox.Blocker, error) {
+	return o.Store.Blockers(ctx, mostNamed+1)
 }
 
 // Destinations judges every destination that has been served, and every other

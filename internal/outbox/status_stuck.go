@@ -2,7 +2,6 @@ package outbox
 
 import (
 	"context"
-	"strconv"
 
 	"github.com/jackc/pgx/v5"
 
@@ -19,25 +18,22 @@ type Blocker struct {
 	Behind                   int64
 }
 
-// Blockers returns up to limit of them, those with the most messages behind them
-// first. Unless mostRead is 0, it reads only that many of the messages that have an
-// ordering key, in order of destination and ordering key.
-func (s *Store) Blockers(ctx context.Context, limit, mostRead int) ([]Blocker, error) {
-	ordered := `SELECT destination, ordering_key, message_id, has_turn FROM outbox.queue WHERE ordering_key IS NOT NULL`
-	if mostRead > 0 {
-		ordered += ` ORDER BY destination, ordering_key, message_id LIMIT ` + strconv.Itoa(mostRead)
-	}
+// Blockers returns up to limit of them, those with the most messages behind them first.
+func (s *Store) Blockers(ctx context.Context, limit int) ([]Blocker, error) {
+	// Grouping is the costly part, so only keys that have a stuck message are grouped.
 	return Query(ctx, s, pgx.RowToStructByPos[Blocker], `
+		WITH ordered AS NOT MATERIALIZED (
+			SELECT destination, ordering_key, message_id, has_turn, watched OR waits > 0 OR lease_id IS NULL AND due_at > now() AS stuck
+			FROM outbox.queue WHERE ordering_key IS NOT NULL
+		), keys AS (
+			SELECT destination, ordering_key, count(*) - 1 AS behind,
+			       coalesce(min(message_id) FILTER (WHERE has_turn), min(message_id)) AS front
+			FROM ordered WHERE (destination, ordering_key) IN (SELECT destination, ordering_key FROM ordered WHERE stuck)
+			GROUP BY 1, 2 HAVING count(*) > 1
+		)
 		SELECT b.destination, b.ordering_key, m.dedupe_key, m.state, behind
-		FROM (
-			SELECT k.*
-			FROM (SELECT destination, ordering_key, count(*) - 1 AS behind,
-			             coalesce(min(message_id) FILTER (WHERE has_turn), min(message_id)) AS front
-			      FROM (`+ordered+`) ordered GROUP BY 1, 2 HAVING count(*) > 1) k
-			JOIN outbox.queue q ON q.message_id = k.front
-			WHERE q.watched OR q.waits > 0 OR q.lease_id IS NULL AND q.due_at > now()
-			ORDER BY behind DESC, front LIMIT $1
-		) b, LATERAL (SELECT dedupe_key, state FROM outbox.messages WHERE id = front OFFSET 0) m
+		FROM (SELECT keys.* FROM keys JOIN ordered ON message_id = front WHERE stuck ORDER BY behind DESC, front LIMIT $1) b,
+		     LATERAL (SELECT dedupe_key, state FROM outbox.messages WHERE id = front OFFSET 0) m
 		ORDER BY behind DESC, front`, limit)
 }
 
