@@ -11,13 +11,12 @@ import (
 	"testing"
 	"time"
 
-	"github.com/outbox-dispatcher/dispatcher/internal/app/apptest"
 	"github.com/outbox-dispatcher/dispatcher/internal/fakes/fakestripe"
 	"github.com/outbox-dispatcher/dispatcher/internal/localpg/pgtest"
 )
 
-// The tutorial's commands run as written, but for four values: the database,
-// Stripe's address, the receiver's port and the random secret.
+// The tutorial's commands run as written, but for three values: the database,
+// Stripe's address and the receiver's port.
 func TestTheTutorialChargesOnceAndDeliversOneWebhook(t *testing.T) {
 	t.Parallel()
 	stripe := fakestripe.New(fakestripe.Options{})
@@ -31,7 +30,7 @@ func TestTheTutorialChargesOnceAndDeliversOneWebhook(t *testing.T) {
 	config := strings.NewReplacer("type: stripe", "type: stripe\n    base_url: "+server.URL, ":8080", ":"+port).
 		Replace(readRepositoryFile(t, configFile))
 	local := strings.NewReplacer(configFile, s.write("dispatcher.yaml", config),
-		"postgres://app:password@localhost:5432/app", "'"+database+"'", "whsec_$(openssl rand -base64 32)", apptest.WebhookSecret)
+		"postgres://app:password@localhost:5432/app", "'"+database+"'")
 	s.Dir = repository
 
 	var exports string
