@@ -5,6 +5,7 @@ import (
 	"errors"
 	"log/slog"
 	"os"
+	"runtime"
 	"runtime/debug"
 	"strings"
 
@@ -17,6 +18,12 @@ import (
 // softMemoryLimit makes the garbage collector run more often near this size. Without
 // it, large payloads can double the process's memory. GOMEMLIMIT overrides it.
 const softMemoryLimit = 256 << 20
+
+// ballastBytes is allocated and never touched, so it takes no memory itself. It lets
+// that much more garbage gather between collections. A drain's live heap is so small
+// that the collector would otherwise run dozens of times a second. A higher GOGC would
+// do the same, but would multiply a large heap too.
+const ballastBytes = 16 << 20
 
 func (c *cli) runCommand() *cobra.Command {
 	o := app.Options{Hurry: c.hurry, Version: buildVersion()}
@@ -43,6 +50,7 @@ shutdown_timeout, and records their results. A second signal cuts that short.`,
 			if os.Getenv("GOMEMLIMIT") == "" {
 				debug.SetMemoryLimit(softMemoryLimit)
 			}
+			defer runtime.KeepAlive(make([]byte, ballastBytes))
 			if err := app.Run(cmd.Context(), cfg, o); !errors.Is(err, context.Canceled) {
 				return err
 			}
