@@ -55,7 +55,7 @@ linters:
           deny:
             - {pkg: github.com/outbox-dispatcher/dispatcher/internal/outbox, desc: *up}
         senders:
-          files: ["**/internal/**", "!**/internal/{dev,app,config,dashboard,metrics,tracing,ops,audit,dispatch,reconcile,jobs,outbox,senders,dedupe}/**", "!$test"]
+          files: ["**/internal/**", "!**/internal/{dev,app,config,dashboard,metrics,tracing,ops,audit,dispatch,reconcile,jobs,outbox,senders,dedupe}/**", "!**/bench/**", "!$test"]
           deny:
             - {pkg: github.com/outbox-dispatcher/dispatcher/internal/senders, desc: *up}
             - {pkg: github.com/outbox-dispatcher/dispatcher/internal/dedupe, desc: *up}

@@ -18,7 +18,7 @@ import (
 // timeout is the dispatcher's default for a webhook.
 const timeout = 15 * time.Second
 
-// Client signs with the dispatcher's library, and posts with net/http as an
+// Client signs with the Standard Webhooks library, and posts with net/http, as an
 // application would.
 type Client struct {
 	url       string
