@@ -34,9 +34,15 @@ var build = sync.OnceValues(func() ([]byte, error) {
 	return exec.CommandContext(context.Background(), "go", "build", "-buildvcs=false", "-ldflags=-s -w", "-o", binDir, ".").CombinedOutput()
 })
 
+// otherBinary replaces the working tree's program, to show that a test fails on a release.
+var otherBinary = os.Getenv("TEST_DISPATCHER_BINARY")
+
 // binary is the path of the real program, built once for all tests.
 func binary(t testing.TB) string {
 	t.Helper()
+	if otherBinary != "" {
+		return otherBinary
+	}
 	if output, err := build(); err != nil {
 		t.Fatalf("go build: %v\n%s", err, output)
 	}

@@ -20,8 +20,13 @@ type site struct {
 
 func newSite(t testing.TB, o apptest.Options) *site {
 	t.Helper()
+	migrate := !o.Unmigrated
+	o.Unmigrated = true
 	s := &site{apptest.New(t, o), newShell(t)}
 	s.configure("")
+	if migrate {
+		s.ok("migrate")
+	}
 	return s
 }
 

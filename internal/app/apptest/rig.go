@@ -62,6 +62,8 @@ type Options struct {
 	Resend fakeresend.Options
 	// DatabaseURL replaces the shared test server. The schema is then "outbox".
 	DatabaseURL string
+	// Unmigrated leaves it to the test to create the schema.
+	Unmigrated bool
 }
 
 // New builds a rig, which the test's clean-up removes.
@@ -91,8 +93,10 @@ func New(t testing.TB, o Options) *Rig {
 	r.Store, err = app.Open(t.Context(), c)
 	r.Must(err)
 	t.Cleanup(r.Store.Close)
-	_, err = r.Store.Migrate(t.Context())
-	r.Must(err)
+	if !o.Unmigrated {
+		_, err = r.Store.Migrate(t.Context())
+		r.Must(err)
+	}
 	return r
 }
 
