@@ -1,0 +1,39 @@
+package outbox
+
+// Report is what a batch of results says about a destination. It is the SQL
+// type outbox.report, with times in seconds.
+type Report struct {
+	Destination string `json:"destination"`
+	// Succeeded means that some request worked, which ends the lane's run of failures.
+	Succeeded bool  `json:"succeeded"`
+	Probe     Probe `json:"probe,omitempty"`
+	// Failed has the messages that failed after the last success.
+	Failed []int64 `json:"failed,omitempty"`
+	// TripsAt is how many different messages must fail in a row to start a hold.
+	// With 0, this failure starts one.
+	TripsAt int `json:"trips_at"`
+	// Code and Reason describe the failure. An empty Code means that there was none.
+	Code   string `json:"code,omitempty"`
+	Reason string `json:"reason,omitempty"`
+	// HoldFor is the wait before the next probe, if the destination is or becomes held.
+	HoldFor float64 `json:"hold_for"`
+	// AskedFor is the longest Retry-After. It can lengthen a hold that has begun.
+	AskedFor float64 `json:"asked_for"`
+	// CooldownFor keeps every request back for that long, with no hold.
+	CooldownFor float64 `json:"pause_for,omitempty"`
+	// UnusedFor gives back the slots of the rate that were claimed and not used.
+	UnusedFor float64 `json:"unused_for,omitempty"`
+	// DisableAfter is how long an endpoint may keep failing. It is nil for a
+	// configured destination, which is never disabled.
+	DisableAfter *float64 `json:"disable_after,omitempty"`
+}
+
+// Probe is how a held destination's probe ended.
+type Probe string
+
+// A probe is unused when its message needed no request.
+const (
+	ProbePassed Probe = "passed"
+	ProbeFailed Probe = "failed"
+	ProbeUnused Probe = "unused"
+)

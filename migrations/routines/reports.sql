@@ -1,0 +1,69 @@
+-- A report is what one batch of results says about a destination's health.
+
+-- Applies a report to its lane: starts, extends or ends a hold, sets a cooldown, gives
+-- back unused rate, and disables an endpoint that keeps failing.
+CREATE OR REPLACE FUNCTION outbox.record_report(r outbox.report) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    -- Keeps the lane's row small. It must be at least any report's trips_at.
+    most_failing CONSTANT integer := 100;
+    moment timestamptz := clock_timestamp();
+    lane   outbox.lanes;
+BEGIN
+    -- Plain success on a healthy lane has nothing to write, and so takes no lock.
+    SELECT * INTO lane FROM outbox.lanes
+    WHERE destination = r.destination
+      AND (failing_since IS NOT NULL OR num_nonnulls(r.probe, r.code, r.pause_for, r.unused_for) > 0)
+    FOR UPDATE;
+    IF NOT FOUND THEN
+        RETURN;
+    END IF;
+
+    IF r.succeeded THEN
+        lane.failing := '{}';
+        lane.failing_since := NULL;
+    END IF;
+    -- Only a probe ends a hold: any other success may be of a request made before it.
+    -- After a probe that did not pass, the next is due at once, unless a failure below says when.
+    IF r.probe = 'passed' THEN
+        lane.held_since := NULL;
+        lane.held_until := NULL;
+    ELSIF r.probe IS NOT NULL AND lane.held_since IS NOT NULL THEN
+        lane.held_until := moment;
+    END IF;
+
+    IF r.code IS NOT NULL THEN
+        lane.failing := ARRAY(SELECT DISTINCT id FROM unnest(lane.failing || r.failed) id LIMIT most_failing);
+        -- After a gap of half the time that disables an endpoint, the count starts again.
+        -- Otherwise two failures days apart would pass for days of failing.
+        IF lane.failing_since IS NULL OR moment - lane.failed_at > make_interval(secs => r.disable_after / 2) THEN
+            lane.failing_since := moment;
+        END IF;
+        lane.failed_at := moment;
+        IF lane.held_since IS NULL AND cardinality(lane.failing) >= r.trips_at THEN
+            lane.held_since := moment;
+            lane.probes := 0;
+        END IF;
+        -- A new hold or a failed probe sets the next probe. Other failures can only put it off, if the destination asked.
+        IF lane.held_since = moment OR (lane.held_since IS NOT NULL AND r.probe = 'failed') THEN
+            lane.held_until := moment + make_interval(secs => r.hold_for);
+            lane.hold_code := r.code;
+            lane.hold_reason := r.reason;
+        ELSIF lane.held_since IS NOT NULL THEN
+            lane.held_until := greatest(lane.held_until, moment + make_interval(secs => r.asked_for));
+        END IF;
+
+        IF moment >= lane.failing_since + make_interval(secs => r.disable_after) THEN
+            UPDATE outbox.endpoints
+            SET disabled_at = moment,
+                disabled_reason = CASE WHEN r.disable_after = 0 THEN r.reason ELSE 'it kept failing: ' || r.reason END
+            WHERE id = (SELECT id FROM outbox.endpoints WHERE id = r.destination AND disabled_at IS NULL FOR NO KEY UPDATE SKIP LOCKED);
+        END IF;
+    END IF;
+
+    UPDATE outbox.lanes
+    SET failing = lane.failing, failing_since = lane.failing_since, failed_at = lane.failed_at, probes = lane.probes,
+        held_since = lane.held_since, held_until = lane.held_until, hold_code = lane.hold_code, hold_reason = lane.hold_reason,
+        rate_at = greatest(rate_at - make_interval(secs => coalesce(r.unused_for, 0)), moment + make_interval(secs => r.pause_for))
+    WHERE destination = r.destination;
+END $$;
