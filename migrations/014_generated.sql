@@ -653,6 +653,13 @@ CREATE OR REPLACE FUNCTION outbox.max_job_text() RETURNS integer
 LANGUAGE sql IMMUTABLE
 RETURN 4096;
 
+CREATE OR REPLACE FUNCTION outbox.lock_queued(keys text[]) RETURNS void
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
+BEGIN
+    PERFORM FROM outbox.queue WHERE message_id = ANY (ARRAY(SELECT id FROM outbox.messages WHERE dedupe_key = ANY (keys)))
+    ORDER BY message_id FOR UPDATE;
+END $$;
+
 CREATE OR REPLACE FUNCTION outbox.check_rules(m outbox.messages) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
