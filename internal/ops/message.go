@@ -51,7 +51,7 @@ func (m Message) nextStep() string {
 	case dedupe.StateSent:
 		return "Nothing: it was sent."
 	case dedupe.StateDeclined:
-		return cmp.Or(t.Advice.Declined, "The provider declined it. To try again, enqueue it under a new key.")
+		return "The provider declined it. Read its error before you try again, which takes a new key."
 	case dedupe.StateProcessing:
 		return cmp.Or(t.Advice.Processing, "Wait. The provider has it and will answer later. Do not send it again.")
 	case dedupe.StateUnknown:
