@@ -5,6 +5,12 @@
 -- {"type": "sms", "may_repeat": true}. Read it through outbox.has_trait.
 ALTER TABLE outbox.lanes ADD COLUMN traits jsonb;
 
+-- PostgreSQL refuses to update or delete from a published table that has no replica
+-- identity. These three have no primary key, and adding one would rewrite them.
+ALTER TABLE outbox.wake REPLICA IDENTITY FULL;
+ALTER TABLE outbox.journal REPLICA IDENTITY FULL;
+ALTER TABLE outbox.job_duplicates REPLICA IDENTITY FULL;
+
 CREATE OR REPLACE FUNCTION outbox.refusal(action text, key text) RETURNS text
 LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE

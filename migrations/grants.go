@@ -32,11 +32,11 @@ func ParseGrant(text string) (Grant, error) {
 // SQL is one statement that makes the grant. It can be run again.
 func (g Grant) SQL(schema string) string {
 	role := quote(g.Role)
-	statements := []string{lock(schema), fmt.Sprintf("\nGRANT USAGE ON SCHEMA %s TO %s;", quote(schema), role)}
+	statements := []string{fmt.Sprintf("GRANT USAGE ON SCHEMA %s TO %s;", quote(schema), role)}
 	for _, clause := range latestRights()[g.Kind].clauses() {
-		statements = append(statements, fmt.Sprintf("\nGRANT %s TO %s;", Rename(clause, schema), role))
+		statements = append(statements, fmt.Sprintf("GRANT %s TO %s;", Rename(clause, schema), role))
 	}
-	return block(statements...)
+	return block(lock(schema), executing(strings.Join(statements, "\n")))
 }
 
 // extendGrantsSQL makes some grants to each role that was itself granted all of

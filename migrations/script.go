@@ -30,7 +30,8 @@ END IF;`
 
 // trackSQL records a migration, or ends the block if the schema is already at or
 // past it. So an older binary never puts back an older routine. The earlier ones
-// are counted because psql carries on after an error.
+// are counted because psql carries on after an error. Logical replication copies
+// the table's rows and not its sequence, so that may have to catch up first.
 const trackSQL = `
 IF EXISTS (SELECT FROM %[1]s.migrations WHERE version_id >= %[2]d) THEN
     RETURN;
@@ -38,6 +39,9 @@ END IF;
 IF (SELECT count(*) FROM %[1]s.migrations WHERE version_id > 0) <> %[2]d - 1 THEN
     RAISE 'migration %[2]d needs all those before it, and one is missing';
 END IF;
+PERFORM pg_catalog.setval(ids, max(id))
+FROM %[1]s.migrations, pg_catalog.pg_get_serial_sequence('%[1]s.migrations', 'id') ids
+GROUP BY ids HAVING max(id) > coalesce(pg_catalog.pg_sequence_last_value(ids), 0);
 INSERT INTO %[1]s.migrations (version_id, is_applied) VALUES (%[2]d, true);`
 
 // lockTimeout is how long a migration waits for a table. Everyone who wants that
@@ -58,16 +62,13 @@ DECLARE
     created       regprocedure;
     usual_timeout text := pg_catalog.current_setting('lock_timeout');
 BEGIN
-    PERFORM pg_catalog.set_config('lock_timeout', '` + lockTimeout + `', true);
-    EXECUTE $migration_file$
-%[2]s
-$migration_file$;
+    PERFORM pg_catalog.set_config('lock_timeout', '` + lockTimeout + `', true);%[2]s
     FOR created IN
         SELECT oid FROM pg_catalog.pg_proc WHERE pronamespace = '%[1]s'::regnamespace AND oid <> ALL (existing)
     LOOP
-        EXECUTE format('REVOKE ALL ON ROUTINE %%s FROM PUBLIC', created);
-        EXECUTE format('ALTER ROUTINE %%s OWNER TO %%s', created,
-                       (SELECT relowner::regrole FROM pg_catalog.pg_class WHERE oid = '%[1]s.messages'::regclass));
+        EXECUTE 'REVOKE ALL ON ROUTINE ' || created::text || ' FROM PUBLIC';
+        EXECUTE 'ALTER ROUTINE ' || created::text || ' OWNER TO '
+            || (SELECT relowner::regrole::text FROM pg_catalog.pg_class WHERE oid = '%[1]s.messages'::regclass);
     END LOOP;
     PERFORM pg_catalog.set_config('lock_timeout', usual_timeout, true);
 END;`
@@ -83,7 +84,8 @@ func script(all []migration, schema string) string {
 	var out strings.Builder
 	fmt.Fprintf(&out, "-- Brings the dispatcher's schema %s to version %d, from nothing or from any\n", quote(schema), len(all))
 	out.WriteString("-- earlier version. Running it again changes nothing.\n")
-	out.WriteString("-- On a busy database it may stop with a lock timeout. If so, run it again.\n\n")
+	out.WriteString("-- On a busy database it may stop with a lock timeout. If so, run it again.\n")
+	out.WriteString("-- A word such as <question> stands for a character that some tools take for a placeholder.\n\n")
 	out.WriteString(setUpBlock(schema))
 	for _, m := range all {
 		fmt.Fprintf(&out, "\n-- %s\n", m.name)
@@ -111,7 +113,7 @@ func migrationBlock(all []migration, schema string) string {
 	return block(
 		lock(schema),
 		fmt.Sprintf(trackSQL, quote(schema), m.version),
-		fmt.Sprintf(applySQL, quote(schema), strings.TrimSpace(Rename(m.sql, schema))),
+		fmt.Sprintf(applySQL, quote(schema), executing(Rename(m.sql, schema))),
 		extendGrants(all, schema))
 }
 
