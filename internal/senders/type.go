@@ -62,8 +62,13 @@ type Advice struct {
 	// Unknown says how to learn from the provider whether a message had its effect,
 	// and how to resolve it.
 	Unknown func(key, errorCode string) string
-	// Processing and Declined explain those states.
-	Processing, Declined string
+	// Processing explains that state.
+	Processing string
+	// Declined says whether and how to try again after a decline.
+	Declined func(errorCode, lastError string) string
+	// Refused says what to do about a failed message, if its error is one that a retry
+	// of the same request cannot mend. Otherwise it returns "".
+	Refused func(errorCode string) string
 	// Unsent says what is known of a failed or cancelled message.
 	Unsent string
 }

@@ -20,9 +20,7 @@ var Type = senders.Type{
 	NewConfig:      func() senders.Config { return new(Config) },
 	EnvDestination: "email",
 	Notifications:  &senders.Notifications{MostRecipients: 50, CheckRecipient: CheckAddress, Ready: hasSender},
-	Advice: senders.Advice{Unknown: func(key, _ string) string {
-		return "Look in Resend for an email with the tag value " + dedupe.Hash(key) + ". If it is there, resolve it as sent. " + senders.IfNotThere
-	}},
+	Advice:         advice,
 }
 
 // Fields implements senders.Config.

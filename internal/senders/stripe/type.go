@@ -19,11 +19,7 @@ var Type = senders.Type{
 	},
 	NewConfig:      func() senders.Config { return new(Config) },
 	EnvDestination: "billing",
-	Advice: senders.Advice{
-		Unknown:    adviseOnUnknown,
-		Processing: "Wait. Stripe has the charge and will answer later. Do not charge again.",
-		Declined:   "The customer was not charged. To try the card again, enqueue a charge under a new key.",
-	},
+	Advice:         advice,
 }
 
 // Fields implements senders.Config.
@@ -54,18 +50,4 @@ func checkSecretKey(key string) error {
 		return errors.New("a publishable key cannot charge; use a secret (sk_) or restricted (rk_) key")
 	}
 	return senders.CheckAPIKey(key)
-}
-
-func adviseOnUnknown(key, errorCode string) string {
-	where := "Look in Stripe for a payment whose metadata has the billing_key " + dedupe.WireKey(key) + ". "
-	const paid = "If it is there and paid, resolve it as sent. "
-	switch errorCode {
-	case string(dedupe.ProviderError), string(dedupe.StoredError):
-		return where + paid + "If it is not, Stripe may still complete it: wait, or ask Stripe's support before you resolve it as failed and retry."
-	case "multiple_matches":
-		return where + "There are several: refund all but one that is paid, and resolve it as sent. If none is paid, resolve it as failed."
-	case "amount_mismatch":
-		return where + "Its amount or currency differs: if it is paid, put the difference right and resolve it as sent."
-	}
-	return where + paid + senders.IfNotThere
 }
