@@ -11,6 +11,10 @@ ALTER TABLE outbox.wake REPLICA IDENTITY FULL;
 ALTER TABLE outbox.journal REPLICA IDENTITY FULL;
 ALTER TABLE outbox.job_duplicates REPLICA IDENTITY FULL;
 
+-- A job's schedule, where it has a form that the first release cannot parse. It counts
+-- only while the column schedule holds the stand-in that internal/jobs defines.
+ALTER TABLE outbox.jobs ADD COLUMN full_schedule text;
+
 CREATE OR REPLACE FUNCTION outbox.refusal(action text, key text) RETURNS text
 LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE

@@ -38,6 +38,9 @@ first failure. Gaps count from when a daemon first saw the job, or from --since.
 				return wrongCall("--limit is %d; use a number from 1 to %d", limit, maxCatchUp)
 			}
 			return c.withRunner(cmd, args, flags, func(ctx context.Context, r jobs.Runner) error {
+				for _, warning := range r.Job.Warnings() {
+					say(c.err, "Warning: %s.\n", warning)
+				}
 				missed, more, err := missedSince(ctx, r, since, limit)
 				if err != nil {
 					return err

@@ -24,12 +24,18 @@ type watch struct {
 
 func (w watch) expects(due time.Time) bool { return !w.since.IsZero() && !due.Before(w.since) }
 
+// standIn is recorded in place of a schedule that the first release cannot parse,
+// since its status command and its metrics fail on one. The schedule itself is then in
+// full_schedule. The stand-in is seldom due, so that release reports no false gaps. Its
+// capitals tell it from any configured schedule, which is recorded in lower case.
+const standIn = "0 0 29 FEB *"
+
 // stored reads the definition that a daemon recorded. Without one, the job has only its name.
 func (l Ledger) stored(ctx context.Context, name string) (watch, error) {
 	found, err := outbox.Query(ctx, l.Store, scanWatch, `
-		SELECT name, schedule, timezone, period, period_offset, timeout, grace, min_records,
+		SELECT name, CASE schedule WHEN $2 THEN full_schedule ELSE schedule END, timezone, period, period_offset, timeout, grace, min_records,
 		       first_seen_at, expected_since, min_since, retired, clock_timestamp()
-		FROM outbox.jobs WHERE name = $1`, name)
+		FROM outbox.jobs WHERE name = $1`, name, standIn)
 	if err != nil {
 		return watch{}, err
 	}
@@ -79,15 +85,19 @@ func (l Ledger) Job(ctx context.Context, name string) (Job, error) {
 // Register records a job's definition. Runs are expected from now if the job is
 // new, or if its times or its labels have changed.
 func (l Ledger) Register(ctx context.Context, job Job) error {
+	schedule, full := job.Schedule.text, ""
+	if !olderReleasesRead(schedule) {
+		schedule, full = standIn, schedule
+	}
 	_, err := l.Store.Exec(ctx, `
-		INSERT INTO outbox.jobs AS j (name, schedule, timezone, period, period_offset, timeout, grace, min_records, configured_until)
-		VALUES ($1, $2, $3, $4, $5, $6, $7, $8, now() + interval '1 minute')
+		INSERT INTO outbox.jobs AS j (name, schedule, timezone, period, period_offset, timeout, grace, min_records, full_schedule, configured_until)
+		VALUES ($1, $2, $3, $4, $5, $6, $7, $8, nullif($9, ''), now() + interval '1 minute')
 		ON CONFLICT (name) DO UPDATE
 		SET (schedule, timezone, period, period_offset, timeout, grace, min_records) = ($2, $3, $4, $5, $6, $7, $8),
-		    configured_until = excluded.configured_until, retired = false,
+		    full_schedule = excluded.full_schedule, configured_until = excluded.configured_until, retired = false,
 		    min_since = CASE WHEN j.min_records = $8 THEN j.min_since ELSE now() END,
-		    expected_since = CASE WHEN (j.schedule, j.timezone, j.period, j.period_offset) = ($2, $3, $4, $5)
+		    expected_since = CASE WHEN (j.schedule, j.timezone, j.period, j.period_offset) = ($2, $3, $4, $5) AND $9 IN ('', j.full_schedule)
 		                          THEN j.expected_since ELSE now() END`,
-		job.Name, job.Schedule.text, job.zone().String(), job.Unit, job.Offset, job.Timeout, job.Grace, job.MinRecords)
+		job.Name, schedule, job.zone().String(), job.Unit, job.Offset, job.Timeout, job.Grace, job.MinRecords, full)
 	return err
 }

@@ -2,7 +2,6 @@ package jobs
 
 import (
 	"errors"
-	"fmt"
 	"math/bits"
 	"strings"
 	"time"
@@ -26,32 +25,25 @@ type Schedule struct {
 
 // ParseSchedule reads five cron fields, or a name such as @daily.
 func ParseSchedule(text string) (Schedule, error) {
-	const form = `write five fields (minute, hour, day of month, month, day of week), such as "0 2 * * *"`
 	fields := strings.Fields(strings.ToLower(text))
-	text = strings.Join(fields, " ")
-	switch {
-	case strings.Contains(text, "tz="):
-		return Schedule{}, errors.New("a schedule has no zone of its own; set timezone instead")
-	case strings.HasPrefix(text, "@every"):
-		return Schedule{}, errors.New("@every has no fixed times; " + form)
-	}
-	parsed, err := cron.ParseStandard(text)
+	spec, err := parseCron(fields)
 	if err != nil {
-		return Schedule{}, fmt.Errorf("not a cron schedule: %w; %s", err, form)
+		return Schedule{}, err
 	}
-	spec, ok := parsed.(*cron.SpecSchedule)
-	if !ok {
-		return Schedule{}, errors.New("it has no fixed times; " + form)
-	}
-	own := *spec
 	// Given both a day of the month and a day of the week, cron fires on either.
-	own.Location, own.MaxSearchYears, own.DowOrDom = time.UTC, searchYears, true
-	s := Schedule{text: text, spec: &own, fixed: values(own.Hour) < 24}
-	if len(fields) == 5 && (fields[0][0] == '*' || fields[1][0] == '*') {
+	spec.Location, spec.MaxSearchYears, spec.DowOrDom = time.UTC, searchYears, true
+	s := Schedule{text: strings.Join(fields, " "), spec: spec, fixed: values(spec.Hour) < 24}
+	if len(fields) == len(cronFields) && (fields[minuteField][0] == '*' || fields[hourField][0] == '*') {
 		s.fixed = false
 	}
-	if own.Next(sampleFrom).IsZero() {
+	if spec.Next(sampleFrom).IsZero() {
 		return Schedule{}, errors.New("it never fires, since none of its months has that day; correct the day or the month")
+	}
+	// A fifth Sunday in February comes every 28 years, which is further than next searches.
+	for from := sampleFrom; from.Before(sampleTo); from = from.AddDate(searchYears, 0, 0) {
+		if spec.Next(from).IsZero() {
+			return Schedule{}, errors.New("its firings are decades apart, since its months seldom have that day; correct the day or the month")
+		}
 	}
 	return s, nil
 }

@@ -28,6 +28,9 @@ func (w Watcher) Register(ctx context.Context) error {
 		if err := w.Ledger.Register(ctx, job); err != nil {
 			return err
 		}
+		for _, warning := range job.Warnings() {
+			w.Log.Warn("check the set-up", "warning", warning)
+		}
 	}
 	return nil
 }
