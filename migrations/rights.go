@@ -41,6 +41,15 @@ var producerTables = []tableRight{
 	{13, "SELECT", "job_runs", ""},
 	{13, "SELECT", "job_history", ""},
 	{13, "SELECT", "job_watermarks", ""},
+	// The commands that a producer may run read these.
+	{14, "SELECT", "migrations", ""},
+	{14, "SELECT", "queue", ""},
+	{14, "SELECT", "lanes", ""},
+	{14, "SELECT", "journal", ""},
+	{14, "SELECT", "charges", ""},
+	{14, "SELECT", "jobs", ""},
+	{14, "SELECT", "job_alerts", ""},
+	{14, "SELECT", "job_duplicates", ""},
 }
 
 // The dispatcher cannot delete a message, and so cannot free a key.
@@ -61,12 +70,31 @@ var dispatcherTables = []tableRight{
 	{13, "SELECT, DELETE", "job_duplicates", ""},
 }
 
-var producerFunctions = []string{
-	"enqueue", "retry", "cancel", "erase", "rotate_secret",
-	"claim_run", "extend_run", "finish_run", "fail_run", "lock_watermark", "advance_watermark",
+// functionRights has the names of the functions that a kind may call, by the
+// migration that hands them to roles granted earlier. A released list never changes.
+type functionRights map[int][]string
+
+var producerFunctions = functionRights{
+	13: {
+		"enqueue", "retry", "cancel", "erase", "rotate_secret",
+		"claim_run", "extend_run", "finish_run", "fail_run", "lock_watermark", "advance_watermark",
+	},
+	14: {"refusal", "delivery_entry", "lock_queued"},
 }
 
-var receiverFunctions = []string{"receive", "prune_inbox"}
+var receiverFunctions = functionRights{13: {"receive", "prune_inbox"}}
+
+// at returns the test for whether a function may be called at a version.
+func (f functionRights) at(version int) func(name string) bool {
+	return func(name string) bool {
+		for since, names := range f {
+			if since <= version && slices.Contains(names, name) {
+				return true
+			}
+		}
+		return false
+	}
+}
 
 // rights is what one kind of client may do.
 type rights struct {
@@ -95,8 +123,8 @@ func rightsAfter(all []migration) map[string]rights {
 		return picked
 	}
 	return map[string]rights{
-		Producer:   pick(producerTables, func(name string) bool { return slices.Contains(producerFunctions, name) }),
-		Receiver:   pick(nil, func(name string) bool { return slices.Contains(receiverFunctions, name) }),
+		Producer:   pick(producerTables, producerFunctions.at(len(all))),
+		Receiver:   pick(nil, receiverFunctions.at(len(all))),
 		Dispatcher: pick(slices.Concat(dispatcherTables, producerTables), func(string) bool { return true }),
 	}
 }
