@@ -40,7 +40,10 @@ type Options struct {
 // Store is one outbox schema. It keeps no session state, so it works through
 // a pooler in transaction mode.
 type Store struct {
-	pool   *pgxpool.Pool
+	// Needs is the kind of grant that a permission error advises. It starts as migrations.Dispatcher.
+	Needs string
+
+	pool   *pool
 	schema string
 	// target is what the latest well-formed URL says.
 	target atomic.Pointer[pgx.ConnConfig]
@@ -55,9 +58,10 @@ func Open(ctx context.Context, o Options) (*Store, error) {
 	if o.MaxConnections > 0 {
 		cfg.MaxConns = int32(min(o.MaxConnections, 1000))
 	}
-	s := &Store{schema: o.Schema}
+	s := &Store{Needs: migrations.Dispatcher, pool: &pool{}, schema: o.Schema}
+	s.pool.aim(cfg.ConnConfig)
 	s.target.Store(cfg.ConnConfig)
-	// With pool_min_conns in the URL, the pool connects before s.pool is set.
+	// With pool_min_conns in the URL, the pool connects before s.pool.conns is set.
 	opened := make(chan struct{})
 	defer close(opened)
 	cfg.BeforeConnect = func(_ context.Context, conn *pgx.ConnConfig) error {
@@ -66,7 +70,7 @@ func Open(ctx context.Context, o Options) (*Store, error) {
 		*conn = *s.target.Load().Copy()
 		return nil
 	}
-	if s.pool, err = pgxpool.NewWithConfig(context.WithoutCancel(ctx), cfg); err != nil {
+	if s.pool.conns, err = pgxpool.NewWithConfig(context.WithoutCancel(ctx), cfg); err != nil {
 		return nil, err
 	}
 	return s, nil
@@ -76,6 +80,7 @@ func Open(ctx context.Context, o Options) (*Store, error) {
 func (s *Store) follow(url string) {
 	if old := s.target.Load(); url != old.ConnString() {
 		if cfg, err := parseURL(url); err == nil && s.target.CompareAndSwap(old, cfg.ConnConfig) {
+			s.pool.aim(cfg.ConnConfig)
 			// The pool must not go on talking to two servers.
 			s.pool.Reset()
 		}
@@ -117,7 +122,7 @@ func severalServers(cfg *pgconn.Config) bool {
 func (s *Store) Close() {
 	closed := make(chan struct{})
 	go func() {
-		s.pool.Close()
+		s.pool.conns.Close()
 		close(closed)
 	}()
 	select {
@@ -130,7 +135,7 @@ func (s *Store) Close() {
 func (s *Store) Schema() string { return s.schema }
 
 // PoolStats describes the connection pool.
-func (s *Store) PoolStats() *pgxpool.Stat { return s.pool.Stat() }
+func (s *Store) PoolStats() *pgxpool.Stat { return s.pool.conns.Stat() }
 
 // sql points a statement written for the schema "outbox" at this store's.
 func (s *Store) sql(text string) string { return migrations.Rename(text, s.schema) }
@@ -171,11 +176,18 @@ func queryWithin[T any](
 	ctx context.Context, s *Store, timeout time.Duration, scan pgx.RowToFunc[T], sql string, args ...any,
 ) (all []T, err error) {
 	err = s.call(ctx, timeout, func(ctx context.Context) error {
-		rows, _ := s.pool.Query(ctx, s.sql(sql), args...) // CollectRows reports the error.
-		all, err = pgx.CollectRows(rows, scan)
-		return err
+		var batch pgx.Batch
+		batch.Queue(s.sql(sql), args...).Query(func(rows pgx.Rows) (err error) {
+			all, err = pgx.CollectRows(rows, scan)
+			return err
+		})
+		return s.pool.SendBatch(ctx, &batch).Close()
 	})
-	return all, err
+	if err != nil {
+		// The rows arrive before the commit, which can still fail.
+		return nil, err
+	}
+	return all, nil
 }
 
 // Value runs a statement that yields one value. No row gives pgx.ErrNoRows.
