@@ -12,7 +12,6 @@ var errResultsFirst = errors.New("waiting until earlier results are recorded")
 
 // claimLoop polls for due messages until a shutdown, or the end of a drain.
 func (e *Engine) claimLoop(ctx context.Context, p phases) error {
-	trouble := outage{log: e.Log, call: "claim messages", shortestRetry: shortestClaimRetry}
 	e.pace = pace{lastWork: time.Now()}
 	for p.working.Err() == nil {
 		last := poll{began: time.Now()}
@@ -29,11 +28,15 @@ func (e *Engine) claimLoop(ctx context.Context, p phases) error {
 		}
 
 		now := time.Now()
-		if trouble.note(err, now); e.Drain && trouble.lasted(now) > drainPatience {
-			return err
-		}
-		if err != nil {
-			last.retryIn = trouble.NextBackOff()
+		if err == nil {
+			e.troubles.end(subject{step: stepClaim}, now)
+		} else {
+			lasted := e.troubles.fail(Trouble{Step: stepClaim, Err: err}, now)
+			if e.Drain && lasted > drainPatience {
+				return err
+			}
+			// The wait grows with time and not with tries, since workers that wake the claimer cause many tries.
+			last.retryIn = growingSleep(lasted, shortestClaimRetry, longestRetry)
 		}
 		var wait time.Duration
 		e.pace, wait = e.pace.after(last, now)

@@ -90,6 +90,8 @@ type Engine struct {
 	// recordDown is set while results cannot reach the database.
 	recordDown atomic.Bool
 
+	troubles troubles
+
 	attempts chan *attempt
 	results  chan *task
 	woken    chan struct{}
@@ -100,6 +102,7 @@ func New(cfg Config) *Engine {
 	e := &Engine{
 		Config:   cfg,
 		crews:    map[string]*crew{},
+		troubles: troubles{log: cfg.Log, open: map[subject]*trouble{}},
 		attempts: make(chan *attempt, maxBatch),
 		results:  make(chan *task, maxUnrecorded),
 		woken:    make(chan struct{}, 1),

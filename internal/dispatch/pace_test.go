@@ -1,9 +1,6 @@
 package dispatch
 
 import (
-	"errors"
-	"log/slog"
-	"strings"
 	"testing"
 	"time"
 
@@ -80,30 +77,5 @@ func TestIdleEnginePollsUnderFiveTimesASecond(t *testing.T) {
 	}
 	if polls >= 5*60 {
 		t.Errorf("%d polls in the minute after the last work", polls)
-	}
-}
-
-func TestOutageIsLoggedAtItsStartItsEndAndTwiceAMinute(t *testing.T) {
-	var log strings.Builder
-	o := outage{log: slog.New(slog.NewTextHandler(&log, nil))}
-	o.note(nil, noon)
-	for second := range 70 {
-		o.note(errors.New("away"), noon.Add(time.Duration(second)*time.Second))
-	}
-	end := noon.Add(70 * time.Second)
-	o.note(nil, end)
-	o.note(nil, end)
-	if text := log.String(); strings.Count(text, "failed") != 3 || strings.Count(text, "is back") != 1 || !strings.Contains(text, "after=1m10s") {
-		t.Errorf("the log is:\n%s", text)
-	}
-	if o.lasted(end) != 0 {
-		t.Errorf("it has lasted %s after its end", o.lasted(end))
-	}
-}
-
-func TestRetriesInAnOutageSlowDownToOneASecond(t *testing.T) {
-	fresh, old := outage{shortestRetry: 50 * ms}, outage{shortestRetry: 50 * ms, since: time.Now().Add(-time.Hour)}
-	if first, last := fresh.NextBackOff(), old.NextBackOff(); first != 50*ms || last != time.Second {
-		t.Errorf("they go from %s to %s", first, last)
 	}
 }

@@ -7,8 +7,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/cenkalti/backoff/v4"
-
 	"github.com/outbox-dispatcher/dispatcher/internal/dedupe"
 	"github.com/outbox-dispatcher/dispatcher/internal/outbox"
 	"github.com/outbox-dispatcher/dispatcher/internal/senders"
@@ -66,21 +64,18 @@ func (e *Engine) record(ctx context.Context, batch []*task) error {
 
 	var lost []int64
 	var refusal error
-	trouble := &outage{log: e.Log, call: "record results", shortestRetry: shortestRecordRetry}
-	stopped := backoff.Retry(func() error {
-		if ctx.Err() != nil {
-			return ctx.Err()
+	for {
+		lost, refusal = e.Store.Record(ctx, results)
+		if ctx.Err() != nil && refusal != nil {
+			return nil // The tasks stay unrecorded, and Run says so.
 		}
-		var away error
-		if lost, refusal = e.Store.Record(ctx, results); outbox.Unreachable(refusal) {
-			away = refusal
+		e.recordDown.Store(outbox.Unreachable(refusal))
+		if !outbox.Unreachable(refusal) {
+			e.troubles.end(subject{step: stepRecord}, time.Now())
+			break
 		}
-		e.recordDown.Store(away != nil)
-		trouble.note(away, time.Now())
-		return away
-	}, backoff.WithContext(trouble, ctx))
-	if stopped != nil {
-		return nil // The tasks stay unrecorded, and Run says so.
+		lasted := e.troubles.fail(Trouble{Step: stepRecord, Messages: len(batch), Err: refusal}, time.Now())
+		sleep(ctx, growingSleep(lasted, shortestRecordRetry, longestRetry))
 	}
 	if refusal == nil {
 		e.recorded(ctx, batch, lost)

@@ -29,7 +29,7 @@ func (e *Engine) Run(ctx context.Context, hurry <-chan struct{}) error {
 	recording, stopRecording := context.WithCancel(context.WithoutCancel(ctx))
 
 	var writers sync.WaitGroup
-	writers.Go(func() { e.commitAttempts(sending) })
+	writers.Go(func() { e.beginAttempts(sending) })
 	writers.Go(func() { e.recordResults(recording) })
 
 	// The deadlines have goroutines of their own, because a silent database can

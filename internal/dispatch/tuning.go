@@ -103,15 +103,21 @@ const (
 	leastRefusedTime = time.Second
 )
 
-// While the database is away. See outage.go.
+// While the database is away. See trouble.go.
 const (
 	// The least sleep before a failed claim, or a failed write of results, is tried again.
 	shortestClaimRetry  = 50 * time.Millisecond
 	shortestRecordRetry = 100 * time.Millisecond
 	// longestRetry is the most, and so how late the database's return can be noticed.
 	longestRetry = time.Second
-	// outageLogEvery is how often an outage that lasts is logged again.
-	outageLogEvery = 30 * time.Second
+	// troubleLogEvery is how often a trouble that lasts is logged again.
+	troubleLogEvery = 30 * time.Second
+	// Messages that a step keeps failing for are tried again about troubledGap apart, if they
+	// are many. None waits longer than longestTroubledWait.
+	troubledGap         = 2 * time.Millisecond
+	longestTroubledWait = 30 * time.Second
+	// troubleLapse is how long past its wait such a message counts as troubled, if it does not fail again.
+	troubleLapse = 15 * time.Second
 	// drainPatience is how long a drain waits for the database before it fails.
 	drainPatience = 30 * time.Second
 )
