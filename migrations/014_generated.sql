@@ -376,6 +376,21 @@ BEGIN
     WHERE destination = lane.destination;
 END $$;
 
+CREATE OR REPLACE FUNCTION outbox.url_fault(url text) RETURNS text
+LANGUAGE sql IMMUTABLE
+RETURN CASE
+    WHEN url IS NULL OR url !~* '^https?://' THEN 'must start with https://'
+    WHEN length(url) > 2048 THEN 'must be at most 2048 characters long'
+    WHEN url ~ '[\x01-\x20\x7f-\xa0\u1680\u2000-\u200a\u2028\u2029\u202f\u205f\u3000\\]'
+        THEN 'must not hold spaces, backslashes or control characters'
+    WHEN url ~ '^[^/]*//[^/?#]*@' THEN 'must not hold a user name or password; the signature authenticates each request'
+    WHEN url !~ '^[^/]*//(\[[0-9A-Fa-f:.]+\]|([A-Za-z0-9_]|[^\x01-\x7f])([A-Za-z0-9_.-]|[^\x01-\x7f])*)(:[0-9]{1,5}){0,1}([/\x3f#]|$)'
+        THEN 'must name a host, with a numeric port if any'
+    WHEN substring(url FROM '^[^/]*//[^/?#]*:([0-9]+)(?:[/?#]|$)')::integer NOT BETWEEN 1 AND 65535
+        THEN 'must have a port from 1 to 65535'
+    WHEN url ~ '%(?![0-9A-Fa-f]{2})' THEN 'must write a literal % as %25'
+END;
+
 CREATE OR REPLACE FUNCTION outbox.endpoint_changed() RETURNS trigger
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN

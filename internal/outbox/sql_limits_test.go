@@ -66,14 +66,14 @@ func TestEveryURLThatAnEndpointCanStoreCanBeSentTo(t *testing.T) {
 	compare(newRig(t), webhook.CheckURL, `INSERT INTO outbox.endpoints (url) VALUES ($1)`, map[takers][]string{
 		both: {
 			host, "http://a_b.test", "HTTPS://A.TEST", " " + host + "\r\n", host + ":1", host + ":65535/in?a=b#c", "https://[2001:db8::1]:8443/",
-			host + "/é%20?to=a@b", long(2048, "x"), long(2048, "😀"),
+			"https://bücher.test", host + "/é%20?to=a@b", long(2048, "x"), long(2048, "😀"),
 		},
 		neither: {
 			"", "hooks.acme.test", "ftp://a.test", "https://", "https:///in", host + ":0", host + ":65536", host + ":http",
 			host + "/a b", host + "/a\u00a0b", host + "/a\u2003b", host + "/\x7f", host + "/100%", long(8193, "x"),
 		},
 		// An operator may configure these. A customer may not.
-		onlyGo: {"https://ana:pw@a.test", "https://bücher.test", host + `/a\b`, long(2049, "x"), long(8192, "x")},
+		onlyGo: {"https://ana:pw@a.test", host + `/a\b`, long(2049, "x"), long(8192, "x")},
 	})
 }
 

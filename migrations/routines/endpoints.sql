@@ -22,8 +22,8 @@ RETURN CASE
     WHEN url ~ '[\x01-\x20\x7f-\xa0\u1680\u2000-\u200a\u2028\u2029\u202f\u205f\u3000\\]'
         THEN 'must not hold spaces, backslashes or control characters'
     WHEN url ~ '^[^/]*//[^/?#]*@' THEN 'must not hold a user name or password; the signature authenticates each request'
-    WHEN url !~ '^[^/]*//(\[[0-9A-Fa-f:.]+\]|[A-Za-z0-9_][A-Za-z0-9_.-]*)(:[0-9]{1,5})?([/?#]|$)'
-        THEN 'must name a host (in punycode if it is not ASCII), with a numeric port if any'
+    WHEN url !~ '^[^/]*//(\[[0-9A-Fa-f:.]+\]|([A-Za-z0-9_]|[^\x01-\x7f])([A-Za-z0-9_.-]|[^\x01-\x7f])*)(:[0-9]{1,5}){0,1}([/\x3f#]|$)'
+        THEN 'must name a host, with a numeric port if any'
     WHEN substring(url FROM '^[^/]*//[^/?#]*:([0-9]+)(?:[/?#]|$)')::integer NOT BETWEEN 1 AND 65535
         THEN 'must have a port from 1 to 65535'
     WHEN url ~ '%(?![0-9A-Fa-f]{2})' THEN 'must write a literal % as %25'
