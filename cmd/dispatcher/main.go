@@ -18,16 +18,32 @@ func main() {
 	ctx, stop := context.WithCancel(context.Background())
 	c := &cli{in: os.Stdin, out: os.Stdout, err: os.Stderr, hurry: make(chan struct{})}
 
-	// The first signal asks for an orderly stop, the second cuts it short, and
-	// the third ends the process.
-	signals := make(chan os.Signal, 2)
+	onSignals(stop, func() { close(c.hurry) })
+	os.Exit(c.execute(ctx, os.Args[1:]))
+}
+
+// onSignals asks for an orderly stop at the first signal, and cuts it short at the
+// second. The third ends the process.
+//
+// SIGHUP counts only as a first signal, because one closed terminal can send it twice,
+// and systemd can send it along with SIGTERM. Under nohup it stays ignored.
+func onSignals(stop, hurry func()) {
+	signals, hangups := make(chan os.Signal, 2), make(chan os.Signal, 1)
 	signal.Notify(signals, os.Interrupt, syscall.SIGTERM)
+	if !signal.Ignored(syscall.SIGHUP) {
+		signal.Notify(hangups, syscall.SIGHUP)
+	}
 	go func() {
-		<-signals
+		select {
+		case <-signals:
+		case <-hangups:
+		}
+		// The same signal may have ended the reader of the log, as in "dispatcher run | tee".
+		// A line written to that pipe must not end the process with requests in flight.
+		signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
 		stop()
 		<-signals
-		close(c.hurry)
+		hurry()
 		signal.Stop(signals)
 	}()
-	os.Exit(c.execute(ctx, os.Args[1:]))
 }

@@ -33,8 +33,9 @@ func (c *cli) runCommand() *cobra.Command {
 		Short: "Deliver messages until stopped",
 		Long: `Run is the daemon. Any number of them may share one outbox.
 
-On SIGTERM or Ctrl-C it stops claiming, lets requests in flight finish for up to
-shutdown_timeout, and records their results. A second signal cuts that short.`,
+On SIGTERM, SIGHUP or Ctrl-C it stops claiming, lets requests in flight finish for
+up to shutdown_timeout, and records their results. A further SIGTERM or Ctrl-C
+cuts that short.`,
 		Example: `  dispatcher run --config dispatcher.yaml
   DATABASE_URL=postgres://... STRIPE_SECRET_KEY=sk_... dispatcher run --migrate
   dispatcher run --drain                            # from cron: send what is due, then exit`,
