@@ -11,6 +11,35 @@ ALTER TABLE outbox.wake REPLICA IDENTITY FULL;
 ALTER TABLE outbox.journal REPLICA IDENTITY FULL;
 ALTER TABLE outbox.job_duplicates REPLICA IDENTITY FULL;
 
+-- What each process was configured with, so that none replaces another's settings.
+-- registrations.sql keeps it, and says when a row stops counting.
+CREATE TABLE outbox.registrations (
+    -- A destination, 'ep_' for endpoints and events, '' for the rest, or 'job ' and a job's name.
+    scope        text COLLATE "C",
+    process      bigint, -- random; 0 stands for all daemons of the first release
+    place        text NOT NULL, -- the host, configuration file and listen address
+    drain        boolean NOT NULL DEFAULT false,
+    stopped      boolean NOT NULL DEFAULT false,
+    started_at   timestamptz NOT NULL DEFAULT now(),
+    seen_at      timestamptz NOT NULL DEFAULT now(),
+    steady_since timestamptz NOT NULL DEFAULT now(), -- its heartbeats have had no gap since
+    type         text,
+    key_window   interval,
+    retention    interval,
+    notify       jsonb, -- its rules that send to this destination, or null if it has no say
+    PRIMARY KEY (scope, process)
+);
+
+ALTER TABLE outbox.lanes
+    -- The last heartbeat that came with a registration. A later served_at is the first release's.
+    ADD COLUMN registered_at timestamptz,
+    -- When one type last replaced another.
+    ADD COLUMN retyped_at timestamptz,
+    -- rate_at is the later of two waits. These tell them apart: the rate that last moved
+    -- it, or 0 for no limit, and the end of the wait that a reply asked for.
+    ADD COLUMN paced_by float8,
+    ADD COLUMN cooldown_until timestamptz;
+
 -- A job's schedule, where it has a form that the first release cannot parse. It counts
 -- only while the column schedule holds the stand-in that internal/jobs defines.
 ALTER TABLE outbox.jobs ADD COLUMN full_schedule text;
@@ -24,7 +53,7 @@ DECLARE
     in_flight boolean;
     repeats   boolean;
 BEGIN
-    SELECT id, state, destination, send_after, send_before, doubt_since, payload IS NULL AS erased
+    SELECT id, state, destination, send_after, send_before, doubt_since, provider_id, delivery_at, sent_at, payload IS NULL AS erased
     INTO m FROM outbox.messages WHERE dedupe_key = key;
     IF NOT FOUND THEN
         RETURN 'no message has this key';
@@ -38,7 +67,8 @@ BEGIN
         WHEN m.state = 'unknown' THEN 'it may have had its effect; check with the provider, then resolve it'
         WHEN m.state = 'processing' THEN 'the provider is still processing it'
         WHEN m.state = 'declined' THEN 'it was declined; trying the card again takes a new key'
-        WHEN m.state = 'sent' AND NOT repeats THEN 'it was sent, and an email or charge is never sent twice'
+        WHEN m.state = 'sent' AND NOT outbox.may_replay(m.destination, m.provider_id, m.delivery_at, m.sent_at)
+            THEN 'it was sent, and an email or charge is never sent twice'
         WHEN m.erased THEN 'its payload was erased'
         WHEN m.send_before <= moment AND m.doubt_since IS NULL THEN 'its send_before has passed'
         WHEN m.state <> 'pending' AND starts_with(m.destination, 'ep_')
@@ -1206,6 +1236,22 @@ CREATE OR REPLACE FUNCTION outbox.may_repeat(name text) RETURNS boolean
 LANGUAGE sql STABLE
 RETURN starts_with(name, 'ep_')
     OR EXISTS (SELECT FROM outbox.lanes l WHERE l.destination = name AND outbox.has_trait(l, 'may_repeat'));
+
+CREATE OR REPLACE FUNCTION outbox.may_replay(name text, provider_id text, delivery_at timestamptz, sent_at timestamptz) RETURNS boolean
+LANGUAGE sql STABLE
+RETURN provider_id IS NULL AND (delivery_at IS NOT NULL OR (
+    outbox.may_repeat(name) AND NOT EXISTS (SELECT FROM outbox.lanes l WHERE l.destination = name AND l.retyped_at >= sent_at)));
+
+CREATE OR REPLACE FUNCTION outbox.note_new_type() RETURNS trigger
+LANGUAGE plpgsql AS $$
+BEGIN
+    NEW.retyped_at := clock_timestamp();
+    RETURN NEW;
+END $$;
+
+CREATE OR REPLACE TRIGGER note_new_type BEFORE UPDATE OF type ON outbox.lanes
+FOR EACH ROW WHEN (OLD.type <> NEW.type)
+EXECUTE FUNCTION outbox.note_new_type();
 
 CREATE OR REPLACE FUNCTION outbox.is_webhook(name text) RETURNS boolean
 LANGUAGE sql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp

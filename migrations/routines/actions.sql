@@ -29,7 +29,7 @@ DECLARE
     in_flight boolean;
     repeats   boolean;
 BEGIN
-    SELECT id, state, destination, send_after, send_before, doubt_since, payload IS NULL AS erased
+    SELECT id, state, destination, send_after, send_before, doubt_since, provider_id, delivery_at, sent_at, payload IS NULL AS erased
     INTO m FROM outbox.messages WHERE dedupe_key = key;
     IF NOT FOUND THEN
         RETURN 'no message has this key';
@@ -43,7 +43,8 @@ BEGIN
         WHEN m.state = 'unknown' THEN 'it may have had its effect; check with the provider, then resolve it'
         WHEN m.state = 'processing' THEN 'the provider is still processing it'
         WHEN m.state = 'declined' THEN 'it was declined; trying the card again takes a new key'
-        WHEN m.state = 'sent' AND NOT repeats THEN 'it was sent, and an email or charge is never sent twice'
+        WHEN m.state = 'sent' AND NOT outbox.may_replay(m.destination, m.provider_id, m.delivery_at, m.sent_at)
+            THEN 'it was sent, and an email or charge is never sent twice'
         WHEN m.erased THEN 'its payload was erased'
         WHEN m.send_before <= moment AND m.doubt_since IS NULL THEN 'its send_before has passed'
         WHEN m.state <> 'pending' AND starts_with(m.destination, 'ep_')

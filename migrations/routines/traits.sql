@@ -26,6 +26,26 @@ LANGUAGE sql STABLE
 RETURN starts_with(name, 'ep_')
     OR EXISTS (SELECT FROM outbox.lanes l WHERE l.destination = name AND outbox.has_trait(l, 'may_repeat'));
 
+-- Whether a sent message may be sent again. That depends on how it was sent, which its
+-- own columns show: only a provider gives an id, and only a message that may repeat gets
+-- a delivery_at. One that was imported or resolved may have neither. It goes by its lane,
+-- unless the lane's type has changed since.
+CREATE OR REPLACE FUNCTION outbox.may_replay(name text, provider_id text, delivery_at timestamptz, sent_at timestamptz) RETURNS boolean
+LANGUAGE sql STABLE
+RETURN provider_id IS NULL AND (delivery_at IS NOT NULL OR (
+    outbox.may_repeat(name) AND NOT EXISTS (SELECT FROM outbox.lanes l WHERE l.destination = name AND l.retyped_at >= sent_at)));
+
+CREATE OR REPLACE FUNCTION outbox.note_new_type() RETURNS trigger
+LANGUAGE plpgsql AS $$
+BEGIN
+    NEW.retyped_at := clock_timestamp();
+    RETURN NEW;
+END $$;
+
+CREATE OR REPLACE TRIGGER note_new_type BEFORE UPDATE OF type ON outbox.lanes
+FOR EACH ROW WHEN (OLD.type <> NEW.type)
+EXECUTE FUNCTION outbox.note_new_type();
+
 -- The first release's name for outbox.may_repeat.
 --
 -- A role that the first release's --grant set up may call only that release's functions.
