@@ -50,6 +50,8 @@ type Row struct {
 	// Unanswered means that an earlier attempt got no answer. It matters only with
 	// the trait MayRepeat, since such a message is never put in doubt.
 	Unanswered bool
+	// Credential is the fingerprint of the credential that made the last request, if that was stored.
+	Credential string
 }
 
 // InDoubt reports whether a message that must not repeat may have had its effect.

@@ -27,6 +27,9 @@ func (e *Engine) send(p phases, t *task, started time.Time, body []byte, notAfte
 		end(result.Outcome.String(), result)
 	}
 	cancel()
+	if result.Notice != "" {
+		e.Log.Warn(result.Notice, "destination", t.Destination, "key", t.Key)
+	}
 
 	interrupted := p.sending.Err() != nil && result.Status == 0
 	if result.Outcome == dedupe.Retry && (interrupted || result.Code == senders.CodeDeadline) {

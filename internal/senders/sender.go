@@ -58,6 +58,8 @@ type Result struct {
 	// rate headers show nothing left, or it answered 502 or 504.
 	Cooldown time.Duration
 	Caution  dedupe.Caution
+	// Notice is a warning about the message, for the log. It changes no outcome. See Notices.
+	Notice string
 }
 
 // Provider is a Sender whose effects must never repeat. Every Sender without the

@@ -34,6 +34,8 @@ var createParams = []string{
 	"amount", "currency", "customer", "payment_method", "confirm", "off_session", "description",
 	"receipt_email", "statement_descriptor_suffix", "mandate", "application_fee_amount", "on_behalf_of",
 	"transfer_data[destination]", "transfer_data[amount]",
+	"mandate_data[customer_acceptance][type]", "mandate_data[customer_acceptance][accepted_at]",
+	"mandate_data[customer_acceptance][online][ip_address]", "mandate_data[customer_acceptance][online][user_agent]",
 }
 
 // storedKey is an idempotency key that Stripe remembers.
@@ -134,7 +136,7 @@ func parseCreate(c call) (Intent, *reply) {
 		name, isMetadata := strings.CutPrefix(param, "metadata[")
 		name = strings.TrimSuffix(name, "]")
 		switch value := form.Get(param); {
-		case !isMetadata && !slices.Contains(createParams, param):
+		case !isMetadata && !slices.Contains(createParams, param) && !strings.HasPrefix(param, "payment_method_types["):
 			return refuse("parameter_unknown", param, "Received unknown parameter: "+param)
 		case !isMetadata || value == "":
 		case strings.ContainsAny(name, "[]"), utf8.RuneCountInString(name) > 40,
