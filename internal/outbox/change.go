@@ -33,6 +33,9 @@ type Change struct {
 	// Thaw drops the frozen request, so that the next one is built from the payload.
 	Thaw  bool   `json:"thaw"`
 	Entry *Entry `json:"entry,omitempty"`
+
+	// key ties a late result to its own message, since an id can be used again.
+	key string
 }
 
 // Charge is what audits need of a charge.
@@ -70,7 +73,7 @@ type Entry struct {
 // asks for a backoff or a later look.
 func (m *Message) Change(next dedupe.Next, wait time.Duration) Change {
 	c := Change{
-		MessageID: m.ID, Token: m.token, State: next.State, Attempts: m.Attempts, Waits: m.Waits,
+		MessageID: m.ID, Token: m.token, key: m.Key, State: next.State, Attempts: m.Attempts, Waits: m.Waits,
 		DoubtSince: next.DoubtSince, DoubtUntil: next.DoubtUntil, PermitUntil: next.PermitUntil,
 		// A failed or cancelled message may be corrected and retried. A sent
 		// webhook keeps its request, for replays. For a message that must not

@@ -43,6 +43,8 @@ BEGIN
         -- Waiting for a row that an application has locked would stall every other.
         PERFORM FROM outbox.messages WHERE id = ids[i] FOR NO KEY UPDATE SKIP LOCKED;
         CONTINUE WHEN NOT FOUND;
+        PERFORM FROM outbox.queue WHERE message_id = ids[i] FOR UPDATE SKIP LOCKED;
+        CONTINUE WHEN NOT FOUND;
 
         UPDATE outbox.queue
         SET attempts = attempts + 1, started_at = moment, doubt_until = due_at, permit_until = NULL
