@@ -120,7 +120,7 @@ func Exact(name string) string { return name }
 // the first error. It refuses two names that fold to the same text.
 func (v Value) Members(fold func(string) string, visit func(Member) error) error {
 	if v.Kind() != Object {
-		return v.Errorf("must be a JSON object")
+		return v.Misfit("must be a JSON object")
 	}
 	seen := map[string]bool{}
 	for parts := v.open(); parts.more(); {
@@ -143,7 +143,7 @@ func (v Value) Members(fold func(string) string, visit func(Member) error) error
 // Elements returns the elements of a list, null ones too. It refuses more than limit.
 func (v Value) Elements(limit int) ([]Value, error) {
 	if v.Kind() != List {
-		return nil, v.Errorf("must be a list")
+		return nil, v.Misfit("must be a list")
 	}
 	var elements []Value
 	for parts := v.open(); parts.more(); {
