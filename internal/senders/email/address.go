@@ -5,6 +5,7 @@ import (
 	"net/mail"
 	"strings"
 
+	"github.com/outbox-dispatcher/dispatcher/internal/senders"
 	"github.com/outbox-dispatcher/dispatcher/internal/strictjson"
 )
 
@@ -17,19 +18,29 @@ var errAddress = errors.New(
 
 // CheckAddress reports whether text is one email address, with or without a name.
 func CheckAddress(text string) error {
+	_, err := wireAddress(text)
+	return err
+}
+
+// wireAddress checks an address, and returns it as it is sent: with its domain in punycode.
+func wireAddress(text string) (string, error) {
 	text = strings.TrimSpace(text)
 	if len(text) > maxAddressBytes || hasControl(text) {
-		return errAddress
+		return "", errAddress
+	}
+	text, err := senders.ASCIIAddress(text)
+	if err != nil {
+		return "", err
 	}
 	parsed, err := mail.ParseAddress(text)
 	// The parser also takes a group of one, and encoded line breaks in the name.
 	if err != nil || strings.HasSuffix(text, ";") || hasControl(parsed.Name) {
-		return errAddress
+		return "", errAddress
 	}
 	if domain := parsed.Address[strings.LastIndex(parsed.Address, "@")+1:]; !strings.Contains(domain, ".") {
-		return errAddress
+		return "", errAddress
 	}
-	return nil
+	return text, nil
 }
 
 func parseFrom(v strictjson.Value) (string, error) {
@@ -58,8 +69,8 @@ func addressList(limit int) func(strictjson.Value) ([]string, error) {
 				return nil, err
 			}
 			for _, address := range splitAddresses(text) {
-				if err := CheckAddress(address); err != nil {
-					return nil, item.Errorf("%v", err)
+				if address, err = wireAddress(address); err != nil {
+					return nil, item.Misfit(err.Error())
 				}
 				list = append(list, address)
 			}

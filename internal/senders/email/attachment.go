@@ -72,11 +72,36 @@ func parsePath(v strictjson.Value) (string, error) {
 	return text, nil
 }
 
-// parseContent checks base64 without keeping what it decodes to.
+const contentForms = "must be a base64 string, or a list of byte values"
+
+// parseContent returns a file as a base64 string, whichever form it was given in.
 func parseContent(v strictjson.Value) (json.RawMessage, error) {
-	if v.Kind() != strictjson.String {
-		return nil, v.Errorf("must be a base64 string")
+	switch v.Kind() {
+	case strictjson.String:
+		return parseBase64(v)
+	case strictjson.List:
+		return parseBytes(v)
+	default:
+		// Node writes a Buffer as {"type": "Buffer", "data": [104, 105]}.
+		f, err := readFields(v, "type", "data")
+		if err != nil || f["type"].Text() != "Buffer" {
+			return nil, v.Errorf(contentForms)
+		}
+		return parseBytes(f["data"])
 	}
+}
+
+func parseBytes(v strictjson.Value) (json.RawMessage, error) {
+	var file []byte
+	// Unmarshal would read a null as the byte 0.
+	if v.Kind() != strictjson.List || bytes.Contains(v.Raw(), []byte("null")) || json.Unmarshal(v.Raw(), &file) != nil || len(file) == 0 {
+		return nil, v.Errorf("must be a list of whole numbers from 0 to 255, and not empty")
+	}
+	return json.Marshal(file)
+}
+
+// parseBase64 checks base64 without keeping what it decodes to.
+func parseBase64(v strictjson.Value) (json.RawMessage, error) {
 	quoted := v.Raw()
 	if bytes.ContainsAny(quoted, `\ `) {
 		// PostgreSQL's encode() breaks lines, and some encoders escape / and +.
@@ -91,7 +116,7 @@ func parseContent(v strictjson.Value) (json.RawMessage, error) {
 	}
 	decoder := base64.NewDecoder(base64.StdEncoding, bytes.NewReader(quoted[1:len(quoted)-1]))
 	if size, err := io.Copy(io.Discard, decoder); err != nil || size == 0 {
-		return nil, v.Errorf("must be the file in standard, padded base64, and not empty")
+		return nil, v.Misfit("must be the file in standard, padded base64, and not empty")
 	}
 	return quoted, nil
 }

@@ -47,10 +47,14 @@ func hashText(text string) uint64 {
 	return maphash.String(seed, strings.ToLower(strings.Join(strings.Fields(text), " ")))
 }
 
-// hashRecipients also ignores names, order and repeats.
+// hashRecipients also ignores names, order, repeats, and whether a domain is in
+// punycode. A stored request and Resend's list may each have either form.
 func hashRecipients(to []string) uint64 {
 	bare := make([]string, len(to))
 	for i, address := range to {
+		if converted, err := senders.ASCIIAddress(address); err == nil {
+			address = converted
+		}
 		if parsed, err := mail.ParseAddress(address); err == nil {
 			address = parsed.Address
 		}

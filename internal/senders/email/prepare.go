@@ -42,7 +42,11 @@ func (s *Sender) Prepare(key string, payload []byte) (senders.Prepared, error) {
 	if err != nil {
 		return senders.Prepared{}, err
 	}
-	req.From = cmp.Or(req.From, s.from)
+	if req.From == "" {
+		if req.From, err = senders.ASCIIAddress(s.from); err != nil {
+			return senders.Prepared{}, fmt.Errorf("from: %w", err)
+		}
+	}
 	if err := req.complete(); err != nil {
 		return senders.Prepared{}, err
 	}

@@ -32,7 +32,7 @@ func sdkEmail() resend.SendEmailRequest {
 }
 
 // sdkJSON is the SDK's encoding, but with a file in base64. The SDK writes a list
-// of numbers, which Resend also takes and a payload may not have.
+// of numbers, which is three times as long.
 func sdkJSON(t *testing.T, email resend.SendEmailRequest) string {
 	t.Helper()
 	encoded, err := json.Marshal(email)
@@ -55,7 +55,11 @@ func decodeStrictly[T any](t *testing.T, text []byte) (value T) {
 func TestFrozenEmailEqualsTheSDKsOwnRequest(t *testing.T) {
 	t.Parallel()
 	email := sdkEmail()
-	frozen := newRig(t, fakeresend.Options{}).freeze("k", sdkJSON(t, email))
+	payload, err := json.Marshal(email)
+	if err != nil {
+		t.Fatal(err)
+	}
+	frozen := newRig(t, fakeresend.Options{}).freeze("k", string(payload))
 
 	email.Tags = append(email.Tags, resend.Tag{Name: keyTag, Value: dedupe.Hash("k")})
 	want := decodeStrictly[map[string]any](t, []byte(sdkJSON(t, email)))
