@@ -67,8 +67,10 @@ func (r recorder) RoundTrip(req *http.Request) (*http.Response, error) {
 	if !watched {
 		ctx, x = Watch(ctx, time.Time{})
 	}
-	// WithContext makes a copy, so x.RoundTrip does not change the caller's request.
-	resp, err := x.RoundTrip(r.transport, req.WithContext(ctx))
+	// WithContext makes a copy, so the caller's request is not changed.
+	req = req.WithContext(ctx)
+	measure(req)
+	resp, err := x.RoundTrip(r.transport, req)
 	if err != nil {
 		return nil, err
 	}
@@ -84,4 +86,16 @@ func (r recorder) RoundTrip(req *http.Request) (*http.Response, error) {
 	x.Body = body
 	resp.Body = io.NopCloser(bytes.NewReader(body))
 	return resp, nil
+}
+
+// measure gives a body of unknown length its Content-Length. Stripe's SDK sets none,
+// so its requests would be chunked, which some proxies refuse.
+func measure(req *http.Request) {
+	if req.ContentLength != 0 || req.GetBody == nil {
+		return
+	}
+	if body, err := req.GetBody(); err == nil {
+		req.ContentLength, _ = io.Copy(io.Discard, body) // The body is in memory.
+		_ = body.Close()
+	}
 }

@@ -84,7 +84,10 @@ func TestStripeMockAcceptsEveryRequestWeMake(t *testing.T) {
 
 	// The mock keeps no state, so its answers show only that they can be read.
 	var id string
-	for _, payload := range []string{visa, everyField, with(metadata(49))} {
+	for _, payload := range []string{
+		visa, everyField, with(metadata(49)), with(`"payment_method_types": ["card", "sepa_debit"]`), accepted(`"type": "offline"`),
+		accepted(`"type": "online", "accepted_at": 1790000000, "online": {"ip_address": "192.0.2.1", "user_agent": "Firefox"}`),
+	} {
 		got := sender.Send(t.Context(), senders.Request{Key: key, Body: freeze(t, sender, payload)})
 		if id = got.ProviderID; got.Status != http.StatusOK || id == "" {
 			t.Fatalf("create: %+v", got)
@@ -107,6 +110,9 @@ func TestStripeMockAcceptsEveryRequestWeMake(t *testing.T) {
 	wantResult(t, sender.Send(t.Context(), senders.Request{Key: key, Body: misspelt}), dedupe.Rejected, "invalid_request")
 
 	want := []string{
+		"POST /v1/payment_intents 200 OK",
+		"POST /v1/payment_intents 200 OK",
+		"POST /v1/payment_intents 200 OK",
 		"POST /v1/payment_intents 200 OK",
 		"POST /v1/payment_intents 200 OK",
 		"POST /v1/payment_intents 200 OK",

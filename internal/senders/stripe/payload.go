@@ -1,6 +1,7 @@
 package stripe
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"net/mail"
@@ -11,6 +12,7 @@ import (
 	sdk "github.com/stripe/stripe-go/v85"
 
 	"github.com/outbox-dispatcher/dispatcher/internal/dedupe"
+	"github.com/outbox-dispatcher/dispatcher/internal/senders"
 	"github.com/outbox-dispatcher/dispatcher/internal/strictjson"
 )
 
@@ -24,11 +26,12 @@ const (
 	maxMetadataKey   = 40
 	maxMetadataValue = 500
 	maxDescription   = 1000
-	maxSuffix        = 22
+	maxMethodTypes   = 100
 	maxEmail         = 254
 
 	knownFields = "amount, currency, customer, payment_method, description, metadata, receipt_email, " +
-		"statement_descriptor_suffix, mandate, stripe_account, application_fee_amount, on_behalf_of, transfer_data"
+		"statement_descriptor_suffix, mandate, mandate_data, payment_method_types, " +
+		"stripe_account, application_fee_amount, on_behalf_of, transfer_data"
 )
 
 var currencyShape = regexp.MustCompile(`^[A-Za-z]{3}$`)
@@ -80,10 +83,14 @@ func setField(params *sdk.PaymentIntentCreateParams, key string, f field) (err e
 		err = eachField(f.Value, func(pair field) error { return setMetadata(params.Metadata, key, pair) })
 	case "receipt_email":
 		params.ReceiptEmail, err = f.email()
-	case "statement_descriptor_suffix":
-		params.StatementDescriptorSuffix, err = f.text(maxSuffix)
+	case suffixParam:
+		params.StatementDescriptorSuffix, err = f.suffix()
 	case "mandate":
 		params.Mandate, err = f.id("mandate_123")
+	case "mandate_data":
+		params.MandateData, err = f.mandateData()
+	case "payment_method_types":
+		params.PaymentMethodTypes, err = f.methodTypes()
 	case "stripe_account":
 		params.StripeAccount, err = f.account()
 	case "application_fee_amount":
@@ -92,6 +99,10 @@ func setField(params *sdk.PaymentIntentCreateParams, key string, f field) (err e
 		params.OnBehalfOf, err = f.account()
 	case "transfer_data":
 		params.TransferData, err = f.transferData()
+	case "customer_account":
+		err = f.Errorf(`is not supported, because a charge in doubt is looked up by its customer; give a customer, such as "cus_123"`)
+	case "stripe_context":
+		err = f.Errorf("is not supported; add a destination with that account's own API key, or give stripe_account for a connected account")
 	default:
 		err = f.Errorf("unknown field; a charge takes %s", knownFields)
 	}
@@ -138,7 +149,25 @@ func (f field) email() (*string, error) {
 	if err != nil {
 		return nil, f.Errorf(`must be one address, such as "ana@example.com"`)
 	}
-	return &address.Address, nil
+	// Stripe judges a domain that does not convert. A receipt is no reason to stop a charge here.
+	converted, _ := senders.ASCIIAddress(address.Address)
+	return new(cmp.Or(converted, address.Address)), nil
+}
+
+// methodTypes returns nil for an empty list, which the SDK would send as an empty value.
+func (f field) methodTypes() (types []*string, _ error) {
+	items, err := f.Elements(maxMethodTypes)
+	if err != nil {
+		return nil, err
+	}
+	for _, item := range items {
+		name := strings.TrimSpace(item.Text())
+		if item.Kind() != strictjson.String || !codeShape.MatchString(name) {
+			return nil, item.Errorf(`must be a type of payment method, such as "card" or "sepa_debit"`)
+		}
+		types = append(types, &name)
+	}
+	return types, nil
 }
 
 func (f field) transferData() (*sdk.PaymentIntentCreateTransferDataParams, error) {

@@ -20,6 +20,10 @@ const unused = "http://stripe.invalid"
 
 func with(members ...string) string { return charge(fakestripe.MethodVisa, members...) }
 
+func accepted(members string) string {
+	return with(`"mandate_data": {"customer_acceptance": {` + members + `}}`)
+}
+
 func swap(old, replacement string) string { return strings.Replace(visa, old, replacement, 1) }
 
 func metadata(pairs int) string {
@@ -61,6 +65,9 @@ var spellings = [][2]string{
 	{swap("usd", " USD "), visa},
 	{swap("1999", `" 1999"`), visa},
 	{swap("cus_1", "cus_1 "), visa},
+	{with(`"payment_method_types": []`), visa},
+	{with(`"receipt_email": "ana@bücher.test"`), with(`"receipt_email": "ana@xn--bcher-kva.test"`)},
+	{accepted(`"type": "offline", "offline": {}`), accepted(`"type": "offline"`)},
 	{" " + visa + "\r\n", visa},
 	{with(`"description": null`, `"metadata": null`, `"transfer_data": null`, `"stripe_account": null`, `"other": null`), visa},
 	{with(`"description": ""`, `"receipt_email": " "`, `"mandate": ""`, `"metadata": {"a": null, "b": ""}`), visa},
@@ -102,6 +109,18 @@ func TestBadPayloadIsRefusedWithItsFieldNamed(t *testing.T) {
 		swap("cus_1", ""):                    "customer: is required",
 		swap("cus_1", "../charges"):          "customer: must be",
 		charge(""):                           "payment_method: is required",
+
+		with(`"customer_account": "acct_1"`):      "customer_account: is not supported",
+		with(`"stripe_context": "acct_1"`):        "stripe_context: is not supported",
+		with(`"payment_method_types": "card"`):    "payment_method_types: must be a list",
+		with(`"payment_method_types": [true]`):    "payment_method_types[0]: must be a type",
+		with(`"metadata": "{}"`):                  "metadata: is a string of JSON that was encoded twice",
+		with(`"mandate_data": {}`):                "mandate_data.customer_acceptance: is required",
+		accepted(`"type": "phone"`):               "mandate_data.customer_acceptance.type: must be",
+		accepted(`"type": "online"`):              "mandate_data.customer_acceptance.online: must be given",
+		accepted(`"accepted_at": 1790000000000`):  "mandate_data.customer_acceptance.accepted_at: must be a Unix time",
+		accepted(`"online": {"user_agent": "a"}`): "mandate_data.customer_acceptance.online: needs both",
+		accepted(`"online": {"ip_address": "a"}`): "mandate_data.customer_acceptance.online.ip_address: must be",
 
 		with(`"amount": 5`):                                            "amount: is given twice",
 		with(`"confirm": false`):                                       "confirm: unknown field",

@@ -70,8 +70,17 @@ func New(cfg Config) (*Sender, error) {
 // Close closes the idle connections.
 func (s *Sender) Close() { s.client.CloseIdleConnections() }
 
+// An organisation's key works only with a Stripe-Context header, which picks one of its
+// accounts. The key alone would then not show that a retry reaches the same account.
+const (
+	organisationPrefix = "sk_org"
+	organisationFault  = "an organisation's key needs a Stripe-Context, which is not supported; use the account's own secret (sk_) or restricted (rk_) key"
+)
+
 func checkAPIKey(key string) error {
 	switch {
+	case strings.HasPrefix(key, organisationPrefix):
+		return errors.New("api_key: " + organisationFault)
 	case key == "":
 		return errors.New("api_key is empty: give a secret (sk_...) or restricted (rk_...) key")
 	case strings.HasPrefix(key, "pk_"):
@@ -146,7 +155,7 @@ func (r reply) ok() bool { return r.failure == nil && r.status/100 == 2 }
 
 var (
 	// Stripe's messages quote API keys in part, and a proxy's may quote anything.
-	credential = regexp.MustCompile(`[sr]k_(test|live)_[\w*]+|pi_\w+_secret_\w+`)
+	credential = regexp.MustCompile(`[sr]k_(test|live|org)_[\w*]+|pi_\w+_secret_\w+`)
 	codeShape  = regexp.MustCompile(`^[a-z][a-z0-9_]{0,79}$`)
 )
 

@@ -49,5 +49,8 @@ func checkSecretKey(key string) error {
 	if strings.HasPrefix(key, "pk_") {
 		return errors.New("a publishable key cannot charge; use a secret (sk_) or restricted (rk_) key")
 	}
+	if strings.HasPrefix(key, organisationPrefix) {
+		return errors.New(organisationFault)
+	}
 	return senders.CheckAPIKey(key)
 }
