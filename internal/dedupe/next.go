@@ -54,6 +54,7 @@ type SendResult struct {
 // AfterSend applies a reply to the row as it was before the request.
 // Doubt is sticky: only an answer about the object itself ends it.
 func (p Policy) AfterSend(r Row, reply SendResult) Next {
+	r = p.withoutNeedlessDoubt(r)
 	r.PermitUntil = time.Time{}
 	switch reply.Outcome {
 	case Sent, Processing, Declined:

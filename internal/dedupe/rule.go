@@ -91,6 +91,7 @@ const lostLeaseLimit = 5
 // Decide is the one rule that gates every send: inside the key's window, send
 // with the same key; outside it, look first.
 func (p Policy) Decide(r Row, now time.Time) Decision {
+	r = p.withoutNeedlessDoubt(r)
 	expired := !r.SendBefore.IsZero() && !now.Before(r.SendBefore)
 	spent := r.LostLeases >= lostLeaseLimit && r.TriedFor >= p.GiveUpAfter
 
@@ -123,6 +124,15 @@ func (p Policy) Decide(r Row, now time.Time) Decision {
 		return Decision{Step: Look}
 	}
 	return Decision{Step: Send, NotAfter: earliest(end, r.SendBefore)}
+}
+
+// withoutNeedlessDoubt ends the doubt of a message that may repeat. Such a message
+// can be imported in doubt, or put there before its destination's type is known.
+func (p Policy) withoutNeedlessDoubt(r Row) Row {
+	if p.MayRepeat && r.State == StatePending && r.InDoubt() {
+		r.DoubtSince, r.Unanswered = time.Time{}, true
+	}
+	return r
 }
 
 // WindowEnd is when the provider may have forgotten the key, or zero if that

@@ -45,7 +45,8 @@ func (e *Engine) send(p phases, t *task, started time.Time, body []byte, notAfte
 	}
 	t.result, t.started, t.took = result, started, time.Since(began)
 	e.Observer.Attempted(d.Name, result.Outcome, t.took)
-	if delivery := result.Outcome == dedupe.Sent && d.Settings.MayRepeat; !delivery {
+	// Only a change can clear the doubt that a message was inserted with.
+	if delivery := result.Outcome == dedupe.Sent && d.Settings.MayRepeat && !t.InDoubt(); !delivery {
 		e.conclude(t, interrupted)
 	}
 }

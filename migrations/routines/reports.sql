@@ -64,6 +64,8 @@ BEGIN
     UPDATE outbox.lanes
     SET failing = lane.failing, failing_since = lane.failing_since, failed_at = lane.failed_at, probes = lane.probes,
         held_since = lane.held_since, held_until = lane.held_until, hold_code = lane.hold_code, hold_reason = lane.hold_reason,
-        rate_at = greatest(rate_at - make_interval(secs => coalesce(r.unused_for, 0)), moment + make_interval(secs => r.pause_for))
+        cooldown_until = greatest(cooldown_until, moment + make_interval(secs => r.pause_for)),
+        rate_at = greatest(rate_at - make_interval(secs => coalesce(r.unused_for, 0)), least(rate_at, cooldown_until),
+                           moment + make_interval(secs => r.pause_for))
     WHERE destination = r.destination;
 END $$;
