@@ -28,8 +28,12 @@ func PgBouncer(t testing.TB, databaseURL string) string {
 	port := listener.Addr().(*net.TCPAddr).Port
 	_ = listener.Close()
 
+	password := ""
+	if target.Password != "" {
+		password = "password='" + target.Password + "'"
+	}
 	settings := fmt.Sprintf(`[databases]
-pooled = host=%s port=%d dbname=%s user=%s password='%s'
+pooled = host=%s port=%d dbname=%s user=%s %s
 [pgbouncer]
 listen_addr = 127.0.0.1
 listen_port = %d
@@ -38,7 +42,7 @@ auth_type = any
 pool_mode = transaction
 default_pool_size = 2
 server_reset_query_always = 1
-`, target.Host, target.Port, target.Database, target.User, target.Password, port)
+`, target.Host, target.Port, target.Database, target.User, password, port)
 	if os.Geteuid() == 0 {
 		settings += "user = nobody\n"
 	}

@@ -25,6 +25,7 @@ import (
 
 const (
 	urlVariable      = "TEST_DATABASE_URL"
+	encodingVariable = "TEST_DATABASE_ENCODING"
 	startTimeout     = 5 * time.Minute // leaves room for a download
 	statementTimeout = time.Minute
 )
@@ -34,6 +35,7 @@ var serverURL, psqlPath func() (string, error)
 
 // Main runs the tests and returns their exit code. They use TEST_DATABASE_URL
 // if it is set, and otherwise a private server, started when first needed.
+// With TEST_DATABASE_ENCODING, such as LATIN1, every database has that encoding.
 func Main(m *testing.M) int {
 	// These tests mostly wait, so more run at once than there are cores.
 	// A -parallel flag is parsed later, and wins.
@@ -58,6 +60,20 @@ func Main(m *testing.M) int {
 		}
 		return server.URL(), nil
 	}
+	dropShared := func() error { return nil }
+	if encoding := os.Getenv(encodingVariable); encoding != "" {
+		adminURL := serverURL
+		serverURL = sync.OnceValues(func() (address string, err error) {
+			if address, err = adminURL(); err != nil {
+				return "", err
+			}
+			address, drop, err := createDatabase(address, encoding)
+			if err == nil {
+				dropShared = drop
+			}
+			return address, err
+		})
+	}
 	psqlPath = func() (string, error) {
 		if path, err := exec.LookPath("psql"); err == nil && external != "" {
 			return path, nil
@@ -79,6 +95,10 @@ func Main(m *testing.M) int {
 	}
 
 	code := m.Run()
+	if err := dropShared(); err != nil {
+		fmt.Fprintln(os.Stderr, "pgtest:", err)
+		code = 1
+	}
 	if server != nil {
 		if err := server.Stop(); err != nil {
 			fmt.Fprintln(os.Stderr, "pgtest:", err)
@@ -119,42 +139,63 @@ func Schema(t testing.TB) string {
 	t.Helper()
 	URL(t)
 	name := uniqueName()
-	t.Cleanup(func() { execute(t, "DROP SCHEMA IF EXISTS "+name+" CASCADE") })
+	t.Cleanup(func() { must(t, execute(URL(t), "DROP SCHEMA IF EXISTS "+name+" CASCADE")) })
 	return name
 }
 
 // Database creates an empty database, dropped when the test ends, and returns its URL.
 func Database(t testing.TB) string {
 	t.Helper()
-	address, err := url.Parse(URL(t))
-	if err != nil || !strings.HasPrefix(address.Scheme, "postgres") {
-		t.Fatalf("pgtest: %s must have the form postgres://user:password@host:port/database", urlVariable)
-	}
-	name := uniqueName()
-	execute(t, "CREATE DATABASE "+name+" TEMPLATE template0")
-	t.Cleanup(func() { execute(t, "DROP DATABASE "+name+" WITH (FORCE)") })
+	return EncodedDatabase(t, os.Getenv(encodingVariable))
+}
 
-	address.Path = "/" + name
-	if query := address.Query(); query.Has("dbname") {
-		query.Del("dbname")
-		address.RawQuery = strings.ReplaceAll(query.Encode(), "+", "%20")
+// EncodedDatabase is Database with an encoding, such as LATIN1. An empty one is the server's.
+func EncodedDatabase(t testing.TB, encoding string) string {
+	t.Helper()
+	address, drop, err := createDatabase(URL(t), encoding)
+	must(t, err)
+	t.Cleanup(func() { must(t, drop()) })
+	return address
+}
+
+func createDatabase(adminURL, encoding string) (databaseURL string, drop func() error, err error) {
+	address, err := url.Parse(adminURL)
+	if err != nil || !strings.HasPrefix(address.Scheme, "postgres") {
+		return "", nil, fmt.Errorf("%s must have the form postgres://user:password@host:port/database", urlVariable)
 	}
-	return address.String()
+	name, query := uniqueName(), address.Query()
+	create := "CREATE DATABASE " + name + " TEMPLATE template0"
+	if encoding != "" {
+		create += " LOCALE 'C' ENCODING " + pgx.Identifier{encoding}.Sanitize()
+		// A session speaks its database's encoding unless it says otherwise, and Go's strings are UTF-8.
+		query.Set("client_encoding", "UTF8")
+	}
+	query.Del("dbname")
+	address.Path, address.RawQuery = "/"+name, strings.ReplaceAll(query.Encode(), "+", "%20")
+	drop = func() error { return execute(adminURL, "DROP DATABASE "+name+" WITH (FORCE)") }
+	return address.String(), drop, execute(adminURL, create)
 }
 
 func uniqueName() string { return "test_" + strings.ToLower(rand.Text()[:16]) }
 
-// execute does not use the test's context, which is cancelled before cleanup.
-func execute(t testing.TB, sql string) {
+func must(t testing.TB, err error) {
 	t.Helper()
-	ctx, cancel := context.WithTimeout(context.Background(), statementTimeout)
-	defer cancel()
-	conn, err := pgx.Connect(ctx, URL(t))
 	if err != nil {
 		t.Fatalf("pgtest: %v", err)
 	}
+}
+
+// execute does not use a test's context, which is cancelled before cleanup.
+func execute(databaseURL, sql string) error {
+	ctx, cancel := context.WithTimeout(context.Background(), statementTimeout)
+	defer cancel()
+	conn, err := pgx.Connect(ctx, databaseURL)
+	if err != nil {
+		return err
+	}
 	defer func() { _ = conn.Close(ctx) }()
 	if _, err := conn.Exec(ctx, sql); err != nil {
-		t.Fatalf("pgtest: %s: %v", sql, err)
+		return fmt.Errorf("%s: %w", sql, err)
 	}
+	return nil
 }
