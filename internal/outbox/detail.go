@@ -51,7 +51,19 @@ type Detail struct {
 
 // Detail reads one message, in one snapshot.
 func (s *Store) Detail(ctx context.Context, key string) (Detail, error) {
-	d, err := first(Query(ctx, s, pgx.RowToStructByPos[Detail], `
+	d, err := s.detail(ctx, key, ExcerptLength)
+	if errors.Is(err, pgx.ErrNoRows) || errors.Is(err, ErrUnstorable) {
+		return d, ErrNoMessage
+	}
+	if code(err) == unconvertibleCode {
+		// The payload has no form in UTF-8. The message's error says so, and is worth showing.
+		return s.detail(ctx, key, 0)
+	}
+	return d, err
+}
+
+func (s *Store) detail(ctx context.Context, key string, excerptLength int) (Detail, error) {
+	return first(Query(ctx, s, pgx.RowToStructByPos[Detail], `
 		SELECT `+summaryColumns+`, coalesce(l.type, CASE WHEN e.id IS NOT NULL THEN 'endpoint' END, ''),
 		       m.priority, m.ordering_key, `+printable("m.send_after")+`, `+printable("m.send_before")+`,
 		       `+printable("m.doubt_since")+`, left(m.payload::text, $2), coalesce(octet_length(m.payload::text), 0),
@@ -73,9 +85,5 @@ func (s *Store) Detail(ctx context.Context, key string) (Detail, error) {
 		LEFT JOIN outbox.queue q ON q.message_id = m.id
 		LEFT JOIN outbox.lanes l ON l.destination = m.destination
 		LEFT JOIN outbox.endpoints e ON e.id = m.destination
-		WHERE m.dedupe_key = $1`, key, ExcerptLength, HistoryLength, servedFor))
-	if errors.Is(err, pgx.ErrNoRows) {
-		return d, ErrNoMessage
-	}
-	return d, err
+		WHERE m.dedupe_key = $1`, key, excerptLength, HistoryLength, servedFor))
 }

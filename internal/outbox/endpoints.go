@@ -23,6 +23,8 @@ func endpointError(id string, err error) error {
 	switch c := code(err); {
 	case errors.Is(err, pgx.ErrNoRows), c == "P0002": // no_data_found
 		return fmt.Errorf("%w %q", ErrNoEndpoint, id)
+	case errors.Is(err, ErrUnstorable):
+		return &oneLine{err.Error(), ErrBadEndpoint}
 	case c == "23505": // unique_violation
 		return &oneLine{fmt.Sprintf("an endpoint has the id %q already; choose another, or leave it out", id), ErrBadEndpoint}
 	case c == "23514", c == "22023": // check_violation, invalid_parameter_value
@@ -44,7 +46,7 @@ func (s *Store) AddEndpoint(ctx context.Context, e NewEndpoint) (id, secret stri
 	added, err := first(Query(ctx, s, pgx.RowToStructByPos[struct{ ID, Secret string }], `
 		INSERT INTO outbox.endpoints (id, url, secret, tenant, description, event_types)
 		VALUES (nullif($1, ''), $2, nullif($3, ''), nullif($4, ''), nullif($5, ''), nullif($6::text[], '{}'))
-		RETURNING id, secret`, e.ID, e.URL, e.Secret, e.Tenant, e.Description, e.EventTypes))
+		RETURNING id, secret`, e.ID, e.URL, e.Secret, e.Tenant, Prose(e.Description), e.EventTypes))
 	return added.ID, added.Secret, endpointError(e.ID, err)
 }
 
@@ -70,7 +72,7 @@ func (s *Store) DisableEndpoint(ctx context.Context, id, reason string) (pending
 	pending, err = Value[int64](ctx, s, `
 		UPDATE outbox.endpoints
 		SET disabled_at = coalesce(disabled_at, now()), disabled_reason = coalesce(nullif($2, ''), disabled_reason, 'on request')
-		WHERE id = $1 RETURNING (SELECT count(*) FROM outbox.queue WHERE destination = $1)`, id, reason)
+		WHERE id = $1 RETURNING (SELECT count(*) FROM outbox.queue WHERE destination = $1)`, id, Prose(reason))
 	return pending, endpointError(id, err)
 }
 

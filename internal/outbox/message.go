@@ -2,8 +2,12 @@ package outbox
 
 import (
 	"context"
+	"errors"
+	"fmt"
+	"slices"
 	"strings"
 	"time"
+	"unicode/utf8"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgtype"
@@ -28,7 +32,7 @@ type Message struct {
 	// Claimed is the database's time at the claim. Asked is this machine's, just before.
 	Claimed, Asked time.Time
 
-	// The rest is filled in by Load, which leaves Key empty if the row was deleted.
+	// The rest is filled in by Load, which leaves Key empty if the row was deleted or the lease is gone.
 	dedupe.Row
 	Key         string
 	Priority    int
@@ -40,6 +44,8 @@ type Message struct {
 	Frozen bool
 	// Endpoint is set for a row of outbox.endpoints that is enabled.
 	Endpoint *Target
+	// Unreadable says why the row's bytes are not text. Such a message is never sent.
+	Unreadable error
 
 	// token identifies the lease. Every write for the message must show it.
 	token int64
@@ -74,18 +80,19 @@ func (m *Message) Local(t time.Time) time.Time {
 	return m.Asked.Add(min(t.Sub(m.Claimed), century))
 }
 
+// loadSQL leaves out the row's own texts if $3 is false, and then escapes its key.
 const loadSQL = `
-	SELECT m.id, m.dedupe_key, m.state, m.priority, m.ordering_key IS NOT NULL, m.created_at, m.send_after, m.send_before,
-	       m.due_since, m.doubt_since, m.traceparent, m.provider_id,
+	SELECT m.id, CASE WHEN $3 THEN m.dedupe_key ELSE encode(convert_to(m.dedupe_key, 'SQL_ASCII'), 'escape') END, m.state,
+	       m.priority, m.ordering_key IS NOT NULL, m.created_at, m.send_after, m.send_before,
+	       m.due_since, m.doubt_since, CASE WHEN $3 THEN m.traceparent END, CASE WHEN $3 THEN m.provider_id END,
 	       m.send_before IS NOT NULL AND (
 	           SELECT count(*) > 0 FROM outbox.journal WHERE message_id = m.id AND outcome = 'doubt'),
-	       f.request, CASE WHEN f.request IS NOT NULL THEN NULL
-	                       -- A SQL_ASCII database can store invalid UTF-8. Converting it would fail the whole batch.
-	                       WHEN getdatabaseencoding() = 'SQL_ASCII' THEN convert_to(m.payload::text, 'SQL_ASCII')
-	                       ELSE convert_to(m.payload::text, 'UTF8') END
+	       f.credential, f.request, CASE WHEN f.request IS NULL AND $3 THEN m.payload::text END
 	FROM outbox.messages m
-	LEFT JOIN LATERAL (SELECT request FROM outbox.frozen WHERE message_id = m.id OFFSET 0) f ON true
-	WHERE m.id = ANY ($1)`
+	LEFT JOIN LATERAL (SELECT request, credential FROM outbox.frozen WHERE message_id = m.id OFFSET 0) f ON true
+	WHERE m.id = ANY ($1)
+	  -- An id may have passed to another message since the claim. The lease cannot.
+	  AND (SELECT lease_id FROM outbox.queue WHERE message_id = m.id) = ANY ($2)`
 
 const targetsSQL = `
 	SELECT id, url, CASE WHEN previous_secret IS NOT NULL AND previous_secret_until > now()
@@ -94,20 +101,37 @@ const targetsSQL = `
 
 // Load reads what a claim leaves out: the ledger's columns, the body and the endpoint.
 func (s *Store) Load(ctx context.Context, messages []*Message) error {
+	err := s.load(ctx, messages, true)
+	if code(err) != unconvertibleCode {
+		return err
+	}
+	// Some row holds a byte that means nothing in the database's encoding. Halving finds it.
+	if half := len(messages) / 2; half > 0 {
+		return errors.Join(s.Load(ctx, messages[:half]), s.Load(ctx, messages[half:]))
+	}
+	messages[0].Unreadable = fmt.Errorf("the row has no form in UTF-8; check the client_encoding of what inserted it: %w", err)
+	return s.load(ctx, messages, false)
+}
+
+func (s *Store) load(ctx context.Context, messages []*Message, texts bool) error {
 	byID := make(map[int64]*Message, len(messages))
 	ids := make([]int64, len(messages))
+	var tokens []int64
 	var endpoints []string
 	var size int
 	for i, m := range messages {
 		byID[m.ID], ids[i] = m, m.ID
 		size += m.Size
+		if !slices.Contains(tokens, m.token) {
+			tokens = append(tokens, m.token)
+		}
 		if IsEndpoint(m.Destination) && (i == 0 || m.Destination != messages[i-1].Destination) {
 			endpoints = append(endpoints, m.Destination)
 		}
 	}
 
 	var batch pgx.Batch
-	batch.Queue(s.sql(loadSQL), ids).Query(func(rows pgx.Rows) error { return scanLedger(rows, byID) })
+	batch.Queue(s.sql(loadSQL), ids, tokens, texts).Query(func(rows pgx.Rows) error { return scanLedger(rows, byID) })
 	if len(endpoints) > 0 {
 		batch.Queue(s.sql(targetsSQL), endpoints).Query(func(rows pgx.Rows) error { return scanTargets(rows, messages) })
 	}
@@ -126,11 +150,12 @@ func scanLedger(rows pgx.Rows, byID map[int64]*Message) error {
 		created, after, before pgtype.Timestamptz
 		dueSince, doubtSince   pgtype.Timestamptz
 		trace, providerID      pgtype.Text
+		credential             pgtype.Text
 		frozen, payload        []byte
 	)
 	columns := []any{
 		&id, &key, &state, &priority, &ordered, &created, &after, &before,
-		&dueSince, &doubtSince, &trace, &providerID, &unanswered, &frozen, &payload,
+		&dueSince, &doubtSince, &trace, &providerID, &unanswered, &credential, &frozen, &payload,
 	}
 	_, err := pgx.ForEachRow(rows, columns, func() error {
 		m := byID[id]
@@ -140,14 +165,20 @@ func scanLedger(rows pgx.Rows, byID map[int64]*Message) error {
 		if providerID.Valid {
 			m.ProviderID = providerID.String
 		}
-		m.Body, m.Frozen = payload, frozen != nil
+		m.Body, m.Frozen, m.Credential = payload, frozen != nil, credential.String
 		if m.Frozen {
 			m.Body = frozen
+		}
+		// Only a SQL_ASCII database, which checks nothing, gives bytes that are not UTF-8.
+		if !utf8.ValidString(key) {
+			m.Unreadable = errKeyNotUTF8
 		}
 		return nil
 	})
 	return err
 }
+
+var errKeyNotUTF8 = errors.New("dedupe_key is not valid UTF-8; insert the message again, under a key that is")
 
 func scanTargets(rows pgx.Rows, messages []*Message) error {
 	targets := map[string]*Target{}

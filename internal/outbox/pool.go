@@ -24,6 +24,8 @@ type pool struct {
 	conns *pgxpool.Pool
 	// settings is the statement from settingsSQL.
 	settings atomic.Pointer[string]
+	// serverEncoding is what the latest connection was told.
+	serverEncoding atomic.Value
 }
 
 // isolationSQL must come first in a transaction. Claims and results have to see what
@@ -50,6 +52,18 @@ func settingsSQL(fromURL map[string]string) string {
 
 // aim prepares the pool for the connections that a URL describes.
 func (p *pool) aim(conn *pgx.ConnConfig) { p.settings.Store(new(settingsSQL(conn.RuntimeParams))) }
+
+// connected notes what the server says of itself.
+func (p *pool) connected(_ context.Context, conn *pgx.Conn) error {
+	p.serverEncoding.Store(conn.PgConn().ParameterStatus("server_encoding"))
+	return nil
+}
+
+// encoding is the database's, or empty before the first connection.
+func (p *pool) encoding() string {
+	name, _ := p.serverEncoding.Load().(string)
+	return name
+}
 
 // SendBatch runs the statements in one transaction and one round trip.
 func (p *pool) SendBatch(ctx context.Context, b *pgx.Batch) pgx.BatchResults {

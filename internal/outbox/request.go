@@ -10,6 +10,9 @@ type Preparer interface {
 // Request is what to send, or to look for. Once a request is frozen it is always
 // that one, so an edit to the payload cannot change a message in doubt.
 func (m *Message) Request(p Preparer) (senders.Prepared, error) {
+	if m.Unreadable != nil {
+		return senders.Prepared{}, m.Unreadable
+	}
 	if m.Frozen {
 		return senders.Prepared{Frozen: m.Body}, nil
 	}

@@ -70,6 +70,7 @@ func Open(ctx context.Context, o Options) (*Store, error) {
 		*conn = *s.target.Load().Copy()
 		return nil
 	}
+	cfg.AfterConnect = s.pool.connected
 	if s.pool.conns, err = pgxpool.NewWithConfig(context.WithoutCancel(ctx), cfg); err != nil {
 		return nil, err
 	}
@@ -160,9 +161,11 @@ func (s *Store) call(ctx context.Context, timeout time.Duration, do func(context
 // rows it changed.
 func (s *Store) Exec(ctx context.Context, sql string, args ...any) (changed int64, err error) {
 	err = s.call(ctx, callTimeout, func(ctx context.Context) error {
-		tag, err := s.pool.Exec(ctx, s.sql(sql), args...)
-		changed = tag.RowsAffected()
-		return err
+		return s.withProse(args, func(args []any) error {
+			tag, err := s.pool.Exec(ctx, s.sql(sql), args...)
+			changed = tag.RowsAffected()
+			return err
+		})
 	})
 	return changed, err
 }
@@ -176,12 +179,14 @@ func queryWithin[T any](
 	ctx context.Context, s *Store, timeout time.Duration, scan pgx.RowToFunc[T], sql string, args ...any,
 ) (all []T, err error) {
 	err = s.call(ctx, timeout, func(ctx context.Context) error {
-		var batch pgx.Batch
-		batch.Queue(s.sql(sql), args...).Query(func(rows pgx.Rows) (err error) {
-			all, err = pgx.CollectRows(rows, scan)
-			return err
+		return s.withProse(args, func(args []any) error {
+			var batch pgx.Batch
+			batch.Queue(s.sql(sql), args...).Query(func(rows pgx.Rows) (err error) {
+				all, err = pgx.CollectRows(rows, scan)
+				return err
+			})
+			return s.pool.SendBatch(ctx, &batch).Close()
 		})
-		return s.pool.SendBatch(ctx, &batch).Close()
 	})
 	if err != nil {
 		// The rows arrive before the commit, which can still fail.
@@ -266,6 +271,9 @@ func (s *Store) explain(err error) error {
 	}
 	if _, ok := errors.AsType[*net.OpError](err); ok || errors.Is(err, io.ErrUnexpectedEOF) {
 		return fmt.Errorf("lost the connection to the database: %w", err)
+	}
+	if pgErr, ok := errors.AsType[*pgconn.PgError](err); ok && (pgErr.Code == unconvertibleCode || pgErr.Code == invalidBytesCode) {
+		return s.explainEncoding(pgErr)
 	}
 	if code(err) == noPrivilegeCode {
 		return fmt.Errorf("%w; %s", err, s.grantHint())
