@@ -5,8 +5,24 @@ import (
 	"github.com/outbox-dispatcher/dispatcher/internal/senders"
 )
 
-var advice = senders.Advice{Unknown: afterUnknown}
+var advice = senders.Advice{Unknown: afterUnknown, Refused: afterRefusal}
 
-func afterUnknown(key, _ string) string {
-	return "Look in Resend for an email with the tag value " + dedupe.Hash(key) + ". If it is there, resolve it as sent. " + senders.IfNotThere
+func afterUnknown(key, errorCode string) string {
+	byHand := "in Resend for an email with the tag value " + dedupe.Hash(key) + ". If it is there, resolve it as sent. " + senders.IfNotThere
+	switch errorCode {
+	case string(dedupe.KeyReused):
+		return "Resend has seen this key with another email. Find that one in Resend's logs. " +
+			"If it did this one's work, resolve it as sent. If not, resolve it as failed, and send it under a new key."
+	case "lookup_not_allowed":
+		return "The API key may not read emails. Give it full access, and run \"dispatcher reconcile\". Or look " + byHand
+	}
+	return "Look " + byHand
+}
+
+func afterRefusal(errorCode string) string {
+	switch errorCode {
+	case "invalid_email", "email_too_large", "security_error", codeInvalidKey:
+		return "Resend refused this email, and a retry would send the same one. Enqueue a corrected email under a new key."
+	}
+	return ""
 }
