@@ -7,6 +7,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/outbox-dispatcher/dispatcher/internal/ops"
+	"github.com/outbox-dispatcher/dispatcher/internal/outbox"
 )
 
 func (c *cli) retryCommand() *cobra.Command {
@@ -27,7 +28,10 @@ func (c *cli) cancelCommand() *cobra.Command {
 	return c.actionCommand(ops.Cancel, "Cancelled", &cobra.Command{
 		Short: "Cancel pending messages",
 		Long: `Cancel takes a pending message that is not in flight and cannot have had its effect.
-Filters take pending messages.`,
+Filters take pending messages.
+
+The key stays taken, so a job that runs again cannot add the message anew. For a mistyped
+destination, correct the rows instead: "dispatcher show KEY" says how.`,
 		Example: `  dispatcher cancel reminder/4182
   dispatcher cancel --key 'digest/2026-W43/*' --dry-run`,
 	})
@@ -85,7 +89,11 @@ func (c *cli) actionCommand(action ops.Action, done string, cmd *cobra.Command) 
 				result, err = operator.ApplyToMatches(ctx, bulk, f.Filter)
 			}
 			progress.clear()
-			if printErr := c.printAction(done, result, keys); err == nil {
+			printErr := c.printAction(done, result, keys)
+			if action.Name == outbox.Cancel {
+				c.explainCancel(ctx, operator, result)
+			}
+			if err == nil {
 				return printErr
 			}
 			return fmt.Errorf("stopped part of the way: %w", err)

@@ -6,9 +6,7 @@ import (
 	"fmt"
 	"io"
 	"iter"
-	"maps"
 	"os"
-	"slices"
 	"strings"
 	"unicode/utf8"
 
@@ -25,6 +23,8 @@ type enqueueResult struct {
 	New      int64 `json:"new"`
 	Existing int64 `json:"existing"`
 }
+
+var errBadPayloads = errors.New("correct each payload above; without --dry-run it would be added, and then fail")
 
 var draftFlags = []struct{ name, column, usage string }{
 	{"key", "dedupe_key", "the dedupe `KEY`, unique for ever"},
@@ -47,7 +47,10 @@ func (c *cli) enqueueCommand() *cobra.Command {
 
 A file, or standard input, holds one JSON object on each line, with dedupe_key, destination
 and payload, and optionally send_after, send_before, priority, ordering_key and traceparent.
-It is loaded in one transaction: after a bad line, nothing is.`,
+It is loaded in one transaction: after a bad line, nothing is.
+
+Each payload is checked against its destination's type. One that could not be sent fails
+--dry-run. Without that flag it is added with a warning, as an INSERT would add it.`,
 		Example: `  dispatcher enqueue welcome/4182 --destination email \
     --payload '{"to": "ana@acme.test", "subject": "Welcome", "text": "Hello"}'
   dispatcher enqueue --file invoices.jsonl --dry-run
@@ -114,6 +117,8 @@ func (c *cli) enqueueOne(cmd *cobra.Command, args []string, dryRun bool) (err er
 	err = c.enqueue(cmd.Context(), func(yield func(outbox.Draft, error) bool) { yield(d, nil) }, dryRun)
 	if bad, ok := errors.AsType[*outbox.DraftError](err); ok {
 		return wrongCall("%s", bad.Rule)
+	} else if errors.Is(err, errBadPayloads) {
+		return exit{2, err}
 	}
 	return err
 }
@@ -173,30 +178,35 @@ func (c *cli) enqueueFile(ctx context.Context, path string, dryRun bool) error {
 
 func (c *cli) enqueue(ctx context.Context, drafts iter.Seq2[outbox.Draft, error], dryRun bool) error {
 	return c.withStore(ctx, config.NeedDatabase, func(ctx context.Context, cfg *config.Config, store *outbox.Store) error {
+		review, err := newReview(ctx, cfg, store)
+		if err != nil {
+			return err
+		}
 		var read int64
-		destinations, progress := map[string]bool{}, c.progress()
+		progress := c.progress()
 		added, err := store.Enqueue(ctx, func(yield func(outbox.Draft, error) bool) {
 			for d, err := range drafts {
-				read++
-				destinations[d.Destination] = true
+				if read++; err == nil {
+					review.check(d)
+				}
 				progress.show("enqueue: %d read", read)
 				if !yield(d, err) {
 					return
 				}
 			}
-		}, dryRun)
+		}, dryRun, review.noteClash)
 		progress.clear()
 		if err != nil {
 			return err
 		}
-
-		for _, d := range cfg.Destinations {
-			delete(destinations, d.Name)
+		c.printReview(ctx, store, review)
+		if review.faults > 0 && dryRun {
+			review.printFaults(c.err, "dispatcher")
+			return errBadPayloads
 		}
-		// The messages are committed, so failing to print this note must not fail the command.
-		unheard, _ := store.Unheard(ctx, slices.Collect(maps.Keys(destinations)))
-		for _, name := range unheard[:min(len(unheard), keysInText)] {
-			say(c.err, "Note: no dispatcher has served %q yet. Its messages wait until one does.\n", plain(name))
+		if review.faults > 0 {
+			review.printFaults(c.err, "Warning")
+			say(c.err, "A new message with such a payload fails, and its key stays taken. --dry-run finds these first.\n")
 		}
 		return c.printEnqueued(enqueueResult{dryRun, added, read - added})
 	})

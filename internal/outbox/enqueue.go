@@ -35,7 +35,8 @@ func (e *DraftError) Error() string { return fmt.Sprintf("line %d: %s", e.Line, 
 
 // Enqueue adds the drafts whose keys are new, in order, and returns how many
 // those were. It streams them in one transaction, so it adds all or none. A dry run rolls back.
-func (s *Store) Enqueue(ctx context.Context, drafts iter.Seq2[Draft, error], dryRun bool) (added int64, err error) {
+// It calls note for each Clash.
+func (s *Store) Enqueue(ctx context.Context, drafts iter.Seq2[Draft, error], dryRun bool, note func(Clash)) (added int64, err error) {
 	const chunkRows, chunkBytes = 2000, 4 << 20
 	tx, err := s.begin(ctx)
 	if err != nil {
@@ -50,6 +51,13 @@ func (s *Store) Enqueue(ctx context.Context, drafts iter.Seq2[Draft, error], dry
 		if brokenRule(err) != "" {
 			s.rollBack(ctx, tx)
 			return s.blame(ctx, chunk, err)
+		}
+		if err == nil && n < int64(len(chunk)) {
+			var clashes []Clash
+			clashes, err = s.clashes(ctx, tx, chunk)
+			for _, c := range clashes {
+				note(c)
+			}
 		}
 		added, chunk, size = added+n, chunk[:0], 0
 		return err
