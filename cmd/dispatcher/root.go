@@ -15,6 +15,7 @@ import (
 	"github.com/outbox-dispatcher/dispatcher/internal/config"
 	"github.com/outbox-dispatcher/dispatcher/internal/ops"
 	"github.com/outbox-dispatcher/dispatcher/internal/outbox"
+	"github.com/outbox-dispatcher/dispatcher/migrations"
 )
 
 // version is stamped by a release build.
@@ -28,6 +29,8 @@ type cli struct {
 
 	configPath string
 	json       bool
+	// needs is the least kind of grant that the command works with.
+	needs string
 }
 
 // exit is an error with its own exit code. With no cause, it prints nothing.
@@ -87,6 +90,21 @@ func groupCommands(root *cobra.Command) {
 	}
 }
 
+// producerCommands work with a producer's rights. Each name covers its subcommands.
+var producerCommands = []string{
+	"enqueue", "list", "show", "retry", "cancel", "erase", "endpoint", "job run", "job catch-up", "job list", "job show",
+}
+
+// leastGrant keeps a permission error from advising an application to take the daemon's rights.
+func leastGrant(cmd *cobra.Command) string {
+	for ; cmd.HasParent(); cmd = cmd.Parent() {
+		if slices.Contains(producerCommands, strings.TrimPrefix(cmd.CommandPath(), "dispatcher ")) {
+			return migrations.Producer
+		}
+	}
+	return migrations.Dispatcher
+}
+
 // execute runs a command line and returns its exit code.
 func (c *cli) execute(ctx context.Context, args []string) int {
 	root := c.root()
@@ -98,7 +116,7 @@ func (c *cli) execute(ctx context.Context, args []string) int {
 	started := false
 	root.PersistentPreRunE = func(cmd *cobra.Command, _ []string) error {
 		err := errors.Join(cmd.ValidateRequiredFlags(), cmd.ValidateFlagGroups())
-		started = err == nil
+		started, c.needs = err == nil, leastGrant(cmd)
 		return err
 	}
 
@@ -142,6 +160,7 @@ func (c *cli) withDatabase(ctx context.Context, need config.Need, do storeFunc) 
 		return exit{2, err}
 	}
 	defer store.Close()
+	store.Needs = c.needs
 	return do(ctx, cfg, store)
 }
 
