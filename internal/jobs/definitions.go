@@ -89,7 +89,7 @@ func (l Ledger) Register(ctx context.Context, job Job) error {
 	if !olderReleasesRead(schedule) {
 		schedule, full = standIn, schedule
 	}
-	_, err := l.Store.Exec(ctx, `
+	return l.Store.ExecYielding(ctx, `
 		INSERT INTO outbox.jobs AS j (name, schedule, timezone, period, period_offset, timeout, grace, min_records, full_schedule, configured_until)
 		VALUES ($1, $2, $3, $4, $5, $6, $7, $8, nullif($9, ''), now() + interval '1 minute')
 		ON CONFLICT (name) DO UPDATE
@@ -99,5 +99,4 @@ func (l Ledger) Register(ctx context.Context, job Job) error {
 		    expected_since = CASE WHEN (j.schedule, j.timezone, j.period, j.period_offset) = ($2, $3, $4, $5) AND $9 IN ('', j.full_schedule)
 		                          THEN j.expected_since ELSE now() END`,
 		job.Name, schedule, job.zone().String(), job.Unit, job.Offset, job.Timeout, job.Grace, job.MinRecords, full)
-	return err
 }

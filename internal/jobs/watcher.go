@@ -51,8 +51,10 @@ func (w Watcher) Retire(ctx context.Context) error {
 	for _, job := range w.Jobs {
 		names = append(names, job.Name)
 	}
-	retired, err := outbox.Query(ctx, w.Ledger.Store, pgx.RowTo[string], `
-		UPDATE outbox.jobs SET retired = true WHERE NOT retired AND configured_until < now() AND name <> ALL ($1) RETURNING name`, names)
+	retired, err := outbox.QueryYielding(ctx, w.Ledger.Store, pgx.RowTo[string], `
+		UPDATE outbox.jobs SET retired = true
+		WHERE name IN (SELECT name FROM outbox.jobs WHERE NOT retired AND configured_until < now() AND name <> ALL ($1) FOR NO KEY UPDATE SKIP LOCKED)
+		RETURNING name`, names)
 	for _, name := range retired {
 		w.Log.Warn("no longer watching a job that no running process has configured", "job", name)
 	}
@@ -83,13 +85,13 @@ type alert struct {
 }
 
 func (w Watcher) check(ctx context.Context, name string) error {
-	_, err := w.Ledger.Store.Exec(ctx, `
+	err := w.Ledger.Store.ExecYielding(ctx, `
 		WITH counted AS (DELETE FROM outbox.job_duplicates WHERE job = $1 RETURNING job)
 		UPDATE outbox.jobs
 		SET duplicate_claims = duplicate_claims + (SELECT count(*) FROM counted), retired = false,
 		    configured_until = greatest(configured_until, now() + $2::interval)
 		WHERE name = $1`, name, 3*w.Every+time.Minute)
-	if err != nil {
+	if err != nil && !outbox.Locked(err) {
 		return err
 	}
 	job, err := w.Ledger.stored(ctx, name)
@@ -114,7 +116,7 @@ func (w Watcher) check(ctx context.Context, name string) error {
 		return nil
 	}
 	// Every watcher inserts in the same order, so two cannot deadlock.
-	alerts, err = outbox.Query(ctx, w.Ledger.Store, pgx.RowToStructByNameLax[alert], `
+	alerts, err = outbox.QueryYielding(ctx, w.Ledger.Store, pgx.RowToStructByNameLax[alert], `
 		INSERT INTO outbox.job_alerts (job, period, kind, attempt, detail, scheduled_at)
 		SELECT $1, period, kind, attempt, detail, scheduled_at FROM json_populate_recordset(NULL::outbox.job_alerts, $2)
 		ORDER BY period, kind, attempt
