@@ -53,7 +53,7 @@ func TestCronJobManifestFitsTheRealCommand(t *testing.T) {
 	t.Parallel()
 	database := pgtest.Database(t)
 	s := newSite(t, apptest.Options{DatabaseURL: database})
-	text, err := os.ReadFile("../../configs/kubernetes/cronjob.yaml")
+	text, err := os.ReadFile(repository + "/configs/kubernetes/cronjob.yaml")
 	s.Must(err)
 	var configMap struct{ Data map[string]string }
 	var cronJob struct{ Spec cronJobSpec }
@@ -107,7 +107,10 @@ func TestCronJobManifestFitsTheRealCommand(t *testing.T) {
 	name := named(time.August)
 	expect("Count", pod(name, "--", "false"))
 	expect("Count", pod(name, "--timeout=50ms", "--", "sleep", "120"))
-	expect("FailJob", pod("monthly-billing-manual", "--", "true"))
+	expect("Count", pod("monthly-billing-manual", "--", "true"))
+	expect("Count", pod(name, "--", pgtest.Psql(t), "-X", "-c", "SELECT pg_terminate_backend(pg_backend_pid())", database).expect(2))
+	pod(name, "--", "sh", "-c", `echo "again for $DISPATCHER_PERIOD"`).expect(0, "again for 2025-07")
+	name = named(time.September)
 	expect("FailJob", pod(name, "--", "./absent"))
 	expect("FailJob", pod(name, "--", config))
 	expect("FailJob", pod(name, "--", "sh", "-c", "exit 65"))

@@ -41,22 +41,24 @@ spec:
             onPodConditions:
               - type: DisruptionTarget
                 status: "True"
-          # Another try cannot help: a wrong call, --fatal-exit-code, a command that cannot start.
+          # Another try cannot help: --fatal-exit-code, or a command that cannot start.
           - action: FailJob
             onExitCodes:
               containerName: job
               operator: In
-              values: [2, 65, 126, 127]
+              values: [65, 126, 127]
           # No database, or a lost lease: try again until activeDeadlineSeconds.
           - action: Ignore
             onExitCodes:
               containerName: job
               operator: In
               values: [75]
-          # The rest, a timeout (124) among them, count towards backoffLimit.
+          # The rest count towards backoffLimit, such as a timeout (124). So does 2: it is a wrong
+          # call of dispatcher, but also psql's code for a lost connection, and Go's for a panic.
       template:
         spec:
           restartPolicy: Never
+          automountServiceAccountToken: false
           containers:
             - name: job
               image: registry.example.com/acme/billing:1.0.0
@@ -83,6 +85,14 @@ spec:
                     secretKeyRef:
                       name: dispatcher
                       key: DATABASE_URL
+              securityContext:
+                runAsNonRoot: true
+                runAsUser: 65532
+                runAsGroup: 65532
+                allowPrivilegeEscalation: false
+                readOnlyRootFilesystem: true
+                capabilities: {drop: [ALL]}
+                seccompProfile: {type: RuntimeDefault}
               volumeMounts:
                 - name: config
                   mountPath: /etc/dispatcher

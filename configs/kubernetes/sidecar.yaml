@@ -51,6 +51,13 @@ spec:
       containers:
         - name: shop
           image: registry.example.com/acme/shop:1.0.0
+          # The "restricted" Pod Security Standard asks this of every container.
+          securityContext:
+            runAsNonRoot: true
+            runAsUser: 65532  # Or your image's own user.
+            allowPrivilegeEscalation: false
+            capabilities: {drop: [ALL]}
+            seccompProfile: {type: RuntimeDefault}
       volumes:
         - name: dispatcher-config
           configMap: {name: dispatcher}
