@@ -63,9 +63,11 @@ var jobExampleCases = map[string]struct {
 	"billing-retry": {
 		before: `
 			INSERT INTO invoices SELECT n, to_char(now() AT TIME ZONE 'UTC' - interval '1 month', 'YYYY-MM'), n * 100 FROM generate_series(1, 4) n;
-			INSERT INTO outbox.messages (dedupe_key, destination, payload, state)
-			SELECT format('monthly-billing/%s/%s', period, account_id), 'billing', '{}',
-			       ('{unknown,processing,declined,failed}'::text[])[account_id] FROM invoices`,
+			INSERT INTO outbox.messages (dedupe_key, destination, payload, state, error_code, last_error)
+			SELECT format('monthly-billing/%s/%s', period, account_id), 'billing', '{}', state, code, error
+			FROM invoices JOIN (VALUES
+				(1, 'unknown', 'processing_error', ''), (2, 'declined', 'stolen_card', ''), (3, 'declined', 'insufficient_funds', ''),
+				(4, 'declined', 'generic_decline', 'not paid, advice do_not_try_again')) m (account_id, state, code, error) USING (account_id)`,
 		want: []string{
 			"invoice MONTH 1 100", "invoice MONTH 2 200", "invoice MONTH 3 300", "invoice MONTH 4 400",
 			exampleCharge("3", "/try-2"), "run MONTH done 1",

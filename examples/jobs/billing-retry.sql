@@ -14,7 +14,8 @@ SELECT attempt, attempt IS NOT NULL AS claimed
 FROM coalesce(outbox.claim_run('billing-retry', :'period', '1 hour'), nullif(:'held', '')::integer) AS attempt \gset
 \if :claimed
     -- A new key is a new charge, so only "declined" earns one. A first try that is
-    -- pending, processing or unknown may yet take the money.
+    -- pending, processing or unknown may yet take the money. Only some declines
+    -- may be tried again: a stolen card, for one, must never be.
     INSERT INTO outbox.messages (dedupe_key, destination, payload)
     SELECT m.dedupe_key || '/try-2', 'billing',
            json_build_object('amount', i.cents, 'currency', 'usd',
@@ -23,6 +24,8 @@ FROM coalesce(outbox.claim_run('billing-retry', :'period', '1 hour'), nullif(:'h
     JOIN accounts a ON a.id = i.account_id
     JOIN outbox.messages m ON m.dedupe_key = format('monthly-billing/%s/%s', i.period, a.id)
     WHERE i.period = :'period' AND m.state = 'declined'
+      AND m.error_code IN ('insufficient_funds', 'generic_decline', 'try_again_later', 'processing_error', 'issuer_not_available')
+      AND m.last_error !~ 'advice (do_not_try_again|confirm_card_data)'
     ON CONFLICT (dedupe_key) DO NOTHING;
 
     SELECT outbox.finish_run('billing-retry', :'period', :attempt, :ROW_COUNT);
