@@ -24,6 +24,13 @@ const (
 	downloadVersion = embeddedpostgres.V18
 )
 
+// howToInstall has a way of its own for Ubuntu 22.04, whose PostgreSQL is 14 and whose glibc is 2.35.
+const howToInstall = `On Linux the download needs glibc 2.36 or later, which Ubuntu 22.04 lacks. Install PostgreSQL instead:
+  Debian 12, Ubuntu 24.04 or later:  sudo apt install postgresql
+  Ubuntu 22.04:                      sudo apt install postgresql-common gnupg && sudo /usr/share/postgresql-common/pgdg/apt.postgresql.org.sh && sudo apt install postgresql-18
+  macOS:                             brew install postgresql@18
+Or set ` + binVariable + ` to the bin folder of another installation.`
+
 var majorVersion = regexp.MustCompile(`\(PostgreSQL\) (\d+)`)
 
 // sources are the places that binaries may come from, in order of preference.
@@ -84,9 +91,8 @@ func (s sources) binDir(ctx context.Context, box *sandbox, progress io.Writer) (
 		"No PostgreSQL %d or later is installed; using a download, which is cached after the first time.\n", oldestMajor)
 	dir, err := s.fetch(ctx, box)
 	if err != nil {
-		return "", fmt.Errorf("no PostgreSQL %d or later is installed%s, and the download failed: %w; "+
-			"install it (apt install postgresql, or brew install postgresql@18), or set %s to its bin folder",
-			oldestMajor, rejected.String(), err, binVariable)
+		return "", fmt.Errorf("no PostgreSQL %d or later is installed%s, and the download cannot be used: %w\n%s",
+			oldestMajor, rejected.String(), err, howToInstall)
 	}
 	return dir, nil
 }

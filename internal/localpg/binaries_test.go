@@ -101,3 +101,19 @@ func TestFailedDownloadSaysWhatToInstall(t *testing.T) {
 		})
 	}
 }
+
+func TestDownloadThatNeedsANewerGlibcSaysSoAndWhatWorksOnUbuntu2204(t *testing.T) {
+	cache := t.TempDir()
+	writeScripts(t, filepath.Join(cache, "bin"), func(string) string {
+		return `echo "postgres: libc.so.6: version 'GLIBC_2.36' not found" >&2; exit 1`
+	})
+	download := embeddedpostgres.ProviderFunc(func(context.Context, embeddedpostgres.BinaryRequest) (*embeddedpostgres.Installation, error) {
+		return &embeddedpostgres.Installation{Dir: cache}, nil
+	})
+	_, err := start(t.Context(), Options{}, sources{download: download})
+	for _, want := range []string{"'GLIBC_2.36' not found", "needs glibc 2.36", "Ubuntu 22.04", "apt.postgresql.org.sh", "apt install postgresql-18"} {
+		if err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("start = %v, want an error with %q", err, want)
+		}
+	}
+}
