@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strings"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -95,7 +94,7 @@ func (l Ledger) Claim(ctx context.Context, c Claim) (Attempt, bool, error) {
 	number, err := outbox.Value[int](ctx, l.Store, `
 		SELECT coalesce(outbox.claim_run($1, $2, $3, $4, nullif($5, ''), nullif($6, '')), 0)
 		FROM set_config('lock_timeout', '2s', true)`,
-		c.Job, c.Period, c.Lease, scheduled, storable(c.Owner), storable(c.CodeVersion))
+		c.Job, c.Period, c.Lease, scheduled, outbox.Prose(c.Owner), outbox.Prose(c.CodeVersion))
 	if hasCode(err, lockTimeoutCode) {
 		err = nil
 	}
@@ -113,13 +112,13 @@ func (l Ledger) Extend(ctx context.Context, a Attempt, lease time.Duration, stop
 // Finish marks a period done, and may be repeated. Records is nil if unknown.
 func (l Ledger) Finish(ctx context.Context, a Attempt, records *int64, output string) error {
 	_, err := l.Store.Exec(ctx, `SELECT outbox.finish_run($1, $2, $3, $4, nullif($5, ''))`,
-		a.Job, a.Period, a.Number, records, storable(output))
+		a.Job, a.Period, a.Number, records, outbox.Prose(output))
 	return l.fenced(ctx, a, StateDone, err)
 }
 
 // Fail marks a period failed, and may be repeated.
 func (l Ledger) Fail(ctx context.Context, a Attempt, cause string, retryable bool) error {
-	_, err := l.Store.Exec(ctx, `SELECT outbox.fail_run($1, $2, $3, $4, $5)`, a.Job, a.Period, a.Number, storable(cause), retryable)
+	_, err := l.Store.Exec(ctx, `SELECT outbox.fail_run($1, $2, $3, $4, $5)`, a.Job, a.Period, a.Number, outbox.Prose(cause), retryable)
 	return l.fenced(ctx, a, StateFailed, err)
 }
 
@@ -160,7 +159,7 @@ func (l Ledger) runs(ctx context.Context, where string, args ...any) ([]Run, err
 // Reopen lets a period be claimed again, and fences every earlier attempt. It
 // returns false if the period was never claimed.
 func (l Ledger) Reopen(ctx context.Context, job, period, reason, actor string) (bool, error) {
-	return outbox.Value[bool](ctx, l.Store, `SELECT outbox.reopen_run($1, $2, $3, $4)`, job, period, storable(reason), storable(actor))
+	return outbox.Value[bool](ctx, l.Store, `SELECT outbox.reopen_run($1, $2, $3, $4)`, job, period, outbox.Prose(reason), outbox.Prose(actor))
 }
 
 // Event is one step in a period's history.
@@ -182,9 +181,4 @@ func (l Ledger) History(ctx context.Context, job, period string) ([]Event, error
 func hasCode(err error, code string) bool {
 	pgErr, ok := errors.AsType[*pgconn.PgError](err)
 	return ok && pgErr.Code == code
-}
-
-// storable replaces the bytes that PostgreSQL refuses in text.
-func storable(text string) string {
-	return strings.ToValidUTF8(strings.ReplaceAll(text, "\x00", "\uFFFD"), "\uFFFD")
 }

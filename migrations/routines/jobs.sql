@@ -8,7 +8,7 @@
 CREATE OR REPLACE FUNCTION outbox.check_job_label(what text, label text) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
-    IF label IS NULL OR length(label) NOT BETWEEN 1 AND 100 OR label ~ '^\s|\s$|[[:cntrl:]]' THEN
+    IF label IS NULL OR length(label) NOT BETWEEN 1 AND 100 OR label ~ '^[[:space:]]|[[:space:]]$|[[:cntrl:]]' THEN
         RAISE invalid_parameter_value USING
             MESSAGE = what || ' must be 1 to 100 characters, with no control characters and no space at either end';
     END IF;
@@ -160,7 +160,7 @@ LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     latest integer;
 BEGIN
-    IF reason IS NULL OR reason !~ '\S' OR length(reason) > outbox.max_job_text() THEN
+    IF reason IS NULL OR reason !~ '[^[:space:]]' OR length(reason) > outbox.max_job_text() THEN
         RAISE invalid_parameter_value USING
             MESSAGE = format('reason must be 1 to %s characters; say why the period runs again', outbox.max_job_text());
     END IF;
