@@ -81,6 +81,42 @@ ALTER TYPE outbox.report
 -- only while the column schedule holds the stand-in that internal/jobs defines.
 ALTER TABLE outbox.jobs ADD COLUMN full_schedule text;
 
+-- What the watchdogs of all processes have noticed, for status to show.
+CREATE TABLE outbox.troubles (
+    process     bigint NOT NULL, -- a random number, or 0 for what a sweep mended
+    since       timestamptz NOT NULL,
+    until       timestamptz NOT NULL, -- a row that is not written again by then no longer counts
+    messages    bigint NOT NULL,
+    kind        text NOT NULL,
+    step        text NOT NULL,
+    destination text COLLATE "C" NOT NULL,
+    key         text NOT NULL, -- of one such message
+    detail      text NOT NULL,
+    PRIMARY KEY (process, kind, step, destination)
+);
+
+-- A role that could read the status keeps that right, however it was granted.
+DO $readers$
+DECLARE
+    reader regrole;
+BEGIN
+    FOR reader IN
+        SELECT grantee FROM pg_catalog.pg_class, pg_catalog.aclexplode(relacl)
+        WHERE oid = 'outbox.lanes'::regclass AND privilege_type = 'SELECT' AND grantee <> 0
+    LOOP
+        EXECUTE 'GRANT SELECT ON outbox.troubles TO ' || reader::text;
+    END LOOP;
+END $readers$;
+
+-- How far the comparison of the ledger with the queue has got. It has one row, which the first sweep adds.
+CREATE TABLE outbox.sweep (
+    only_row    boolean PRIMARY KEY DEFAULT true CHECK (only_row),
+    swept_at    timestamptz NOT NULL DEFAULT '-infinity',
+    new_after   bigint NOT NULL, -- messages with a higher id have never been compared
+    old_before  bigint NOT NULL, -- the pass over the whole ledger goes down from here
+    queue_after bigint NOT NULL  -- the pass over the queue goes up from here
+);
+
 CREATE OR REPLACE FUNCTION outbox.refusal(action text, key text) RETURNS text
 LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
@@ -1270,6 +1306,124 @@ BEGIN
         FOR NO KEY UPDATE SKIP LOCKED));
     GET DIAGNOSTICS erased = ROW_COUNT;
     RETURN erased;
+END $$;
+
+CREATE OR REPLACE FUNCTION outbox.queue_strays(ids bigint[]) RETURNS bigint[]
+LANGUAGE plpgsql AS $$
+DECLARE
+    moment timestamptz := clock_timestamp();
+BEGIN
+    ids := ARRAY(SELECT id FROM outbox.messages WHERE id = ANY (ids) AND state = ANY ('{pending,processing,unknown}')
+                 FOR NO KEY UPDATE SKIP LOCKED);
+    -- A statement of its own, so that it sees a queue row that was committed before the lock.
+    ids := ARRAY(SELECT id FROM unnest(ids) id WHERE NOT EXISTS (SELECT FROM outbox.queue WHERE message_id = id OFFSET 0));
+
+    UPDATE outbox.messages SET doubt_since = least(outbox.first_due(created_at, send_after, due_since), moment)
+    WHERE id = ANY (ids) AND doubt_since IS NULL AND NOT outbox.may_repeat(destination)
+      AND (state <> 'pending' OR attempts > 0 OR coalesce(least(send_after, due_since) <= moment, true));
+
+    WITH added AS (
+        INSERT INTO outbox.queue (message_id, due_at, send_before, size, attempts, rank, watched, destination, ordering_key, doubt_until)
+        SELECT id, greatest(moment, send_after), send_before, coalesce(octet_length(payload::text), 0), attempts,
+               CASE WHEN state = 'pending' AND doubt_since IS NOT NULL THEN 0 ELSE least(greatest(priority, 1), 3) END,
+               state <> 'pending', destination, ordering_key, CASE WHEN doubt_since IS NOT NULL THEN moment END
+        FROM outbox.messages WHERE id = ANY (ids)
+        RETURNING destination, rank, due_at
+    )
+    INSERT INTO outbox.wake (destination, rank, due_at) SELECT destination, rank, min(due_at) FROM added GROUP BY destination, rank;
+
+    INSERT INTO outbox.journal (message_id, kind, outcome, detail, actor)
+    SELECT id, 'action', 'queued_by_watchdog', 'it was unfinished, and missing from the queue', session_user FROM unnest(ids) id;
+    RETURN ids;
+END $$;
+
+CREATE OR REPLACE FUNCTION outbox.mend_queue(ids bigint[]) RETURNS bigint[]
+LANGUAGE plpgsql AS $$
+DECLARE
+    wrong  bigint[];
+    parked bigint[];
+BEGIN
+    -- The message is gone or finished, or has moved to another destination. A row that is
+    -- leased is left to its worker, and one in doubt belongs where its request went.
+    wrong := ARRAY(
+        SELECT message_id FROM outbox.queue q
+        WHERE message_id = ANY (ids) AND (lease_id IS NULL OR due_at <= clock_timestamp()) IS TRUE AND NOT EXISTS (
+            SELECT FROM outbox.messages m
+            WHERE m.id = q.message_id AND m.state = ANY ('{pending,processing,unknown}')
+              AND (m.destination = q.destination OR m.doubt_since IS NOT NULL) OFFSET 0)
+        FOR UPDATE SKIP LOCKED);
+    PERFORM outbox.dequeue(wrong);
+    PERFORM outbox.queue_strays(wrong);
+
+    -- The first row of an ordering key is parked, and no wake is on its way to unpark it.
+    WITH firsts AS MATERIALIZED (
+        SELECT destination, ordering_key, min(message_id) AS id FROM outbox.queue
+        WHERE message_id = ANY (ids) AND rank = 4 GROUP BY destination, ordering_key
+    ), forgotten AS (
+        SELECT * FROM firsts f
+        WHERE outbox.is_next(destination, ordering_key, id)
+          AND (destination, ordering_key) NOT IN (SELECT destination, ordering_key FROM outbox.wake WHERE ordering_key IS NOT NULL)
+    ), woken AS (
+        INSERT INTO outbox.wake (destination, ordering_key) SELECT destination, ordering_key FROM forgotten
+    )
+    SELECT ARRAY(SELECT id FROM forgotten) INTO parked;
+    RETURN wrong || parked;
+END $$;
+
+CREATE OR REPLACE FUNCTION outbox.note_mended(what text, ids bigint[]) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    INSERT INTO outbox.troubles AS t (process, since, until, messages, kind, step, destination, key, detail)
+    SELECT 0, now(), now() + interval '1 hour', cardinality(ids), 'mended', what, '',
+           coalesce((SELECT dedupe_key FROM outbox.messages WHERE id = ids[1]), ''), ''
+    WHERE cardinality(ids) > 0
+    ON CONFLICT (process, kind, step, destination) DO UPDATE SET until = excluded.until, messages = t.messages + excluded.messages;
+END $$;
+
+CREATE OR REPLACE FUNCTION outbox.sweep_queue(period interval, OUT queued integer, OUT mended integer)
+LANGUAGE plpgsql
+SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off SET lock_timeout = '500ms'
+AS $$
+DECLARE
+    slice     CONSTANT integer := 5000;
+    new_slice CONSTANT integer := 20000;
+    newest bigint := coalesce((SELECT max(id) FROM outbox.messages), 0);
+    s      outbox.sweep;
+    strays bigint[];
+    ids    bigint[];
+BEGIN
+    queued := 0;
+    mended := 0;
+    INSERT INTO outbox.sweep (new_after, old_before, queue_after)
+    SELECT newest, newest + 1, 0 WHERE NOT EXISTS (SELECT FROM outbox.sweep) ON CONFLICT DO NOTHING;
+    SELECT * INTO s FROM outbox.sweep WHERE swept_at NOT BETWEEN now() - period AND now() + period FOR UPDATE SKIP LOCKED;
+    IF NOT FOUND THEN
+        RETURN;
+    END IF;
+
+    WITH seen AS (
+        (SELECT 'newest' AS part, id, state FROM outbox.messages ORDER BY id DESC LIMIT slice)
+        UNION ALL
+        (SELECT 'new', id, state FROM outbox.messages WHERE id > s.new_after ORDER BY id LIMIT new_slice)
+        UNION ALL
+        (SELECT 'old', id, state FROM outbox.messages WHERE id < s.old_before ORDER BY id DESC LIMIT slice)
+    )
+    SELECT ARRAY(SELECT DISTINCT id FROM seen
+                 WHERE state = ANY ('{pending,processing,unknown}') AND NOT EXISTS (SELECT FROM outbox.queue WHERE message_id = id OFFSET 0)),
+           coalesce(max(id) FILTER (WHERE part = 'new'), newest),
+           CASE WHEN count(*) FILTER (WHERE part = 'old') = slice THEN min(id) FILTER (WHERE part = 'old') ELSE newest + 1 END
+    INTO strays, s.new_after, s.old_before FROM seen;
+    strays := outbox.queue_strays(strays);
+
+    ids := ARRAY(SELECT message_id FROM outbox.queue WHERE message_id > s.queue_after ORDER BY message_id LIMIT slice);
+    s.queue_after := coalesce(ids[slice], 0);
+    ids := outbox.mend_queue(ids);
+
+    DELETE FROM outbox.troubles WHERE ctid = ANY (ARRAY(SELECT ctid FROM outbox.troubles WHERE until < now() FOR UPDATE SKIP LOCKED));
+    PERFORM outbox.note_mended('queued', strays), outbox.note_mended('mended', ids);
+    UPDATE outbox.sweep SET swept_at = now(), new_after = s.new_after, old_before = s.old_before, queue_after = s.queue_after;
+    queued := cardinality(strays);
+    mended := cardinality(ids);
 END $$;
 
 CREATE OR REPLACE FUNCTION outbox.has_trait(lane outbox.lanes, trait text) RETURNS boolean

@@ -68,6 +68,8 @@ var dispatcherTables = []tableRight{
 	{13, "SELECT, INSERT, UPDATE", "jobs", ""},
 	{13, "SELECT, INSERT", "job_alerts", ""},
 	{13, "SELECT, DELETE", "job_duplicates", ""},
+	{14, allRows, "troubles", ""},
+	{14, "SELECT, INSERT, UPDATE", "sweep", ""},
 }
 
 // functionRights has the names of the functions that a kind may call, by the

@@ -26,7 +26,7 @@ func (c *cli) statusCommand() *cobra.Command {
 		Use:   "status",
 		Short: "Show backlogs, what is stuck and why, and how the jobs are doing",
 		Long: `Status shows each destination's backlog, then what needs attention and the command to run.
-The time to drain assumes that nothing is added. It goes by the last minute's rate or,
+The time to drain assumes that nothing is added. It goes by the rate while the destination was busy or,
 where it says "at best", by the configured one.`,
 		Example: `  dispatcher status
   dispatcher status --json`,

@@ -7,7 +7,6 @@ import (
 
 	"github.com/outbox-dispatcher/dispatcher/internal/app/apptest"
 	"github.com/outbox-dispatcher/dispatcher/internal/fakes/fakeresend"
-	"github.com/outbox-dispatcher/dispatcher/internal/outbox"
 )
 
 func TestStatusSaysWhatIsStuckAndWhatToRun(t *testing.T) {
@@ -45,8 +44,26 @@ func TestStatusEstimatesTheTimeToDrain(t *testing.T) {
 	s.ok("status").expect(0, "2m at best")
 	s.Exec(`UPDATE outbox.queue SET due_at = now() - interval '1 hour'`)
 	s.ok("status").expect(0, "not draining", "none is in flight")
-	s.Must(s.Store.AddActivity(t.Context(), []outbox.Tally{{Destination: apptest.CRM, Sent: 1_000_000}}))
-	s.ok("status").expect(0, "drains in 1s")
+	s.sentInEveryBucket(5)
+	s.ok("status").expect(0, "drains in 2m")
 	s.ok("pause", apptest.CRM)
 	s.ok("status").expect(0, "paused, not draining", "dispatcher resume crm")
+}
+
+// sentInEveryBucket gives crm a steady past, and a future too, since a slow test may reach it.
+func (s *site) sentInEveryBucket(n int) {
+	s.Exec(`INSERT INTO outbox.activity (at, destination, sent)
+		SELECT date_bin('10s', now(), 'epoch') + i * interval '10s', 'crm', $1 FROM generate_series(-6, 6) i`, n)
+}
+
+func TestStatusMakesNoEstimateFromATimeThatWasMostlyIdle(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, apptest.Options{})
+	s.Settings(apptest.CRM).Rate = 5
+	s.configure("")
+	s.Exec(`INSERT INTO outbox.lanes (destination, type, served_at) VALUES ('crm', 'webhook', now() + interval '1 hour')`)
+	s.Exec(`INSERT INTO outbox.activity (at, destination, sent)
+		VALUES (date_bin('10s', now(), 'epoch') - interval '30s', 'crm', 1), (date_bin('10s', now(), 'epoch'), 'crm', 10)`)
+	s.EnqueueMany("k", apptest.CRM, "1", 600)
+	s.ok("status").expect(0, "2m at best")
 }

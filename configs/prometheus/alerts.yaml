@@ -6,7 +6,10 @@ groups:
   - name: dispatcher
     rules:
       - alert: DispatcherDown
-        expr: absent(dispatcher_database_up)
+        # Either no outbox is scraped, or one that was in the last week no longer is.
+        expr: |
+          max by (job) (present_over_time(dispatcher_database_up[1w])) unless max by (job) (dispatcher_database_up)
+          or absent_over_time(dispatcher_database_up[1w])
         for: 5m
         labels: {severity: critical}
         annotations:
@@ -20,6 +23,22 @@ groups:
         annotations:
           summary: "A dispatcher cannot read its outbox."
           runbook: docs/monitoring.md#dispatcherdatabaseunreachable
+
+      - alert: DispatcherStuck
+        expr: max by (job, kind) (dispatcher_needs_attention{kind=~"stalled|database_error"}) > 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "Messages do not move, or the database keeps refusing the dispatcher's work."
+          runbook: docs/monitoring.md#dispatcherstuck
+
+      - alert: DispatcherQueueMismatch
+        expr: max by (job) (dispatcher_needs_attention{kind="mismatch"}) > 0
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: "Something wrote to the outbox with its triggers off."
+          runbook: docs/monitoring.md#dispatcherqueuemismatch
 
       - alert: DispatcherUnknownMessages
         expr: max by (job, destination) (dispatcher_messages{state="unknown"}) > 0
@@ -36,6 +55,16 @@ groups:
         annotations:
           summary: "More messages for {{ $labels.destination }} have failed."
           runbook: docs/monitoring.md#dispatchermessagesfailing
+
+      - alert: DispatcherDeclinesHigh
+        expr: |
+          (sum by (job, destination) (increase(dispatcher_state_changes_total{state="declined"}[15m])) >= 20)
+          / sum by (job, destination) (increase(dispatcher_state_changes_total{state=~"sent|declined"}[15m])) > 0.4
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "Over 40% of the charges for {{ $labels.destination }} are declined."
+          runbook: docs/monitoring.md#dispatcherdeclineshigh
 
       - alert: DispatcherBacklogOld
         expr: |

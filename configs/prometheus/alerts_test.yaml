@@ -1,16 +1,28 @@
 # Run with: promtool test rules configs/prometheus/alerts_test.yaml
 rule_files: [alerts.yaml]
 tests:
-  - name: DispatcherDown fires once the last process is gone
+  - name: DispatcherDown fires when nothing was ever scraped
+    alert_rule_test:
+      - alertname: DispatcherDown
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations:
+              summary: "No dispatcher is being scraped."
+              runbook: docs/monitoring.md#dispatcherdown
+
+  - name: DispatcherDown fires for the outbox whose last process is gone
     interval: 1m
     input_series:
-      - {series: 'dispatcher_database_up{instance="a"}', values: 1x10 stale}
+      - {series: 'dispatcher_database_up{job="shop",instance="a"}', values: 1x10 stale}
+      - {series: 'dispatcher_database_up{job="well",instance="b"}', values: 1x10 stale}
+      - {series: 'dispatcher_database_up{job="well",instance="c"}', values: 1x40}
     alert_rule_test:
       - {alertname: DispatcherDown, eval_time: 14m}
       - alertname: DispatcherDown
         eval_time: 20m
         exp_alerts:
-          - exp_labels: {severity: critical}
+          - exp_labels: {severity: critical, job: shop}
             exp_annotations:
               summary: "No dispatcher is being scraped."
               runbook: docs/monitoring.md#dispatcherdown
@@ -29,6 +41,49 @@ tests:
             exp_annotations:
               summary: "A dispatcher cannot read its outbox."
               runbook: docs/monitoring.md#dispatcherdatabaseunreachable
+
+  - name: DispatcherStuck and DispatcherQueueMismatch fire for their own kinds
+    interval: 1m
+    input_series:
+      - {series: 'dispatcher_needs_attention{kind="database_error"}', values: 1x40}
+      - {series: 'dispatcher_needs_attention{kind="stalled"}', values: 0x40}
+      - {series: 'dispatcher_needs_attention{kind="mismatch"}', values: 0x10 1x30}
+      - {series: 'dispatcher_needs_attention{kind="paused"}', values: 1x40}
+    alert_rule_test:
+      - {alertname: DispatcherStuck, eval_time: 1m}
+      - {alertname: DispatcherQueueMismatch, eval_time: 9m}
+      - alertname: DispatcherStuck
+        eval_time: 25m
+        exp_alerts:
+          - exp_labels: {severity: critical, kind: database_error}
+            exp_annotations:
+              summary: "Messages do not move, or the database keeps refusing the dispatcher's work."
+              runbook: docs/monitoring.md#dispatcherstuck
+      - alertname: DispatcherQueueMismatch
+        eval_time: 25m
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: "Something wrote to the outbox with its triggers off."
+              runbook: docs/monitoring.md#dispatcherqueuemismatch
+
+  - name: DispatcherDeclinesHigh needs both a high share and enough declines
+    interval: 1m
+    input_series:
+      - {series: 'dispatcher_state_changes_total{destination="d",state="declined"}', values: 0+10x40}
+      - {series: 'dispatcher_state_changes_total{destination="d",state="sent"}', values: 0+10x40}
+      - {series: 'dispatcher_state_changes_total{destination="usual",state="declined"}', values: 0+10x40}
+      - {series: 'dispatcher_state_changes_total{destination="usual",state="sent"}', values: 0+90x40}
+      - {series: 'dispatcher_state_changes_total{destination="few",state="declined"}', values: 0+1x40}
+      - {series: 'dispatcher_state_changes_total{destination="few",state="sent"}', values: 0x40}
+    alert_rule_test:
+      - alertname: DispatcherDeclinesHigh
+        eval_time: 25m
+        exp_alerts:
+          - exp_labels: {severity: critical, destination: d}
+            exp_annotations:
+              summary: "Over 40% of the charges for d are declined."
+              runbook: docs/monitoring.md#dispatcherdeclineshigh
 
   - name: DispatcherUnknownMessages fires for the troubled series alone
     interval: 1m

@@ -12,6 +12,7 @@ import (
 	"github.com/outbox-dispatcher/dispatcher/internal/jobs"
 	"github.com/outbox-dispatcher/dispatcher/internal/ops"
 	"github.com/outbox-dispatcher/dispatcher/internal/outbox"
+	"github.com/outbox-dispatcher/dispatcher/internal/watchdog"
 )
 
 // housekeeper does the periodic work that no message asks for. Every chore is
@@ -22,6 +23,7 @@ type housekeeper struct {
 	destinations []*dispatch.Destination
 	jobs         jobs.Watcher
 	tally        *tally
+	watchdog     *watchdog.Watchdog
 	draining     bool
 	log          *slog.Logger
 	// unserved is what has been logged as served by nobody.
@@ -47,7 +49,7 @@ type chore struct {
 }
 
 // run repeats the chores until the context ends. With the default settings they make
-// about 0.3 queries a second. With the engine's polls, an idle daemon makes under five.
+// about 0.5 queries a second. With the engine's polls, an idle daemon makes under five.
 func (h *housekeeper) run(ctx context.Context) {
 	var group sync.WaitGroup
 	for _, c := range []chore{
@@ -59,6 +61,9 @@ func (h *housekeeper) run(ctx context.Context) {
 		{"sample the backlog", outbox.ActivityBucket, h.tally.sample},
 		{"erase what is past its retention", h.eraseEvery(), h.erase},
 		{"check the database", warnEvery, h.warn},
+		{"compare the ledger with the queue", h.watchdog.Round, h.watchdog.Sweep},
+		{"look for messages that do not move", h.watchdog.Round, h.watchdog.WatchFronts},
+		{"store what the watchdog has noticed", h.watchdog.Round / 2, h.watchdog.Report},
 	} {
 		group.Go(func() { h.repeat(ctx, c) })
 	}
@@ -70,10 +75,16 @@ func (h *housekeeper) repeat(ctx context.Context, c chore) {
 		// Timed from the start, so that a chore's own length does not stretch its period.
 		next := time.After(c.every)
 		err := c.do(ctx)
-		if err != nil && !failing && ctx.Err() == nil {
+		if ctx.Err() != nil {
+			return
+		}
+		h.watchdog.NoteChore(c.name, err)
+		if err != nil && !failing {
 			h.log.Warn("a periodic task failed; trying again", "task", c.name, "error", err)
 		}
-		failing = err != nil
+		if failing = err != nil; failing {
+			next = time.After(min(c.every, h.watchdog.Round))
+		}
 		select {
 		case <-ctx.Done():
 			return

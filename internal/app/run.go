@@ -83,6 +83,14 @@ func Run(ctx context.Context, cfg *config.Config, o Options) error {
 		Observer: keeper.tally, Tracer: tracer, Log: o.Log,
 	})
 
+	keeper.watchdog = newWatchdog(cfg, engine, keeper.names(), o.Log)
+	operator.OwnTroubles = keeper.watchdog.Troubles
+	if o.Drain {
+		if err := keeper.watchdog.SweepNow(ctx); err != nil {
+			o.Log.Warn("cannot compare the ledger with the queue", "error", err)
+		}
+	}
+
 	address, stopServing, err := serve(ctx, cfg.Listen, routes(operator, registry, cfg.AdminToken, o.Log), o.Log)
 	switch {
 	case err == nil:

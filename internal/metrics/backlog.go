@@ -2,6 +2,7 @@ package metrics
 
 import (
 	"regexp"
+	"strings"
 
 	"github.com/prometheus/client_golang/prometheus"
 
@@ -88,7 +89,8 @@ func byLabel(destinations []ops.DestinationStatus) map[string]*totals {
 	all := map[string]*totals{outbox.AllEndpoints: {}}
 	neverServed := 0
 	for _, d := range destinations {
-		label := d.Destination
+		// A SQL_ASCII database can hold any bytes, and a label must be UTF-8.
+		label := strings.ToValidUTF8(d.Destination, "\uFFFD")
 		if d.IsEndpoint() {
 			label = outbox.AllEndpoints
 		} else if d.Type == "" {

@@ -151,10 +151,10 @@ func TestActivityOfAllDaemonsIsWrittenByShutdown(t *testing.T) {
 	for _, p := range points {
 		total.Sent, total.NotSent = total.Sent+p.Sent, total.NotSent+p.NotSent
 	}
-	rates, err := r.Store.Rates(t.Context())
+	recent, err := r.Store.LastMinute(t.Context())
 	r.Must(err)
-	if len(points) != 60 || total.Sent != 40 || total.NotSent != 1 || rates[apptest.CRM] <= 0 {
-		t.Errorf("%d points with %d sent and %d not sent, at rates %v", len(points), total.Sent, total.NotSent, rates)
+	if len(points) != 60 || total.Sent != 40 || total.NotSent != 1 || len(recent) < 2 {
+		t.Errorf("%d points with %d sent and %d not sent, and lately %v", len(points), total.Sent, total.NotSent, recent)
 	}
 }
 

@@ -27,6 +27,10 @@ const (
 	KindStalled  Kind = "stalled"
 	KindPaused   Kind = "paused"
 	KindDisabled Kind = "disabled"
+	// KindDatabaseError is a step of a daemon, such as claiming or recording, that keeps failing.
+	KindDatabaseError Kind = "database_error"
+	// KindMismatch is a queue that differs from the ledger, or did so in the last hour.
+	KindMismatch Kind = "mismatch"
 	// KindNeedsFix is messages that a provider refuses until a person mends the cause.
 	KindNeedsFix Kind = "needs_fix"
 	// KindBlocked is messages parked behind one that is not about to go out.
@@ -49,8 +53,8 @@ const (
 // Kinds lists them, the most urgent first: what may have had an effect, then
 // what has stopped, then what is slow or was stopped on purpose.
 var Kinds = []Kind{
-	KindUnknown, KindHeld, KindUnserved, KindStalled, KindNeedsFix, KindFailed, KindJobFailed, KindJobStuck, KindJobMissed,
-	KindJobShort, KindFailing, KindDisabled, KindBlocked, KindPaused, KindBehind, KindMoreEndpoints,
+	KindUnknown, KindDatabaseError, KindHeld, KindUnserved, KindStalled, KindMismatch, KindNeedsFix, KindFailed,
+	KindJobFailed, KindJobStuck, KindJobMissed, KindJobShort, KindFailing, KindDisabled, KindBlocked, KindPaused, KindBehind, KindMoreEndpoints,
 }
 
 const (
@@ -60,7 +64,7 @@ const (
 	behindAfter = 5 * time.Minute
 )
 
-// Concern is one thing that needs a person. It is about a destination or a job.
+// Concern is one thing that needs a person. It is about a destination, a job or the database.
 type Concern struct {
 	Kind        Kind   `json:"kind"`
 	Destination string `json:"destination"`
@@ -77,7 +81,7 @@ type Concern struct {
 }
 
 // Subject is the name of its destination or job.
-func (c Concern) Subject() string { return cmp.Or(c.Job, c.Destination) }
+func (c Concern) Subject() string { return cmp.Or(c.Job, c.Destination, "database") }
 
 // Attention lists all that needs a person. It is empty when all is well.
 func (s Status) Attention() (all []Concern) {
@@ -86,7 +90,7 @@ func (s Status) Attention() (all []Concern) {
 			all = append(all, d.concerns()...)
 		}
 	}
-	return slices.Concat(all, s.fixConcerns(), s.orderingConcerns(), s.endpointConcerns(), s.jobConcerns())
+	return slices.Concat(s.troubleConcerns(), all, s.fixConcerns(), s.orderingConcerns(), s.endpointConcerns(), s.jobConcerns())
 }
 
 // InTrouble reports whether the destination's own counts or health need attention.
@@ -118,11 +122,17 @@ func (d DestinationStatus) concerns() (all []Concern) {
 	case Unserved:
 		if d.Type == "" && d.Pending > 0 {
 			addListed(KindUnserved, d.Pending, "no dispatcher has ever served it, with "+waiting+
-				". Start one that has it in its configuration or, if the name is a mistake, cancel them.", dedupe.StatePending)
+				". Start one that has it in its configuration. If the name is a mistake, correct their destination: "+
+				`"dispatcher show KEY" says how. Do not just cancel them: a cancelled message's key stays taken, so a rerun would add nothing.`,
+				dedupe.StatePending)
 		} else if d.Pending+d.Processing+d.Unknown > 0 {
 			add(KindUnserved, d.Pending, "no running dispatcher serves it, with "+waiting+".", command("run", ""))
 		}
 	case OK, Failing:
+	}
+	if d.Unrecorded > 0 {
+		addListed(KindStalled, d.Unrecorded, amountOf(d.Unrecorded, "message")+
+			" tried again and again with no result recorded. Check the dispatchers' logs for a crash or a database error.", dedupe.StatePending)
 	}
 	if d.Unknown > 0 {
 		addListed(KindUnknown, d.Unknown, amountOf(d.Unknown, "unknown message")+", which may or may not have had an effect.", dedupe.StateUnknown)
@@ -134,6 +144,8 @@ func (d DestinationStatus) concerns() (all []Concern) {
 	case d.Health != OK:
 	case d.IsEndpoint() && d.Retrying > 0:
 		add(KindFailing, d.Retrying, amountOf(d.Retrying, "message")+" did not get through, and will be tried again.", command("endpoint test", d.Destination))
+	case d.IsEndpoint() && d.FailingSince != nil && d.Pending > 0:
+		add(KindFailing, d.Pending, "its latest request failed, with "+waiting+".", command("endpoint test", d.Destination))
 	case d.OldestDueSeconds > behindAfter.Seconds():
 		addListed(KindBehind, d.Due, fmt.Sprintf("%s due, the oldest for more than %s.", amountOf(d.Due, "message"), duration.Format(behindAfter)),
 			dedupe.StatePending)
@@ -177,7 +189,7 @@ func (s Status) TroubledEndpoints() (troubled []DestinationStatus) {
 		}
 	}
 	onlySlow := func(d DestinationStatus) int {
-		if d.Health == OK && d.Unknown+d.Failed == 0 {
+		if d.Health == OK && d.Unknown+d.Failed+d.Unrecorded == 0 {
 			return 1
 		}
 		return 0

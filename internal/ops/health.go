@@ -64,9 +64,10 @@ func (d DestinationStatus) IsEndpoint() bool { return d.Type == outbox.EndpointT
 // MayMoveMoney is also true if the destination's type is not known.
 func (d DestinationStatus) MayMoveMoney() bool { return mayMoveMoney(d.Type) }
 
-// judge goes by a destination's measured and its configured rate, either of which may be 0.
-func judge(b outbox.Backlog, measured, limit float64) DestinationStatus {
-	d := DestinationStatus{Backlog: b, Health: healthOf(b.Stops()), Rate: measured}
+// judge goes by a destination's recent pace, and by its configured rate, which may be 0.
+func judge(b outbox.Backlog, recent pace, limit float64) DestinationStatus {
+	d := DestinationStatus{Backlog: b, Health: healthOf(b.Stops()), Rate: recent.average()}
+	measured := recent.steady(b.OldestDueSeconds)
 	patience := stalledAfter.Seconds()
 	if limit > 0 {
 		// At a very low rate, a message rightly waits this long for its turn.
@@ -82,7 +83,7 @@ func judge(b outbox.Backlog, measured, limit float64) DestinationStatus {
 	case measured > 0:
 		d.DrainSeconds, d.RateMeasured = new(math.Ceil(waiting/measured)), true
 	// A single endpoint has no measured rate, so only their sum can be stalled.
-	case b.InFlight == 0 && b.OldestDueSeconds > patience && !outbox.IsEndpoint(b.Destination):
+	case d.Rate == 0 && b.InFlight == 0 && b.OldestDueSeconds > patience && !outbox.IsEndpoint(b.Destination):
 		d.Health = Stalled
 	case limit > 0:
 		d.DrainSeconds = new(math.Ceil(waiting / limit))
@@ -93,7 +94,7 @@ func judge(b outbox.Backlog, measured, limit float64) DestinationStatus {
 // judgeEndpoints describes customers' endpoints as one destination, since their
 // rate is measured together. It counts them all, but judges by those that are
 // not stopped. It returns nil if there is no endpoint among the destinations.
-func judgeEndpoints(destinations []DestinationStatus, measured, limit float64) *DestinationStatus {
+func judgeEndpoints(destinations []DestinationStatus, recent pace, limit float64) *DestinationStatus {
 	all, open := outbox.Backlog{}, outbox.Backlog{Served: true}
 	var n, opened int
 	for _, d := range destinations {
@@ -110,7 +111,7 @@ func judgeEndpoints(destinations []DestinationStatus, measured, limit float64) *
 	if n == 0 {
 		return nil
 	}
-	sum := judge(open, measured, limit*float64(opened))
+	sum := judge(open, recent, limit*float64(opened))
 	if open.Due+open.InFlight == 0 && all.Due+all.Parked > 0 {
 		sum.DrainSeconds = nil
 	}

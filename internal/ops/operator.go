@@ -22,6 +22,8 @@ type Operator struct {
 	// EndpointSettings and AllowNetworks apply to every customer's endpoint.
 	EndpointSettings senders.Settings
 	AllowNetworks    []netip.Prefix
+	// OwnTroubles, in a daemon, returns what its watchdog has noticed.
+	OwnTroubles func() []outbox.Trouble
 }
 
 // Destination is one destination of the configuration.

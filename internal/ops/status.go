@@ -13,6 +13,8 @@ type Status struct {
 	// Endpoints sums the endpoints among Destinations. It is nil if there are none.
 	Endpoints *DestinationStatus
 	Fixes     []outbox.Fix
+	// Troubles is what the watchdogs have noticed.
+	Troubles []outbox.Trouble
 	// Blockers holds the stuck ordering keys with the most messages behind them:
 	// as many as Attention names, and one more if there are more.
 	Blockers []outbox.Blocker
@@ -38,6 +40,9 @@ func (o *Operator) BacklogStatus(ctx context.Context) (s Status, err error) {
 	if s.Destinations, s.Endpoints, err = o.destinations(ctx); err != nil {
 		return s, err
 	}
+	if s.Troubles, err = o.troubles(ctx); err != nil {
+		return s, err
+	}
 	s.Fixes, err = o.Store.Fixes(ctx, repeatingTypes())
 	return s, err
 }
@@ -59,10 +64,11 @@ func (o *Operator) destinations(ctx context.Context) (all []DestinationStatus, e
 	if err != nil {
 		return nil, nil, err
 	}
-	rates, err := o.Store.Rates(ctx)
+	buckets, err := o.Store.LastMinute(ctx)
 	if err != nil {
 		return nil, nil, err
 	}
+	rates := paces(buckets)
 	all = make([]DestinationStatus, len(backlogs))
 	for i, b := range backlogs {
 		configured, _ := o.configured(b.Destination)

@@ -66,19 +66,17 @@ func (s *Store) Activity(ctx context.Context, span, step time.Duration) ([]Point
 		ORDER BY start`, span, step)
 }
 
-// Rates is how many messages a second each destination settled over the last
-// minute, counted from its first activity within that minute.
-func (s *Store) Rates(ctx context.Context) (map[string]float64, error) {
-	type rate struct {
-		Destination string
-		PerSecond   float64
-	}
-	all, err := Query(ctx, s, pgx.RowToStructByPos[rate], `
-		SELECT destination, sum(sent + not_sent) / greatest(date_part('epoch', now() - min(at)), 1)
-		FROM outbox.activity WHERE at > now() - interval '1 minute' AND destination <> '' GROUP BY destination`)
-	rates := make(map[string]float64, len(all))
-	for _, r := range all {
-		rates[r.Destination] = r.PerSecond
-	}
-	return rates, err
+// Bucket is how many messages a destination settled in one ActivityBucket.
+type Bucket struct {
+	Destination string
+	// Age is the seconds since the bucket began.
+	Age     float64
+	Settled int64
+}
+
+// LastMinute returns the last minute's buckets that had any activity, the newest first.
+func (s *Store) LastMinute(ctx context.Context) ([]Bucket, error) {
+	return Query(ctx, s, pgx.RowToStructByPos[Bucket], `
+		SELECT destination, date_part('epoch', now() - at), sent + not_sent
+		FROM outbox.activity WHERE at > now() - interval '1 minute' AND destination <> '' ORDER BY at DESC`)
 }

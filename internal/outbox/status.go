@@ -42,6 +42,11 @@ type Backlog struct {
 	NextProbe  *time.Time `json:"next_probe"`
 	HoldCode   string     `json:"hold_code"`
 	HoldReason string     `json:"hold_reason"`
+
+	// FailingSince is set while its latest request has failed.
+	FailingSince *time.Time `json:"-"`
+	// Unrecorded messages have lost three leases in a row, each with a request begun.
+	Unrecorded int64 `json:"-"`
 }
 
 // Stops returns what stops the destination.
@@ -74,29 +79,31 @@ func (s *Store) Backlogs(ctx context.Context) ([]Backlog, error) {
 			       count(*) FILTER (WHERE rank = 4) AS parked,
 			       count(*) FILTER (WHERE due_at > now() AND lease_id IS NULL AND waits > 0) AS retrying,
 			       0 AS processing, 0 AS unknown, 0 AS failed,
-			       min(due_at) FILTER (WHERE due_at <= now() AND isfinite(due_at)) AS oldest
+			       min(due_at) FILTER (WHERE due_at <= now() AND isfinite(due_at)) AS oldest,
+			       count(*) FILTER (WHERE lost_leases >= 3) AS unrecorded
 			FROM outbox.queue WHERE NOT watched GROUP BY destination
 			UNION ALL
 			SELECT destination, 0, 0, 0, 0, 0,
 			       count(*) FILTER (WHERE state = 'processing'), count(*) FILTER (WHERE state = 'unknown'),
-			       count(*) FILTER (WHERE state = 'failed'), NULL
+			       count(*) FILTER (WHERE state = 'failed'), NULL, 0
 			FROM (SELECT destination, state FROM outbox.messages WHERE state IN ('processing', 'unknown')
 			      UNION ALL
 			      (SELECT destination, state FROM outbox.messages WHERE state = 'failed' ORDER BY id DESC LIMIT $1)) m
 			GROUP BY destination
 			UNION ALL
-			SELECT destination, 0, 0, 0, 0, 0, 0, 0, 0, NULL FROM outbox.lanes WHERE type <> 'endpoint' OR paused_at IS NOT NULL
+			SELECT destination, 0, 0, 0, 0, 0, 0, 0, 0, NULL, 0 FROM outbox.lanes WHERE type <> 'endpoint' OR paused_at IS NOT NULL
 		), l AS (
 			SELECT destination, sum(pending)::bigint AS pending, sum(due)::bigint AS due, sum(in_flight)::bigint AS in_flight,
 			       sum(parked)::bigint AS parked, sum(retrying)::bigint AS retrying, sum(processing)::bigint AS processing,
-			       sum(unknown)::bigint AS unknown, sum(failed)::bigint AS failed, min(oldest) AS oldest
+			       sum(unknown)::bigint AS unknown, sum(failed)::bigint AS failed, min(oldest) AS oldest, sum(unrecorded)::bigint AS unrecorded
 			FROM parts GROUP BY destination
 		)
 		SELECT l.destination, coalesce(s.type, CASE WHEN e.id IS NOT NULL THEN 'endpoint' END, ''),
 		       e.id IS NOT NULL OR coalesce(s.served_at > now() - $2::interval, false),
 		       pending, due, in_flight, parked, retrying, processing, unknown, failed,
 		       coalesce(date_part('epoch', now() - oldest), 0), s.paused_at, e.disabled_at,
-		       h.held_since, h.held_until, coalesce(h.hold_code, ''), coalesce(h.hold_reason, e.disabled_reason, '')
+		       h.held_since, h.held_until, coalesce(h.hold_code, ''), coalesce(h.hold_reason, e.disabled_reason, ''),
+		       s.failing_since, unrecorded
 		FROM l
 		LEFT JOIN outbox.lanes s USING (destination)
 		LEFT JOIN outbox.endpoints e ON e.id = l.destination
