@@ -16,7 +16,7 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgxpool"
 
-	"github.com/outbox-dispatcher/dispatcher/internal/secret"
+	"github.com/outbox-dispatcher/dispatcher/internal/dburl"
 	"github.com/outbox-dispatcher/dispatcher/migrations"
 )
 
@@ -25,17 +25,8 @@ const (
 	// and close nothing.
 	callTimeout = 10 * time.Second
 	// bulkTimeout bounds the calls whose work grows with the data.
-	bulkTimeout    = 5 * time.Minute
-	connectTimeout = 5 * time.Second
+	bulkTimeout = 5 * time.Minute
 )
-
-// Options say which outbox to open.
-type Options struct {
-	// URL is read again for each new connection.
-	URL            secret.Value
-	Schema         string
-	MaxConnections int
-}
 
 // Store is one outbox schema. It keeps no session state, so it works through
 // a pooler in transaction mode.
@@ -45,91 +36,8 @@ type Store struct {
 
 	pool   *pool
 	schema string
-	// target is what the latest well-formed URL says.
-	target atomic.Pointer[pgx.ConnConfig]
-}
-
-// Open prepares a pool. It does not connect; Check does.
-func Open(ctx context.Context, o Options) (*Store, error) {
-	cfg, err := parseURL(o.URL.Reveal())
-	if err != nil {
-		return nil, err
-	}
-	if o.MaxConnections > 0 {
-		cfg.MaxConns = int32(min(o.MaxConnections, 1000))
-	}
-	s := &Store{Needs: migrations.Dispatcher, pool: &pool{}, schema: o.Schema}
-	s.pool.aim(cfg.ConnConfig)
-	s.target.Store(cfg.ConnConfig)
-	// With pool_min_conns in the URL, the pool connects before s.pool.conns is set.
-	opened := make(chan struct{})
-	defer close(opened)
-	cfg.BeforeConnect = func(_ context.Context, conn *pgx.ConnConfig) error {
-		<-opened
-		s.follow(o.URL.Reveal())
-		*conn = *s.target.Load().Copy()
-		return nil
-	}
-	cfg.AfterConnect = s.pool.connected
-	if s.pool.conns, err = pgxpool.NewWithConfig(context.WithoutCancel(ctx), cfg); err != nil {
-		return nil, err
-	}
-	return s, nil
-}
-
-// follow takes up a rotated URL. A malformed one leaves the last in use.
-func (s *Store) follow(url string) {
-	if old := s.target.Load(); url != old.ConnString() {
-		if cfg, err := parseURL(url); err == nil && s.target.CompareAndSwap(old, cfg.ConnConfig) {
-			s.pool.aim(cfg.ConnConfig)
-			// The pool must not go on talking to two servers.
-			s.pool.Reset()
-		}
-	}
-}
-
-func parseURL(url string) (*pgxpool.Config, error) {
-	cfg, err := pgxpool.ParseConfig(url)
-	if err != nil {
-		// The parser's message can quote the password.
-		return nil, errors.New("the database URL is malformed: write it as postgres://user:password@host:5432/name")
-	}
-	conn := cfg.ConnConfig
-	// Unnamed statements only: named ones are session state.
-	conn.DefaultQueryExecMode = pgx.QueryExecModeCacheDescribe
-	if conn.ConnectTimeout == 0 {
-		conn.ConnectTimeout = connectTimeout
-	}
-	if conn.RuntimeParams["application_name"] == "" {
-		conn.RuntimeParams["application_name"] = "dispatcher"
-	}
-	conn.RuntimeParams["client_encoding"] = "UTF8"
-	if conn.ValidateConnect == nil && severalServers(&conn.Config) {
-		conn.ValidateConnect = pgconn.ValidateConnectTargetSessionAttrsReadWrite
-	}
-	return cfg, nil
-}
-
-func severalServers(cfg *pgconn.Config) bool {
-	for _, other := range cfg.Fallbacks {
-		if other.Host != cfg.Host || other.Port != cfg.Port {
-			return true
-		}
-	}
-	return false
-}
-
-// Close ends the pool's connections, without waiting long for a dead link.
-func (s *Store) Close() {
-	closed := make(chan struct{})
-	go func() {
-		s.pool.conns.Close()
-		close(closed)
-	}()
-	select {
-	case <-closed:
-	case <-time.After(time.Second):
-	}
+	// target is the latest well-formed URL.
+	target atomic.Pointer[target]
 }
 
 // Schema is the name of the schema.
@@ -254,6 +162,12 @@ func (e *oneLine) Error() string { return e.text }
 func (e *oneLine) Unwrap() error { return e.cause }
 
 func (s *Store) explain(err error) error {
+	if pgErr, _ := errors.AsType[*pgconn.PgError](err); dburl.Refused(err) {
+		return &oneLine{
+			"the database refuses a parameter of its URL: " + pgErr.Message + "; correct or remove it in database.url or DATABASE_URL",
+			errors.Join(ErrBadURL, err),
+		}
+	}
 	if _, ok := errors.AsType[*pgconn.ConnectError](err); ok || errors.Is(err, context.DeadlineExceeded) {
 		cfg := s.target.Load()
 		// pgx reports each address and TLS mode on a line of its own.
