@@ -8,6 +8,7 @@ import (
 	"net"
 	"net/http"
 	"net/http/httptrace"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -50,6 +51,8 @@ type Exchange struct {
 	connected bool
 	// late means that notAfter had passed, and the request was stopped.
 	late bool
+	// handshaking means that the dial got as far as TLS. The dialling goroutine sets it.
+	handshaking atomic.Bool
 }
 
 type exchangeKey struct{}
@@ -59,26 +62,39 @@ type exchangeKey struct{}
 func Watch(ctx context.Context, notAfter time.Time) (context.Context, *Exchange) {
 	x := &Exchange{notAfter: notAfter}
 	x.trace.GotConn = x.gotConn
+	x.trace.TLSHandshakeStart = func() { x.handshaking.Store(true) }
 	return httptrace.WithClientTrace(context.WithValue(ctx, exchangeKey{}, x), &x.trace), x
 }
 
 // gotConn runs in the caller's goroutine, after the dial and the TLS handshake
 // and just before the first write.
 func (x *Exchange) gotConn(info httptrace.GotConnInfo) {
-	if Passed(x.notAfter) {
+	if x.Connect() != nil {
 		// Cancelling the context would race with the write; closing does not.
-		x.late = true
 		_ = info.Conn.Close()
-		return
+	}
+}
+
+// Connect records that the request has a connection and is about to be written. After
+// an error it must not be. A transport that is not net/http's must call this itself.
+func (x *Exchange) Connect() error {
+	if Passed(x.notAfter) {
+		x.late = true
+		return errLate
 	}
 	x.connected = true
+	return nil
 }
+
+// Connected reports whether any of the request may have been written.
+func (x *Exchange) Connected() bool { return x.connected }
 
 // RoundTrip sends req, which it may change, over a transport from NewTransport.
 // The request must carry the context that Watch returned with x.
 func (x *Exchange) RoundTrip(transport http.RoundTripper, req *http.Request) (*http.Response, error) {
 	x.seen = true
 	x.Status, x.Header, x.Body, x.err = 0, nil, nil, nil
+	x.handshaking.Store(false)
 	if Passed(x.notAfter) {
 		if req.Body != nil {
 			_ = req.Body.Close()
@@ -113,8 +129,11 @@ func (x *Exchange) Failure(err error) Result {
 	switch {
 	case unwritten && x.late:
 		return Result{Outcome: dedupe.Retry, Code: CodeDeadline, Detail: errLate.Error()}
+	case unwritten && x.handshaking.Load():
+		detail := Clean("the TLS handshake failed: "+handshakeFault(err), maxDetailBytes)
+		return Result{Outcome: dedupe.Retry, Code: CodeConnectFailed, Detail: detail}
 	case unwritten:
-		// Errors of a dial or a handshake name no more than the host and port.
+		// Errors of a dial name no more than the host and port.
 		detail := Clean(fmt.Sprintf("could not connect: %v", x.err), maxDetailBytes)
 		return Result{Outcome: dedupe.Retry, Code: CodeConnectFailed, Detail: detail}
 	case errors.As(err, &netErr) && netErr.Timeout():
@@ -136,6 +155,8 @@ func cause(err error) string {
 		return errReplyTooLong.Error()
 	case errors.Is(err, context.Canceled):
 		return "the request was cancelled"
+	case tlsFault(err) != "":
+		return "TLS failed: " + tlsFault(err)
 	case errors.Is(err, io.EOF), errors.Is(err, io.ErrUnexpectedEOF):
 		return "the server closed the connection"
 	case errors.As(err, &errno):

@@ -33,8 +33,10 @@ type Config struct {
 // Sender implements senders.Provider.
 type Sender struct {
 	apiKey  secret.Value
+	base    string
 	client  *http.Client
 	backend sdk.RawRequestBackend
+	notices *senders.Notices
 }
 
 var _ senders.Provider = (*Sender)(nil)
@@ -64,7 +66,7 @@ func New(cfg Config) (*Sender, error) {
 	if !ok {
 		return nil, errors.New("this version of stripe-go cannot send a stored request")
 	}
-	return &Sender{apiKey: cfg.APIKey, client: client, backend: backend}, nil
+	return &Sender{apiKey: cfg.APIKey, base: base, client: client, backend: backend, notices: new(senders.Notices)}, nil
 }
 
 // Close closes the idle connections.
@@ -101,7 +103,9 @@ func (s *Sender) Send(ctx context.Context, req senders.Request) senders.Result {
 		method: http.MethodPost, path: intentsPath, body: stored.Body, account: stored.Account,
 		version: stored.APIVersion, idempotencyKey: dedupe.WireKey(req.Key), notAfter: req.NotAfter,
 	})
-	return answer.finish(answer.created())
+	result := answer.finish(answer.created())
+	result.Notice = s.notices.Give(time.Now(), noticeSuffixCut, func() bool { return suffixIsCut(stored.Body) })
+	return result
 }
 
 // call is one request. Only a create has the last four fields.

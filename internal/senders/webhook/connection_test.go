@@ -106,7 +106,7 @@ func TestIdleConnectionsAreClosed(t *testing.T) {
 	t.Parallel()
 	url, _, closed := scripted(t, "HTTP/1.1 204 No Content\r\n\r\n", false)
 	s := configured(t, url)
-	s.transport.IdleConnTimeout = 20 * time.Millisecond
+	s.transport.http1.IdleConnTimeout = 20 * time.Millisecond
 	want(t, s.Send(t.Context(), message), dedupe.Sent, "")
 	until(t, "the connection is closed", func() bool { return closed.Load() == 1 })
 }
@@ -132,7 +132,7 @@ func TestCertificateIsCheckedAndItsConnectionReused(t *testing.T) {
 
 	s := configured(t, server.URL)
 	want(t, s.Send(t.Context(), message), dedupe.Retry, senders.CodeConnectFailed)
-	s.transport.TLSClientConfig = server.Client().Transport.(*http.Transport).TLSClientConfig
+	trust(s, server)
 	for range 3 {
 		want(t, s.Send(t.Context(), message), dedupe.Sent, "")
 	}
@@ -168,7 +168,7 @@ func TestBytesLeftInsideTLSAreNotTakenForTheNextReply(t *testing.T) {
 	t.Cleanup(server.Close)
 
 	s := configured(t, server.URL)
-	s.transport.TLSClientConfig = server.Client().Transport.(*http.Transport).TLSClientConfig
+	trust(s, server)
 	want(t, s.Send(t.Context(), message), dedupe.Sent, "")
 	until(t, "the sender has dropped the connection", dropped.Load)
 	want(t, s.Send(t.Context(), message), dedupe.Retry, "http_404")

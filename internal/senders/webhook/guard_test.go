@@ -95,7 +95,7 @@ func TestNameIsCheckedAgainForEachConnection(t *testing.T) {
 	defer server.Close()
 	n := &network{answers: []string{"1.0.0.0", "127.0.0.1"}, server: server.Listener}
 	s := n.sender()
-	s.transport.TLSClientConfig = server.Client().Transport.(*http.Transport).TLSClientConfig
+	trust(s, server)
 
 	// The test server's certificate is for example.com.
 	want(t, s.Send(t.Context(), to("https://example.com", secretA)), dedupe.Sent, "")
@@ -116,7 +116,7 @@ func TestLoopbackIsReachedOnlyWhenAllowed(t *testing.T) {
 		t.Errorf("%d requests arrived", r.Stats().Requests)
 	}
 	// net/http reads the proxy variables once per process, so a test cannot set them.
-	if strict.transport.Proxy != nil {
+	if strict.transport.http1.Proxy != nil || strict.transport.http2.dialer.Proxy != nil {
 		t.Error("a proxy variable could bypass the guard")
 	}
 }

@@ -1,14 +1,19 @@
 package webhook
 
 import (
+	"cmp"
 	"encoding/base64"
 	"errors"
+	"fmt"
+	"net"
 	"net/url"
+	"regexp"
 	"strconv"
 	"strings"
 	"unicode"
 
 	"github.com/outbox-dispatcher/dispatcher/internal/bom"
+	"github.com/outbox-dispatcher/dispatcher/internal/senders"
 )
 
 const (
@@ -18,9 +23,11 @@ const (
 
 // target is a checked URL with its credentials taken out.
 type target struct {
-	url       *url.URL
-	password  string
-	basicAuth string
+	url *url.URL
+	// tlsAddress is the host and port of an https URL, and empty for plain http.
+	tlsAddress string
+	password   string
+	basicAuth  string
 }
 
 // CheckURL says why a URL cannot receive webhooks. The error never quotes the
@@ -38,7 +45,7 @@ func parseTarget(text string) (target, error) {
 	if strings.ContainsFunc(text, unicode.IsSpace) {
 		return target{}, errors.New("the URL contains white space; write a space as %20")
 	}
-	u, err := url.Parse(text)
+	u, err := url.Parse(escapeAfterHost(text))
 	switch {
 	case err != nil:
 		return target{}, errors.New("the URL is malformed; check its host and port, and percent-encode special characters")
@@ -52,13 +59,49 @@ func parseTarget(text string) (target, error) {
 			return target{}, errors.New("the URL's port must be from 1 to 65535")
 		}
 	}
+	host, err := senders.ASCIIDomain(u.Hostname())
+	if err != nil {
+		return target{}, fmt.Errorf("the URL %w", err)
+	}
+	u.Host = strings.Replace(u.Host, u.Hostname(), host, 1)
 	to := target{url: u}
+	if u.Scheme == "https" {
+		to.tlsAddress = net.JoinHostPort(host, cmp.Or(u.Port(), "443"))
+	}
 	if u.User != nil {
 		to.password, _ = u.User.Password()
 		to.basicAuth = base64.StdEncoding.EncodeToString([]byte(u.User.Username() + ":" + to.password))
 		u.User = nil
 	}
 	return to, nil
+}
+
+// afterHost splits a URL where its path or query starts.
+var afterHost = regexp.MustCompile(`(?s)^([^/?#]*//[^/?#]*)(.*)$`)
+
+// escapeAfterHost percent-encodes what may not stand in a path or a query, and keeps the
+// escapes that are there. net/url would send a query raw, and turn a path's %2F into a slash.
+func escapeAfterHost(text string) string {
+	parts := afterHost.FindStringSubmatch(text)
+	if parts == nil {
+		return text
+	}
+	out, rest := []byte(parts[1]), parts[2]
+	inQuery := false
+	for i, c := range []byte(rest) {
+		inQuery = inQuery || c == '?'
+		if c > unicode.MaxASCII || strings.IndexByte("\"<>\\^`{|}", c) >= 0 || inQuery && c == '%' && !startsWithEscape(rest[i:]) {
+			out = fmt.Appendf(out, "%%%02X", c)
+		} else {
+			out = append(out, c)
+		}
+	}
+	return string(out)
+}
+
+func startsWithEscape(text string) bool {
+	_, err := url.PathUnescape(text[:min(len(text), len("%00"))])
+	return err == nil
 }
 
 // tokens returns the parts of the path and query that are long enough to be a

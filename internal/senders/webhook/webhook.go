@@ -37,24 +37,25 @@ type Config struct {
 
 // Sender implements senders.Sender.
 type Sender struct {
-	// transport is used without an http.Client, so no redirect is followed.
-	transport *http.Transport
+	transport *transport
 	// config is nil when each request names its endpoint.
 	config  *Config
 	targets cache[target]
 	signers cache[signer]
+	notices senders.Notices
 }
 
 // New returns the sender of a configured destination. The address is the
 // operator's own, so it may be private, and proxy variables apply.
 func New(cfg Config, concurrency int) (*Sender, error) {
-	if err := CheckURL(cfg.URL); err != nil {
+	to, err := parseTarget(cfg.URL)
+	if err != nil {
 		return nil, err
 	}
 	if err := CheckSecret(cfg.Secret.Reveal()); err != nil {
 		return nil, err
 	}
-	return &Sender{transport: newTransport(concurrency, concurrency), config: &cfg}, nil
+	return &Sender{transport: newTransport(to.tlsAddress, concurrency), config: &cfg}, nil
 }
 
 // NewForEndpoints returns the sender for customers' endpoints. It reaches public
@@ -69,28 +70,17 @@ func NewForEndpoints(allow []netip.Prefix, concurrency, maxIdle int) *Sender {
 }
 
 func newGuarded(g *guard, concurrency, maxIdle int) *Sender {
-	transport := newTransport(concurrency, maxIdle)
-	// A proxy would resolve the name itself, out of the guard's sight.
-	transport.Proxy = nil
-	transport.DialContext = g.dialContext
-	return &Sender{transport: transport}
-}
-
-func newTransport(maxIdlePerHost, maxIdle int) *http.Transport {
-	// To net/http, 0 would mean no limit in all, and its own default for each host.
-	transport := senders.NewTransport(max(maxIdle, 1))
-	transport.MaxIdleConnsPerHost = max(maxIdlePerHost, 1)
-	// Only the start of a reply is read, so there is no use in asking for gzip.
-	transport.DisableCompression = true
-	return transport
+	return &Sender{transport: newGuardedTransport(g, concurrency, maxIdle)}
 }
 
 // Close drops the idle connections.
-func (s *Sender) Close() { s.transport.CloseIdleConnections() }
+func (s *Sender) Close() { s.transport.close() }
 
 // Send makes one signed POST.
 func (s *Sender) Send(ctx context.Context, req senders.Request) senders.Result {
-	return s.send(ctx, req, false)
+	result := s.send(ctx, req, false)
+	result.Notice = s.notice(req, time.Now())
+	return result
 }
 
 func (s *Sender) send(ctx context.Context, req senders.Request, keepReply bool) senders.Result {
@@ -113,7 +103,7 @@ func (s *Sender) send(ctx context.Context, req senders.Request, keepReply bool) 
 		return senders.Result{Outcome: unusable, Code: CodeInvalidSecret, Detail: err.Error()}
 	}
 
-	if to.url.Scheme == "https" {
+	if to.tlsAddress != "" {
 		ctx = withTLS(ctx)
 	}
 	ctx, exchange := senders.Watch(ctx, req.NotAfter)
@@ -126,7 +116,7 @@ func (s *Sender) send(ctx context.Context, req senders.Request, keepReply bool) 
 		Body:          io.NopCloser(bytes.NewReader(req.Body)),
 		ContentLength: int64(len(req.Body)),
 	}
-	resp, err := exchange.RoundTrip(s.transport, post.WithContext(ctx))
+	resp, err := s.transport.post(exchange, post.WithContext(ctx), to.tlsAddress)
 	if err != nil {
 		if refused, ok := errors.AsType[*refusal](err); ok {
 			return senders.Result{Outcome: dedupe.Retry, Code: CodeAddressRefused, Detail: refused.Error()}

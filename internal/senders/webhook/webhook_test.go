@@ -172,7 +172,7 @@ func TestDeadlineThatPassesWhileConnectingStopsTheRequest(t *testing.T) {
 	s, late := configured(t, url), message
 	late.NotAfter = time.Now().Add(100 * time.Millisecond)
 	var dials atomic.Int32
-	s.transport.DialContext = func(ctx context.Context, network, address string) (net.Conn, error) {
+	s.transport.http1.DialContext = func(ctx context.Context, network, address string) (net.Conn, error) {
 		dials.Add(1)
 		<-time.After(time.Until(late.NotAfter))
 		return new(net.Dialer).DialContext(ctx, network, address)
@@ -208,7 +208,7 @@ func TestSmallRequestsShareAConnectionAndTakeOneWriteEach(t *testing.T) {
 	r.SetFaults(func(c receiver.Call) receiver.Fault { return receiver.Fault{Body: strings.Repeat("ok", c.Attempt%2)} })
 	s := configured(t, url)
 	var dials, writes atomic.Int32
-	s.transport.DialContext = func(ctx context.Context, network, address string) (net.Conn, error) {
+	s.transport.http1.DialContext = func(ctx context.Context, network, address string) (net.Conn, error) {
 		dials.Add(1)
 		conn, err := new(net.Dialer).DialContext(ctx, network, address)
 		if err != nil {
