@@ -81,6 +81,10 @@ ALTER TYPE outbox.report
 -- only while the column schedule holds the stand-in that internal/jobs defines.
 ALTER TABLE outbox.jobs ADD COLUMN full_schedule text;
 
+-- When a pause last ended, and when a person last asked the dashboard for a probe. With
+-- them, a page that is out of date is known even if the lane looks the same again.
+ALTER TABLE outbox.lanes ADD COLUMN resumed_at timestamptz, ADD COLUMN probe_asked_at timestamptz;
+
 -- What the watchdogs of all processes have noticed, for status to show.
 CREATE TABLE outbox.troubles (
     process     bigint NOT NULL, -- a random number, or 0 for what a sweep mended
@@ -915,6 +919,17 @@ BEGIN
     END LOOP;
     RETURN added;
 END $$;
+
+CREATE OR REPLACE FUNCTION outbox.note_resume() RETURNS trigger
+LANGUAGE plpgsql AS $$
+BEGIN
+    NEW.resumed_at := clock_timestamp();
+    RETURN NEW;
+END $$;
+
+CREATE OR REPLACE TRIGGER note_resume BEFORE UPDATE OF paused_at ON outbox.lanes
+FOR EACH ROW WHEN (OLD.paused_at IS NOT NULL AND NEW.paused_at IS NULL)
+EXECUTE FUNCTION outbox.note_resume();
 
 CREATE OR REPLACE FUNCTION outbox.queue_inserted() RETURNS trigger
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$

@@ -50,7 +50,7 @@ func (c *cli) endpointListCommand() *cobra.Command {
 }
 
 func (c *cli) printEndpoints(page ops.EndpointPage) error {
-	t := newTable(c.out, "ID", "TENANT", "URL", "TYPES", "PENDING", "HEALTH")
+	t := newTable(c.out, "ID", "TENANT", "URL", "TYPES", "PENDING", "FAILED", "HEALTH")
 	for _, e := range page.Endpoints {
 		types, pending, health := "all", count(e.Pending), string(e.Health)
 		if e.EventTypes != nil {
@@ -63,8 +63,11 @@ func (c *cli) printEndpoints(page ops.EndpointPage) error {
 			health += ": " + e.Reason
 		} else if e.Health == ops.Failing {
 			health += " for " + age(max(time.Since(*e.FailingSince).Seconds(), 1))
+			if e.LastError != "" {
+				health += ": " + e.LastError
+			}
 		}
-		t.row(e.ID, *cmp.Or(e.Tenant, new("")), e.ShortURL(), types, pending, health)
+		t.row(e.ID, *cmp.Or(e.Tenant, new("")), e.ShortURL(), types, pending, count(e.Failed), health)
 	}
 	err := t.flush()
 	if page.Next != "" {

@@ -29,11 +29,21 @@ func (o *Operator) Endpoint(ctx context.Context, id string) (Endpoint, error) {
 // Endpoints lists a page of endpoints.
 func (o *Operator) Endpoints(ctx context.Context, f outbox.EndpointFilter) (EndpointPage, error) {
 	all, next, err := o.Store.Endpoints(ctx, f)
-	page := EndpointPage{Endpoints: make([]Endpoint, len(all)), Next: next}
+	return EndpointPage{Endpoints: judgeEach(all), Next: next}, err
+}
+
+// EndpointsByID leaves out the endpoints that do not exist.
+func (o *Operator) EndpointsByID(ctx context.Context, ids ...string) ([]Endpoint, error) {
+	all, err := o.Store.EndpointsByID(ctx, ids)
+	return judgeEach(all), err
+}
+
+func judgeEach(all []outbox.Endpoint) []Endpoint {
+	judged := make([]Endpoint, len(all))
 	for i, e := range all {
-		page.Endpoints[i] = judgeEndpoint(e)
+		judged[i] = judgeEndpoint(e)
 	}
-	return page, err
+	return judged
 }
 
 func judgeEndpoint(e outbox.Endpoint) Endpoint {

@@ -63,7 +63,7 @@ func (s *Store) Apply(ctx context.Context, r Request) ([]Effect, error) {
 		one.Keys = []string{key}
 		effect, err := first(s.applyAll(ctx, one, singleLockTimeout))
 		if contended(err) {
-			effect = Effect{Key: key, Refusal: "another transaction has it locked; try again"}
+			effect = Effect{Key: key, Refusal: lockedRefusal}
 		} else if err != nil {
 			return effects, err
 		}
@@ -71,6 +71,8 @@ func (s *Store) Apply(ctx context.Context, r Request) ([]Effect, error) {
 	}
 	return effects, nil
 }
+
+const lockedRefusal = "another transaction has it locked; try again"
 
 func contended(err error) bool {
 	const lockNotAvailable, deadlock = "55P03", "40P01"
@@ -125,9 +127,7 @@ func (s *Store) applyAll(ctx context.Context, r Request, lockTimeout string) (ef
 	case r.Action == Retry && slices.Contains(r.States, dedupe.StatePending):
 		// Lock the rows first. Otherwise a webhook could be sent after its state is
 		// checked and before the retry, which would then replay it.
-		batch.Queue(s.sql(`
-			SELECT FROM outbox.queue WHERE message_id = ANY (ARRAY(SELECT id FROM outbox.messages WHERE dedupe_key = ANY ($1)))
-			ORDER BY message_id FOR UPDATE`), r.Keys)
+		batch.Queue(s.sql(`SELECT outbox.lock_queued($1)`), r.Keys)
 	}
 	batch.Queue(s.sql(fmt.Sprintf(actSQL, act)), string(r.Action), r.Keys, r.States).Query(func(rows pgx.Rows) (err error) {
 		effects, err = pgx.CollectRows(rows, pgx.RowToStructByPos[Effect])
@@ -161,5 +161,5 @@ func (s *Store) Resolve(ctx context.Context, r Resolution) (Effect, error) {
 	return first(Query(ctx, s, pgx.RowToStructByPos[Effect], `
 		WITH done AS MATERIALIZED (SELECT $2::text AS key, outbox.resolve($2, $3, $4, nullif($5, ''), nullif($6, '')) AS changed)
 		SELECT key, changed, CASE WHEN changed THEN '' ELSE coalesce(outbox.refusal($1, key), 'it changed meanwhile') END, false FROM done`,
-		Resolve, r.Key, r.As, r.Reason, r.Actor, r.ProviderID))
+		Resolve, r.Key, r.As, Prose(r.Reason), Prose(r.Actor), r.ProviderID))
 }

@@ -33,6 +33,12 @@ type Endpoint struct {
 	DisabledAt   *time.Time `json:"disabled_at"`
 	FailingSince *time.Time `json:"failing_since"`
 	Pending      int64      `json:"pending"`
+	// Failed counts its messages that have given up, as Backlogs does.
+	Failed int64 `json:"failed"`
+	// LastError is that of its newest message that is failed or being retried, or empty.
+	LastError string `json:"last_error"`
+
+	LaneVersion `json:"-"`
 }
 
 // ShortURL is the URL without its query and fragment, where customers put tokens.
@@ -54,32 +60,48 @@ type EndpointFilter struct {
 }
 
 // endpointSQL describes the endpoints in "page". As in Backlogs, a hold with
-// nothing left to send is left out.
-const endpointSQL = `
+// nothing left to send is left out, and only the newest failed messages are counted.
+var endpointSQL = `, failed AS MATERIALIZED (
+		SELECT destination, count(*) AS messages, max(id) AS newest
+		FROM (SELECT id, destination FROM outbox.messages WHERE state = 'failed' ORDER BY id DESC LIMIT $2) m
+		WHERE destination IN (SELECT id FROM page) GROUP BY destination
+	)
 	SELECT e.id, e.url, e.tenant, e.event_types, coalesce(e.description, ''), e.created_at,
 	       l.paused_at IS NOT NULL, e.disabled_at IS NOT NULL, false, l.held_since IS NOT NULL AND q.pending > 0,
 	       coalesce(e.disabled_reason, ''), coalesce(l.hold_reason, ''),
-	       e.disabled_at, l.failing_since, q.pending
+	       e.disabled_at, l.failing_since, q.pending, coalesce(f.messages, 0),
+	       coalesce((SELECT m.last_error
+	                 FROM unnest(l.failing || ARRAY[f.newest, q.retried]) tried (id),
+	                      LATERAL (SELECT state, last_error FROM outbox.messages WHERE id = tried.id OFFSET 0) m
+	                 WHERE m.state IN ('pending', 'failed') AND m.last_error IS NOT NULL ORDER BY tried.id DESC LIMIT 1), ''),
+	       ` + laneVersionColumns + `
 	FROM page e
 	LEFT JOIN outbox.lanes l ON l.destination = e.id
+	LEFT JOIN failed f ON f.destination = e.id
 	CROSS JOIN LATERAL (
-		SELECT count(*) AS pending FROM (SELECT FROM outbox.queue WHERE destination = e.id ORDER BY rank, due_at LIMIT $1) counted
+		SELECT count(*) AS pending, max(message_id) FILTER (WHERE waits > 0) AS retried
+		FROM (SELECT message_id, waits FROM outbox.queue WHERE destination = e.id ORDER BY rank, due_at LIMIT $1) counted
 	) q
 	ORDER BY e.id`
 
 // Endpoint describes one endpoint.
 func (s *Store) Endpoint(ctx context.Context, id string) (Endpoint, error) {
-	e, err := first(Query(ctx, s, pgx.RowToStructByPos[Endpoint],
-		`WITH page AS (SELECT * FROM outbox.endpoints WHERE id = $2)`+endpointSQL, PendingCountLimit, id))
+	e, err := first(s.EndpointsByID(ctx, []string{id}))
 	return e, endpointError(id, err)
+}
+
+// EndpointsByID describes endpoints in order of id, and leaves out those that do not exist.
+func (s *Store) EndpointsByID(ctx context.Context, ids []string) ([]Endpoint, error) {
+	return Query(ctx, s, pgx.RowToStructByPos[Endpoint],
+		`WITH page AS (SELECT * FROM outbox.endpoints WHERE id = ANY ($3))`+endpointSQL, PendingCountLimit, FailedCountLimit, ids)
 }
 
 // Endpoints lists a page of endpoints, in order of id. Next is empty on the last page.
 func (s *Store) Endpoints(ctx context.Context, f EndpointFilter) (all []Endpoint, next string, err error) {
 	limit := min(max(f.Limit, 1), MaxEndpointPage)
 	all, err = Query(ctx, s, pgx.RowToStructByPos[Endpoint], `
-		WITH page AS (SELECT * FROM outbox.endpoints WHERE ($2 = '' OR tenant = $2) AND id > $3 ORDER BY id LIMIT $4)`+endpointSQL,
-		PendingCountLimit, f.Tenant, f.After, limit+1)
+		WITH page AS (SELECT * FROM outbox.endpoints WHERE ($3 = '' OR tenant = $3) AND id > $4 ORDER BY id LIMIT $5)`+endpointSQL,
+		PendingCountLimit, FailedCountLimit, f.Tenant, f.After, limit+1)
 	if len(all) > limit {
 		return all[:limit], all[limit-1].ID, err
 	}

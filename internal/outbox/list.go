@@ -2,6 +2,7 @@ package outbox
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"math"
 	"strings"
@@ -46,11 +47,36 @@ type Filter struct {
 	Customer string
 	// Since is the earliest created_at.
 	Since time.Time
+	// FewKeys says that FewKeysLike holds for Key, so that sorting every match is cheap.
+	FewKeys bool
+}
+
+// InKeyOrder reports whether List goes by key, and not by age.
+func (f Filter) InKeyOrder() bool {
+	return f.Key != "" && f.Customer == "" && !f.FewKeys && (f.State == "" || f.State == dedupe.StateSent)
+}
+
+// MostKeysSorted is how many keys a search may read in order to put the newest first.
+const MostKeysSorted = 10_000
+
+// FewKeysLike reports whether at most MostKeysSorted keys start as a glob does, before its first wildcard.
+func (s *Store) FewKeysLike(ctx context.Context, glob string) (bool, error) {
+	if at := strings.IndexAny(glob, "*?"); at >= 0 {
+		glob = glob[:at]
+	}
+	few, err := Value[bool](ctx, s, `
+		SELECT count(*) <= $2 FROM (SELECT FROM outbox.messages WHERE dedupe_key LIKE $1 ORDER BY dedupe_key LIMIT $2 + 1) found`,
+		likePattern(glob+"*"), MostKeysSorted)
+	if errors.Is(err, ErrUnstorable) {
+		return true, nil
+	}
+	return few, err
 }
 
 // List returns up to limit messages that match, newest first, starting after the
 // message with the key `after` if that is not empty. A search by key among sent
-// messages, or among all, is in descending order of key instead, which its index gives.
+// messages, or among all, is in descending order of key instead, which its index gives,
+// unless the filter has FewKeys.
 func (s *Store) List(ctx context.Context, f Filter, after string, limit int) ([]Summary, error) {
 	args := pgx.NamedArgs{
 		"state": f.State, "destination": f.Destination, "key": likePattern(f.Key), "customer": f.Customer,
@@ -85,12 +111,14 @@ func (s *Store) List(ctx context.Context, f Filter, after string, limit int) ([]
 	from, order, cursor := `outbox.messages m`, `m.id`, `(SELECT id FROM outbox.messages WHERE dedupe_key = @after)`
 	switch {
 	case f.Customer != "":
+	case f.FewKeys:
+		from = `(SELECT * FROM outbox.messages WHERE dedupe_key LIKE @key ORDER BY dedupe_key OFFSET 0) m`
 	case f.State == dedupe.StatePending:
 		from, order = `outbox.queue q, LATERAL (SELECT * FROM outbox.messages WHERE id = q.message_id OFFSET 0) m`, `q.message_id`
 		if f.Destination != "" {
 			where = append(where, "q.destination = @destination")
 		}
-	case f.Key != "" && (f.State == "" || f.State == dedupe.StateSent):
+	case f.InKeyOrder():
 		order, cursor = `k.dedupe_key`, `@after`
 		if f.Destination == "" && f.Since.IsZero() {
 			from = `outbox.messages k, LATERAL (SELECT * FROM outbox.messages WHERE dedupe_key = k.dedupe_key OFFSET 0) m`
@@ -102,8 +130,12 @@ func (s *Store) List(ctx context.Context, f Filter, after string, limit int) ([]
 	if after != "" {
 		where = append(where, order+" < "+cursor)
 	}
-	return queryWithin(ctx, s, searchTimeout, pgx.RowToStructByPos[Summary],
+	found, err := queryWithin(ctx, s, searchTimeout, pgx.RowToStructByPos[Summary],
 		`SELECT `+summaryColumns+` FROM `+from+` WHERE `+strings.Join(where, " AND ")+` ORDER BY `+order+` DESC LIMIT @limit`, args)
+	if errors.Is(err, ErrUnstorable) {
+		return nil, nil // No row can have the text that was asked for.
+	}
+	return found, err
 }
 
 // Ago is the database's time, less an age.
