@@ -19,8 +19,8 @@ import (
 )
 
 var (
-	pages   = []string{"/", "/messages", "/message?key=k", "/destinations", "/endpoints", "/jobs", "/job?name=j"}
-	actions = []string{"/retry", "/cancel", "/resolve", "/pause", "/resume"}
+	pages   = []string{"/", "/attention", "/messages", "/message?key=k", "/destinations", "/endpoints", "/jobs", "/job?name=j"}
+	actions = []string{"/retry", "/cancel", "/resolve", "/pause", "/resume", "/probe"}
 )
 
 func TestDashboardIsOffWithoutAToken(t *testing.T) {

@@ -39,11 +39,11 @@ func TestUnknownChargeIsSettledOnlyOnceConfirmed(t *testing.T) {
 	if s.Row("paid").State != dedupe.StateUnknown {
 		t.Fatal("it changed before it was confirmed")
 	}
-	s.follow(s.confirm(asked)).expect(200, "Resolved.", `as sent: seen "at" Stripe`, "Action by dashboard")
+	s.follow(s.confirm(asked)).expect(200, "Resolved paid as sent.", `as sent: seen "at" Stripe`, "Action by dashboard")
 	if row := s.Row("paid"); row.State != dedupe.StateSent || row.ProviderID != "pi_1" {
 		t.Errorf("it became %+v", row)
 	}
-	s.confirm(asked).expect(409, "it is sent, not unknown")
+	s.follow(s.confirm(asked)).expect(200, "Already done: paid was resolved")
 
 	s.confirm(s.post("/resolve", "key", "unpaid", "as", "failed", "reason", "not there").expect(428, "charges the customer twice")).expect(303)
 	mended.Store(true)
@@ -54,7 +54,8 @@ func TestUnknownChargeIsSettledOnlyOnceConfirmed(t *testing.T) {
 	}
 	s.confirm(asked).expect(303)
 	s.Await("unpaid", dedupe.StateSent)
-	s.confirm(asked).expect(409, "never sent twice")
+	s.follow(s.confirm(asked)).expect(200, "Already done: unpaid was retried", "is now sent")
+	s.post("/retry", "key", "unpaid").expect(409, "never sent twice")
 	if paid, unpaid := s.Stripe.Effects("paid"), s.Stripe.Effects("unpaid"); paid != 0 || unpaid != 1 {
 		t.Errorf("Stripe made %d and %d charges, want 0 and 1", paid, unpaid)
 	}
@@ -62,10 +63,10 @@ func TestUnknownChargeIsSettledOnlyOnceConfirmed(t *testing.T) {
 
 func TestActionsWithoutMoneyApplyAtOnce(t *testing.T) {
 	s := newSite(t).withDaemon()
-	s.follow(s.post("/pause", "destination", apptest.Email)).expect(200, "Paused in every process", `action="/resume"`)
+	s.follow(s.post("/pause", "destination", apptest.Email)).expect(200, "Paused email in every process", `action="/resume"`)
 	s.Enqueue("k", apptest.Email, apptest.EmailPayload)
 	s.get("/").expect(200, "Paused since", "1 message waiting")
-	s.follow(s.post("/cancel", "key", "k")).expect(200, "Cancelled.")
+	s.follow(s.post("/cancel", "key", "k")).expect(200, "Cancelled k.")
 	s.Await("k", dedupe.StateCancelled)
 	s.post("/retry", "key", "k").expect(303)
 	s.post("/resume", "destination", apptest.Email).expect(303)

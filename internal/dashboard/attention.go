@@ -1,6 +1,9 @@
 package dashboard
 
 import (
+	"cmp"
+	"context"
+	"net/url"
 	"slices"
 	"strings"
 
@@ -17,6 +20,24 @@ const (
 type concernRow struct {
 	Kind               ops.Kind
 	Subject, Why, Link string
+	// Command is set where no page has the remedy.
+	Command string
+}
+
+func newConcernRow(c ops.Concern) concernRow {
+	r := concernRow{Kind: c.Kind, Subject: cmp.Or(c.Subject(), "Database"), Why: sentence(c.Message), Link: concernLink(c)}
+	if r.Link == attentionPath && c.Command.Name != "" {
+		r.Command = strings.Join(slices.Concat([]string{"dispatcher", c.Command.Name}, strings.Fields(c.Command.Argument), c.Command.Flags), " ")
+	}
+	return r
+}
+
+const attentionPath = "/attention"
+
+// attention lists every concern with its whole text, where the overview has room for only some.
+func (d *dashboard) attention(ctx context.Context, _ url.Values) (page, error) {
+	status, err := d.operator.Status(ctx)
+	return page{template: "attention", Title: "Needs attention", Section: "/", Data: concernRows(status.Attention(), nil)}, err
 }
 
 // Label is the kind, as its badge spells it.
@@ -37,7 +58,7 @@ func concernRows(concerns []ops.Concern, newestUnknown []outbox.Summary) (rows [
 		if c.Kind == ops.KindUnknown {
 			rows = append(rows, unknownRows(c, newestUnknown)...)
 		} else {
-			rows = append(rows, concernRow{c.Kind, c.Subject(), sentence(c.Message), concernLink(c)})
+			rows = append(rows, newConcernRow(c))
 		}
 	}
 	slices.SortStableFunc(rows, func(a, b concernRow) int { return slices.Index(ops.Kinds, a.Kind) - slices.Index(ops.Kinds, b.Kind) })
@@ -53,10 +74,10 @@ func unknownRows(c ops.Concern, newest []outbox.Summary) (rows []concernRow) {
 		if m.LastError != nil {
 			why += " " + sentence(*m.LastError)
 		}
-		rows = append(rows, concernRow{c.Kind, m.Key, why, link("/message", "key", m.Key)})
+		rows = append(rows, concernRow{Kind: c.Kind, Subject: m.Key, Why: why, Link: link("/message", "key", m.Key)})
 	}
 	if c.Count > int64(len(rows)) {
-		rows = append(rows, concernRow{c.Kind, c.Subject(), sentence(c.Message), concernLink(c)})
+		rows = append(rows, newConcernRow(c))
 	}
 	return rows
 }
@@ -70,6 +91,8 @@ func concernLink(c ops.Concern) string {
 		return link("/message", "key", c.Key)
 	case c.State != "":
 		return link("/messages", "destination", c.Destination, "state", string(c.State))
+	case c.Destination == "":
+		return attentionPath
 	case c.Destination == outbox.AllEndpoints:
 		return link("/endpoints", "show", "troubled")
 	case outbox.IsEndpoint(c.Destination):

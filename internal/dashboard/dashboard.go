@@ -5,7 +5,7 @@ package dashboard
 
 import (
 	"context"
-	"errors"
+	"io/fs"
 	"log/slog"
 	"net/http"
 	"net/url"
@@ -51,6 +51,7 @@ func New(operator *ops.Operator, token secret.Value, log *slog.Logger) http.Hand
 	mux := http.NewServeMux()
 	for pattern, h := range map[string]handler{
 		"GET /{$}":          d.overview,
+		"GET /attention":    d.attention,
 		"GET /messages":     d.messages,
 		"GET /destinations": d.destinations,
 		"GET /endpoints":    d.endpoints,
@@ -60,9 +61,12 @@ func New(operator *ops.Operator, token secret.Value, log *slog.Logger) http.Hand
 		"GET /job":      d.job,
 		"POST /retry":   d.act(outbox.Retry),
 		"POST /cancel":  d.act(outbox.Cancel),
-		"POST /resolve": d.resolve,
-		"POST /pause":   d.pause,
-		"POST /resume":  d.resume,
+		"POST /resolve": d.act(outbox.Resolve),
+		"POST /pause":   d.steer(outbox.PauseLane),
+		"POST /resume":  d.steer(outbox.ResumeLane),
+		"POST /probe":   d.steer(outbox.ProbeLane),
+		// Going back from a confirmation. It is a POST so that no link can fill in the form.
+		"POST /message": d.messageAsTyped,
 	} {
 		mux.Handle(pattern, d.signedIn(d.serve(h)))
 	}
@@ -70,7 +74,13 @@ func New(operator *ops.Operator, token secret.Value, log *slog.Logger) http.Hand
 	mux.HandleFunc("POST /sign-in", d.signIn)
 	mux.HandleFunc("POST /sign-out", signOut)
 	mux.HandleFunc("GET /static/{name}", func(w http.ResponseWriter, r *http.Request) {
-		http.ServeFileFS(w, r, files, "static/"+r.PathValue("name"))
+		name := "static/" + r.PathValue("name")
+		if _, err := fs.Stat(files, name); err != nil {
+			d.notFound(w, r)
+			return
+		}
+		forgetShown(w, r)
+		http.ServeFileFS(w, r, files, name)
 	})
 
 	origins := http.NewCrossOriginProtection()
@@ -78,7 +88,7 @@ func New(operator *ops.Operator, token secret.Value, log *slog.Logger) http.Hand
 		d.render(w, problem(http.StatusForbidden, "Refused",
 			"This request came from another site, so nothing was changed. If it did not, have your proxy pass on the Host header."))
 	}))
-	return withHeaders(http.MaxBytesHandler(origins.Handler(mux), maxForm))
+	return withHeaders(http.MaxBytesHandler(origins.Handler(d.explainMisses(mux)), maxForm))
 }
 
 func withHeaders(next http.Handler) http.Handler {
@@ -108,13 +118,15 @@ func (d *dashboard) serve(h handler) http.Handler {
 		p, err := d.load(r, h)
 		if err != nil {
 			p = d.failure(r, err)
+			p.Unsaved = r.PostForm.Get("reason")
 		}
 		if p.redirect != "" {
+			d.leaveBanner(w, r, p.redirect, p.Banner)
 			http.Redirect(w, r, p.redirect, http.StatusSeeOther)
 			return
 		}
-		if p.Notice == "" {
-			p.Notice = notices[r.Form.Get("done")]
+		if r.Method == http.MethodGet {
+			p.Banner = d.takeBanner(w, r)
 		}
 		p.SignedIn = true
 		d.render(w, p)
@@ -135,28 +147,12 @@ func (d *dashboard) load(r *http.Request, h handler) (page, error) {
 	}
 }
 
-func (d *dashboard) failure(r *http.Request, err error) page {
-	if errors.Is(err, outbox.ErrNoMessage) {
-		return problem(http.StatusNotFound, "No such message", "No message has this key. Try a search for the start of it.")
-	}
-	if r.Context().Err() == nil {
-		d.log.Warn("a dashboard request failed", "path", r.URL.Path, "error", err)
-	}
-	text := sentence(err.Error())
-	if errors.Is(err, context.DeadlineExceeded) {
-		text = "It took too long. If this was a search, narrow it: a pattern that starts with * reads every key."
-	}
-	if r.Method == http.MethodPost {
-		text += " The action may or may not have been applied, so look before you repeat it."
-	}
-	return problem(http.StatusServiceUnavailable, "That did not work", text)
-}
-
-// isText reports whether PostgreSQL can take every field.
+// isText reports whether PostgreSQL can take every field. A key may be any bytes,
+// since a SQL_ASCII database stores those.
 func isText(form url.Values) bool {
-	for _, values := range form {
+	for name, values := range form {
 		for _, v := range values {
-			if len(v) > maxField || !utf8.ValidString(v) || strings.ContainsRune(v, 0) {
+			if len(v) > maxField || !utf8.ValidString(v) && name != "key" || strings.ContainsRune(v, 0) {
 				return false
 			}
 		}

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/outbox-dispatcher/dispatcher/internal/ops"
+	"github.com/outbox-dispatcher/dispatcher/internal/outbox"
 )
 
 // destinationsAfter returns a page of the wanted destinations in order of name,
@@ -31,16 +32,22 @@ type destinationsPage struct {
 
 type destinationRow struct {
 	ops.DestinationStatus
+	Version   outbox.LaneVersion
 	PerMinute int64
 	// DrainsIn is in seconds, at the measured rate. It is 0 if there is none.
 	DrainsIn float64
 }
 
 func (d *dashboard) destinations(ctx context.Context, form url.Values) (page, error) {
+	// The versions are read first, so that none is newer than what the page shows.
+	versions, err := d.operator.Store.LaneVersions(ctx)
+	if err != nil {
+		return page{}, err
+	}
 	all, next, err := d.destinationsAfter(ctx, form.Get("after"), func(s ops.DestinationStatus) bool { return !s.IsEndpoint() })
 	v := destinationsPage{Pager: newPager(form.Get("after"), next, "/destinations")}
 	for _, s := range all {
-		row := destinationRow{DestinationStatus: s, PerMinute: int64(math.Round(s.Rate * 60))}
+		row := destinationRow{DestinationStatus: s, Version: versions[s.Destination], PerMinute: int64(math.Round(s.Rate * 60))}
 		if s.RateMeasured {
 			row.DrainsIn = *s.DrainSeconds
 		}

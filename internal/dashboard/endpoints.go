@@ -2,7 +2,6 @@ package dashboard
 
 import (
 	"context"
-	"errors"
 	"net/url"
 
 	"github.com/outbox-dispatcher/dispatcher/internal/ops"
@@ -21,7 +20,7 @@ func (d *dashboard) endpoints(ctx context.Context, form url.Values) (_ page, err
 	after := form.Get("after")
 	switch {
 	case outbox.IsEndpoint(v.Query):
-		v.Endpoints, err = d.endpointsByID(ctx, v.Query)
+		v.Endpoints, err = d.operator.EndpointsByID(ctx, v.Query)
 	case v.Query == "" && form.Get("show") == "troubled":
 		v.Show = "troubled"
 		v.EndpointPage, err = d.troubledEndpoints(ctx, after)
@@ -41,19 +40,6 @@ func (d *dashboard) troubledEndpoints(ctx context.Context, after string) (ops.En
 	for i, s := range troubled {
 		ids[i] = s.Destination
 	}
-	endpoints, err := d.endpointsByID(ctx, ids...)
+	endpoints, err := d.operator.EndpointsByID(ctx, ids...)
 	return ops.EndpointPage{Endpoints: endpoints, Next: next}, err
-}
-
-// endpointsByID leaves out the endpoints that do not exist.
-func (d *dashboard) endpointsByID(ctx context.Context, ids ...string) (all []ops.Endpoint, _ error) {
-	for _, id := range ids {
-		switch e, err := d.operator.Endpoint(ctx, id); {
-		case err == nil:
-			all = append(all, e)
-		case !errors.Is(err, outbox.ErrNoEndpoint):
-			return nil, err
-		}
-	}
-	return all, nil
 }

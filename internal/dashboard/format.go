@@ -62,16 +62,25 @@ func relative(t time.Time) string {
 
 func stamp(t time.Time) string { return t.UTC().Format(time.DateTime) + " UTC" }
 
-// hundredths are currencies that Stripe is known to count in hundredths. Any
-// other is shown in minor units, since a misplaced point would mislead.
-var hundredths = strings.Fields("AUD BRL CAD CHF CZK DKK EUR GBP HKD INR MXN NOK NZD PLN SEK SGD USD")
+// Stripe counts every currency in hundredths, except these.
+var (
+	wholeUnits  = strings.Fields("BIF CLP DJF GNF JPY KMF KRW MGA PYG RWF VND VUV XAF XOF XPF")
+	thousandths = strings.Fields("BHD JOD KWD OMR TND")
+	// These have no coins below one unit, yet Stripe takes them in hundredths.
+	wholeHundredths = strings.Fields("ISK UGX")
+)
 
 func amount(c *outbox.Charge) string {
-	currency := strings.ToUpper(c.Currency)
-	if slices.Contains(hundredths, currency) {
+	switch currency := strings.ToUpper(c.Currency); {
+	case slices.Contains(wholeUnits, currency):
+		return number(c.Amount) + " " + currency
+	case slices.Contains(thousandths, currency):
+		return fmt.Sprintf("%s.%03d %s", number(c.Amount/1000), c.Amount%1000, currency)
+	case slices.Contains(wholeHundredths, currency) && c.Amount%100 == 0:
+		return number(c.Amount/100) + " " + currency
+	default:
 		return fmt.Sprintf("%s.%02d %s", number(c.Amount/100), c.Amount%100, currency)
 	}
-	return fmt.Sprintf("%s minor units of %s", number(c.Amount), currency)
 }
 
 // sentence gives a fragment a capital and a full stop.

@@ -89,10 +89,11 @@ func (s *site) confirm(r reply) reply {
 	return s.post(r.all(`dialog" method="post" action="([^"]+)"`)[0], r.all(`type="hidden" name="([^"]+)" value="([^"]*)"`)...)
 }
 
-// follow opens the page that an action leads to.
+// follow opens the page that an action leads to, with the cookie that it set.
 func (s *site) follow(r reply) reply {
 	s.T.Helper()
-	return s.get(r.expect(http.StatusSeeOther).header.Get("Location"))
+	cookie, _, _ := strings.Cut(r.expect(http.StatusSeeOther).header.Get("Set-Cookie"), ";")
+	return s.send(http.MethodGet, r.header.Get("Location"), nil, "Authorization", "Bearer "+token, "Cookie", cookie)
 }
 
 // walk collects what a pattern captures from every page of a list.

@@ -21,6 +21,26 @@ type jobGrid struct {
 	Chosen string
 }
 
+// problemsShown is how many problem periods are listed before the rest are folded away.
+const problemsShown = 6
+
+// problemList is the periods that need attention, newest first.
+type problemList struct{ Shown, Folded []jobs.Period }
+
+// ProblemPeriods folds none away that is chosen, so that the list shows where the reader is.
+func (g jobGrid) ProblemPeriods() (l problemList) {
+	for _, p := range slices.Backward(g.Periods) {
+		switch {
+		case !slices.Contains(jobs.Problems, p.Status):
+		case len(l.Shown) < problemsShown || p.Period == g.Chosen:
+			l.Shown = append(l.Shown, p)
+		default:
+			l.Folded = append(l.Folded, p)
+		}
+	}
+	return l
+}
+
 func (d *dashboard) grid(ctx context.Context, s jobs.Summary, limit int) (jobGrid, jobs.Job, error) {
 	job, err := d.ledger.Job(ctx, s.Name)
 	if err != nil {
@@ -74,10 +94,8 @@ func (d *dashboard) job(ctx context.Context, form url.Values) (page, error) {
 
 // firstShown is the period that a job's page opens on: the newest with a problem, or else the latest.
 func firstShown(g jobGrid) jobs.Period {
-	for _, p := range slices.Backward(g.Periods) {
-		if slices.Contains(jobs.Problems, p.Status) {
-			return p
-		}
+	if problems := g.ProblemPeriods().Shown; len(problems) > 0 {
+		return problems[0]
 	}
 	if g.Latest != nil {
 		return *g.Latest

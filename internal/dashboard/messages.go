@@ -21,6 +21,8 @@ type messagesPage struct {
 	Ages         []string
 	Rows         []outbox.Summary
 	Pager        pager
+	// MostSorted is how many keys may match before the newest no longer come first.
+	MostSorted int64
 }
 
 func (d *dashboard) messages(ctx context.Context, form url.Values) (page, error) {
@@ -31,6 +33,11 @@ func (d *dashboard) messages(ctx context.Context, form url.Values) (page, error)
 	}
 	if v.Since != "" && !slices.Contains(v.Ages, v.Since) {
 		v.Ages = append(v.Ages, v.Since)
+	}
+	if v.MostSorted = outbox.MostKeysSorted; v.Filter.InKeyOrder() {
+		if v.Filter.FewKeys, err = d.operator.Store.FewKeysLike(ctx, v.Filter.Key); err != nil {
+			return page{}, err
+		}
 	}
 	after, next := form.Get("after"), ""
 	found, err := d.operator.List(ctx, v.Filter, after, pageSize)
@@ -79,12 +86,26 @@ func readFilter(form url.Values) (ops.Filter, error) {
 	return f, nil
 }
 
-type messagePage struct{ ops.Message }
+type messagePage struct {
+	ops.SeenMessage
+	// Typed fills in the form to resolve it.
+	Typed outbox.Resolution
+}
 
 // Cut reports whether the payload is longer than what is shown of it.
 func (m messagePage) Cut() bool { return m.Payload != nil && len(*m.Payload) < m.PayloadBytes }
 
 func (d *dashboard) message(ctx context.Context, form url.Values) (page, error) {
-	m, err := d.operator.Message(ctx, form.Get("key"))
-	return page{template: "message", Title: m.Key, Section: "/messages", Data: messagePage{m}}, err
+	return d.messageAsTyped(ctx, url.Values{"key": {form.Get("key")}})
+}
+
+// messageAsTyped is a message's page with what a person had typed into it.
+func (d *dashboard) messageAsTyped(ctx context.Context, form url.Values) (page, error) {
+	typed := readResolution(form)
+	m, err := d.operator.SeeMessage(ctx, typed.Key)
+	p := page{template: "message", Title: m.Key, Section: "/messages", Data: messagePage{m, typed}}
+	if !m.Can(outbox.Resolve) {
+		p.Unsaved = typed.Reason
+	}
+	return p, err
 }

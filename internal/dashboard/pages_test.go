@@ -12,6 +12,7 @@ import (
 	"github.com/outbox-dispatcher/dispatcher/internal/dedupe"
 	"github.com/outbox-dispatcher/dispatcher/internal/fakes/receiver"
 	"github.com/outbox-dispatcher/dispatcher/internal/jobs"
+	"github.com/outbox-dispatcher/dispatcher/internal/outbox"
 	"github.com/outbox-dispatcher/dispatcher/internal/secret"
 )
 
@@ -32,7 +33,7 @@ func TestAnyKeyOrReplyStaysText(t *testing.T) {
 	for _, key := range keys {
 		listed := s.get("/messages?q="+url.QueryEscape(key)).expect(200, "exact key").without("<script")
 		page := s.get(listed.all(`class="key" href="([^"]+)"`)[0]).expect(200, `<h1 class="key">`+key+`</h1>`).without("<script")
-		s.follow(s.confirm(s.post("/cancel", "key", page.all(`name="key" value="([^"]+)"`)[0]).without("<script"))).expect(200, "Cancelled.")
+		s.follow(s.confirm(s.post("/cancel", "key", page.all(`name="key" value="([^"]+)"`)[0]).without("<script"))).expect(200, "Cancelled "+key+".")
 		s.Await(key, dedupe.StateCancelled)
 	}
 
@@ -125,4 +126,40 @@ func TestJobGridShowsTheGaps(t *testing.T) {
 	s.get("/job?name=close&period="+job.Period(latest)).expect(200, "4,182", "Attempt 1")
 	s.get("/job?name=close&period=never").expect(404)
 	s.get("/job?name=other").expect(404)
+}
+
+func TestSearchSaysItsOrder(t *testing.T) {
+	s := newSite(t).alone(secret.New(token))
+	s.Exec(`INSERT INTO outbox.messages (dedupe_key, destination, payload, state, sent_at)
+		SELECT 'k' || n, 'crm', '1', 'sent', now() FROM generate_series(1, $1::integer) n`,
+		outbox.MostKeysSorted+1)
+	for query, want := range map[string][2]string{
+		"k1*": {"k10001", "Newest first"}, "k1*&state=sent&destination=crm&since=1h": {"k10001", "Newest first"},
+		"k": {"k9999", "In order of key"}, "*1": {"k9991", "In order of key"},
+	} {
+		if first := s.get("/messages?q="+query).expect(200, want[1]).all(listedKey)[0]; first != want[0] {
+			t.Errorf("%s starts with %s", query, first)
+		}
+	}
+}
+
+func TestAWrongAddressGetsAPage(t *testing.T) {
+	s := newSite(t).alone(secret.New(token))
+	for _, path := range []string{"/mesages", "/messages/", "/message/k", "/static/none.css", "/static/"} {
+		s.get(path).expect(404, "No such page", "Sign out")
+		s.send("GET", path, nil).expect(404, "No such page").without("Sign out")
+	}
+	if allow := s.get("/retry").expect(405, "Nothing was changed").header.Get("Allow"); allow != "POST" {
+		t.Errorf("/retry allows %q", allow)
+	}
+	refused := s.send("GET", "/sign-in?token=wrong&next=/jobs", nil).expect(303).header.Get("Location")
+	s.send("GET", refused, nil).expect(401, "does not hold the admin token", `name="next" value="/jobs"`)
+}
+
+func TestAnEndpointThatGaveUpIsNotGettingThrough(t *testing.T) {
+	s := newSite(t).alone(secret.New(token))
+	s.Exec(`INSERT INTO outbox.endpoints (id, url) VALUES ('ep_fine', 'https://acme.test/'), ('ep_lost', 'https://acme.test/')`)
+	s.Exec(`INSERT INTO outbox.messages (dedupe_key, destination, payload, state, last_error)
+		SELECT 'k' || n, 'ep_lost', '1', 'failed', 'error ' || n FROM generate_series(1, 3) n`)
+	s.get("/endpoints?show=troubled").expect(200, "ep_lost", "Last error: error 3", `state=failed">3<`).without("ep_fine")
 }

@@ -2,49 +2,90 @@ package dashboard
 
 import (
 	"context"
-	"errors"
-	"net/http"
 	"net/url"
 
 	"github.com/outbox-dispatcher/dispatcher/internal/ops"
 	"github.com/outbox-dispatcher/dispatcher/internal/outbox"
 )
 
-// pause needs no confirmation: it moves no money, and is wanted in a hurry.
-func (d *dashboard) pause(ctx context.Context, form url.Values) (page, error) {
-	name := form.Get("destination")
-	return afterPausing(name, "pause", d.operator.Pause(ctx, name))
-}
+// laneForm is a button that acts on a destination or an endpoint.
+type laneForm struct{ Name, Seen string }
 
-func (d *dashboard) resume(ctx context.Context, form url.Values) (page, error) {
-	name := form.Get("destination")
-	if !outbox.IsEndpoint(name) && form.Get("confirm") != "yes" {
-		all, err := d.operator.Destinations(ctx)
+func newLaneForm(name string, v outbox.LaneVersion) laneForm { return laneForm{name, laneSeen(v)} }
+
+// steer pauses, resumes or probes a destination or an endpoint.
+func (d *dashboard) steer(action outbox.LaneAction) handler {
+	return func(ctx context.Context, form url.Values) (page, error) {
+		name := form.Get("destination")
+		if !form.Has("seen") && action != outbox.ProbeLane {
+			return d.steerUnseen(ctx, action, form)
+		}
+		now, err := d.operator.SeeLane(ctx, name)
 		if err != nil {
 			return page{}, err
 		}
-		for _, s := range all {
-			if s.Destination == name && s.MayMoveMoney() {
-				c := confirmation{
-					Action: "resume", Button: "Resume charging", Back: "/destinations",
-					Consequence: "Customers are charged as soon as their messages are due. It has " + plural(s.Pending, "message") + " waiting.",
-				}
-				return c.ask("Resume "+name+"?", "/destinations", "yes", form), nil
+		seen, err := readLaneSeen(form, now)
+		if err != nil {
+			return page{}, err
+		}
+		answer := ops.LaneSince(seen, now, action)
+		if answer.Standing == ops.Open {
+			if question, ask, err := d.askToCharge(ctx, action, laneSeen(seen), form); ask || err != nil {
+				return question, err
+			}
+			if answer, err = d.operator.ChangeLaneAsSeen(ctx, name, action, seen); err != nil {
+				return page{}, err
 			}
 		}
+		return afterSteering(name, action, answer), nil
 	}
-	return afterPausing(name, "resume", d.operator.Resume(ctx, name))
 }
 
-// afterPausing is the answer to a pause or a resume.
-func afterPausing(name, notice string, err error) (page, error) {
-	switch {
-	case errors.Is(err, ops.ErrNoDestination), errors.Is(err, outbox.ErrNoEndpoint):
-		return problem(http.StatusNotFound, "No such destination", "No destination or endpoint has this name, so nothing was changed."), nil
-	case err != nil:
-		return page{}, err
-	case outbox.IsEndpoint(name):
-		return page{redirect: link("/endpoints", "q", name, "done", notice)}, nil
+// steerUnseen answers a request that names no version, as the commands pause and resume would.
+func (d *dashboard) steerUnseen(ctx context.Context, action outbox.LaneAction, form url.Values) (page, error) {
+	if question, ask, err := d.askToCharge(ctx, action, "", form); ask || err != nil {
+		return question, err
 	}
-	return page{redirect: link("/destinations", "done", notice)}, nil
+	name, apply := form.Get("destination"), d.operator.Resume
+	if action == outbox.PauseLane {
+		apply = d.operator.Pause
+	}
+	return afterSteering(name, action, ops.Answer{Standing: ops.Done}), apply(ctx, name)
+}
+
+// askToCharge asks before charges start again. A pause moves no money, and is wanted in a hurry.
+func (d *dashboard) askToCharge(ctx context.Context, action outbox.LaneAction, seen string, form url.Values) (_ page, ask bool, _ error) {
+	name := form.Get("destination")
+	if action == outbox.PauseLane || outbox.IsEndpoint(name) || form.Get("confirm") == "yes" {
+		return page{}, false, nil
+	}
+	all, err := d.operator.Destinations(ctx)
+	for _, s := range all {
+		if s.Destination != name || !s.MayMoveMoney() {
+			continue
+		}
+		c := confirmation{Action: string(action), Question: "Resume " + name + "?", Button: "Resume charging"}
+		c.Consequence = "Customers are charged as soon as their messages are due."
+		if action == outbox.ProbeLane {
+			c.Question, c.Button = "Probe "+name+" now?", "Probe with a charge"
+			c.Consequence = "One waiting charge is tried. If it gets through, the others follow."
+		}
+		c.Consequence += " It has " + plural(s.Pending, "message") + " waiting."
+		return c.ask("/destinations", "yes", seen, form), true, nil
+	}
+	return page{}, false, err
+}
+
+// afterSteering leads to the page that shows the lane as it is, whatever the answer.
+func afterSteering(name string, action outbox.LaneAction, answer ops.Answer) page {
+	done := map[outbox.LaneAction]string{
+		outbox.PauseLane:  "Paused " + name + " in every process. Requests in flight will finish.",
+		outbox.ResumeLane: "Resumed " + name + ".",
+		outbox.ProbeLane:  "Asked for a probe of " + name + ". The hold ends if it gets through.",
+	}[action]
+	p := page{redirect: "/destinations", Banner: tell(answer, name, done)}
+	if outbox.IsEndpoint(name) {
+		p.redirect = link("/endpoints", "q", name)
+	}
+	return p
 }

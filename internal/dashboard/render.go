@@ -18,6 +18,7 @@ var templates = sync.OnceValue(func() *template.Template {
 	return template.Must(template.New("").Funcs(template.FuncMap{
 		"link": link, "number": number, "plural": plural, "relative": relative, "stamp": stamp, "seconds": seconds,
 		"amount": amount, "tone": tone, "sentence": sentence, "headline": headline,
+		"messageSeen": messageSeen, "laneForm": newLaneForm,
 	}).ParseFS(files, "templates/*.html"))
 })
 
@@ -33,13 +34,11 @@ type page struct {
 	SignedIn bool
 	// Live makes the browser reload the page.
 	Live bool
-	// Notice says what an action did, and Refusal why it did nothing.
-	Notice, Refusal string
-	Data            any
-}
-
-func problem(status int, title, text string) page {
-	return page{template: "problem", status: status, Title: title, Data: text}
+	// Banner is shown on this page or, after a redirect, on the next.
+	Banner banner
+	// Unsaved is a typed reason that was not recorded, on a page with no field for it.
+	Unsaved string
+	Data    any
 }
 
 func (d *dashboard) render(w http.ResponseWriter, p page) {
@@ -51,7 +50,8 @@ func (d *dashboard) render(w http.ResponseWriter, p page) {
 	}
 	w.Header().Set("Content-Type", "text/html; charset=utf-8")
 	w.WriteHeader(cmp.Or(p.status, http.StatusOK))
-	_, _ = body.WriteTo(w)
+	// A SQL_ASCII database may hold bytes that are not UTF-8.
+	_, _ = w.Write(bytes.ToValidUTF8(body.Bytes(), []byte("\uFFFD")))
 }
 
 // link is a path with a query made of names and values. Empty values are left out.
