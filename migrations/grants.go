@@ -6,13 +6,10 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"sync"
 )
 
 // Grant gives a database role what one kind of client needs, and no more.
 type Grant struct{ Kind, Role string }
-
-var latestRights = sync.OnceValue(func() map[string]rights { return rightsAfter(embedded()) })
 
 // ParseGrant reads KIND=ROLE.
 func ParseGrant(text string) (Grant, error) {
@@ -33,7 +30,7 @@ func ParseGrant(text string) (Grant, error) {
 func (g Grant) SQL(schema string) string {
 	role := quote(g.Role)
 	statements := []string{fmt.Sprintf("GRANT USAGE ON SCHEMA %s TO %s;", quote(schema), role)}
-	for _, clause := range latestRights()[g.Kind].clauses() {
+	for _, clause := range latest().rights[g.Kind].clauses() {
 		statements = append(statements, fmt.Sprintf("GRANT %s TO %s;", Rename(clause, schema), role))
 	}
 	return block(lock(schema), executing(strings.Join(statements, "\n")))
@@ -85,7 +82,7 @@ func extendGrants(all []migration, schema string) string {
 
 // Missing lists the rights of a kind that the current user lacks.
 func Missing(ctx context.Context, db Querier, schema, kind string) (missing []string, err error) {
-	r := latestRights()[kind]
+	r := latest().rights[kind]
 	var privileges, tables, columns []string
 	for _, t := range r.tables {
 		for privilege := range strings.SplitSeq(t.privileges, ", ") {
@@ -107,5 +104,8 @@ func Missing(ctx context.Context, db Querier, schema, kind string) (missing []st
 			SELECT 'EXECUTE on ' || oid::regproc::text FROM pg_catalog.pg_proc
 			WHERE oid = ANY ($4::text[]::regprocedure[]) AND NOT has_function_privilege(oid, 'EXECUTE'))`,
 		privileges, tables, columns, functions).Scan(&missing)
+	if hasCode(err, undefinedFunction) || hasCode(err, undefinedTable) {
+		err = fmt.Errorf("%w; dispatcher migrate creates a missing function or view again, and dispatcher check names all that is missing", err)
+	}
 	return missing, err
 }

@@ -3,6 +3,7 @@ package migrations
 import (
 	"fmt"
 	"regexp"
+	"slices"
 	"strings"
 )
 
@@ -23,6 +24,10 @@ var hazards = []hazard{
 	{'\\', "backslash", regexp.MustCompile(`()\\()`)},   // any string that the script is pasted into
 	{'`', "backtick", regexp.MustCompile("()`()")},      // JavaScript's templates, Go's raw strings
 	{'@', "at", regexp.MustCompile(`()@([A-Za-z_])`)},   // Npgsql, GORM
+}
+
+func hazardous(text string) bool {
+	return slices.ContainsFunc(hazards, func(h hazard) bool { return h.where.MatchString(text) })
 }
 
 // literal is an SQL expression whose value is the text. It spells out each hazard,

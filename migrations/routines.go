@@ -120,12 +120,12 @@ func (r routine) callable() bool {
 
 // routinesAfter returns the definition of each routine that the migrations leave, by id.
 func routinesAfter(all []migration) map[string]routine {
-	latest := map[string]routine{}
+	byID := map[string]routine{}
 	for _, m := range all {
 		routines, _ := parseRoutines(m.sql)
 		for _, r := range routines {
-			latest[r.id] = r
+			byID[r.id] = r
 		}
 	}
-	return latest
+	return byID
 }

@@ -50,19 +50,28 @@ INSERT INTO %[1]s.migrations (version_id, is_applied) VALUES (%[2]d, true);`
 // routines (500ms), so in a deadlock it is normally the migration that gives way.
 const lockTimeout = "200ms"
 
+// pinSQL runs statements with the settings that they were written for. Those are
+// put back, because another tool's transaction may go on after the printed script.
+const pinSQL = `
+DECLARE
+    usual_timeout text := pg_catalog.current_setting('lock_timeout');
+    usual_strings text := pg_catalog.current_setting('standard_conforming_strings');
+BEGIN
+    PERFORM pg_catalog.set_config('lock_timeout', '` + lockTimeout + `', true),
+            pg_catalog.set_config('standard_conforming_strings', 'on', true);%s
+    PERFORM pg_catalog.set_config('lock_timeout', usual_timeout, true),
+            pg_catalog.set_config('standard_conforming_strings', usual_strings, true);
+END;`
+
 // applySQL runs one file. PostgreSQL lets PUBLIC execute every new function, so
 // that is revoked before the commit; functions that were there before may
 // belong to the application, and stay as they are. A new function goes to the
 // owner of the tables, whoever migrates, since that role's triggers call it.
-// The lock_timeout is put back because
-// another tool's transaction may go on after the printed script.
 const applySQL = `
 DECLARE
-    existing      oid[] := ARRAY(SELECT oid FROM pg_catalog.pg_proc WHERE pronamespace = '%[1]s'::regnamespace);
-    created       regprocedure;
-    usual_timeout text := pg_catalog.current_setting('lock_timeout');
-BEGIN
-    PERFORM pg_catalog.set_config('lock_timeout', '` + lockTimeout + `', true);%[2]s
+    existing oid[] := ARRAY(SELECT oid FROM pg_catalog.pg_proc WHERE pronamespace = '%[1]s'::regnamespace);
+    created  regprocedure;
+BEGIN%[2]s
     FOR created IN
         SELECT oid FROM pg_catalog.pg_proc WHERE pronamespace = '%[1]s'::regnamespace AND oid <> ALL (existing)
     LOOP
@@ -70,7 +79,6 @@ BEGIN
         EXECUTE 'ALTER ROUTINE ' || created::text || ' OWNER TO '
             || (SELECT relowner::regrole::text FROM pg_catalog.pg_class WHERE oid = '%[1]s.messages'::regclass);
     END LOOP;
-    PERFORM pg_catalog.set_config('lock_timeout', usual_timeout, true);
 END;`
 
 // Print returns a script that does what Up does, for psql or another migration
@@ -90,6 +98,10 @@ func script(all []migration, schema string) string {
 	for _, m := range all {
 		fmt.Fprintf(&out, "\n-- %s\n", m.name)
 		out.WriteString(migrationBlock(all[:m.version], schema))
+	}
+	if len(all) > firstRelease {
+		out.WriteString("\n-- Mends what a restore, replication or an earlier run through a tool can leave wrong.\n")
+		out.WriteString(mendScript(all, schema))
 	}
 	return out.String()
 }
@@ -113,7 +125,7 @@ func migrationBlock(all []migration, schema string) string {
 	return block(
 		lock(schema),
 		fmt.Sprintf(trackSQL, quote(schema), m.version),
-		fmt.Sprintf(applySQL, quote(schema), executing(Rename(m.sql, schema))),
+		fmt.Sprintf(pinSQL, fmt.Sprintf(applySQL, quote(schema), executing(Rename(m.sql, schema)))),
 		extendGrants(all, schema))
 }
 

@@ -9,11 +9,14 @@ import (
 	"github.com/jackc/pgx/v5"
 )
 
-// turnSQL starts every transaction that takes the migrators' lock. At a stricter
-// isolation level it would not see what the migrator before it did. The timeout
-// frees the lock of a process that froze or lost its network.
+// turnSQL starts each of a migrator's transactions. At a stricter
+// isolation level it would not see what the migrator before it did. The role's own
+// timeouts would end the wait for a turn. The last timeout frees the lock of a
+// process that froze or lost its network.
 const turnSQL = `
 SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
+SET LOCAL statement_timeout = 0;
+SET LOCAL lock_timeout = 0;
 SET LOCAL idle_in_transaction_session_timeout = '1min';
 `
 
@@ -44,14 +47,18 @@ func up(ctx context.Context, config *pgx.ConnConfig, schema string, all []migrat
 	if err := CheckSchemaName(schema); err != nil {
 		return 0, err
 	}
-	config = config.Copy()
-	config.DefaultQueryExecMode = pgx.QueryExecModeExec // no named prepared statements
-	conn, err := pgx.ConnectConfig(ctx, config)
+	conn, err := connectToMigrate(ctx, config)
 	if err != nil {
 		return 0, err
 	}
 	defer func() { _ = conn.Close(ctx) }()
 	return migrator{conn, schema, lockRetries()}.up(ctx, all)
+}
+
+func connectToMigrate(ctx context.Context, config *pgx.ConnConfig) (*pgx.Conn, error) {
+	config = config.Copy()
+	config.DefaultQueryExecMode = pgx.QueryExecModeExec // no named prepared statements
+	return pgx.ConnectConfig(ctx, config)
 }
 
 // migrator applies migrations to one schema.
@@ -62,7 +69,11 @@ type migrator struct {
 }
 
 func (m migrator) up(ctx context.Context, all []migration) (applied int, err error) {
-	version, err := Version(ctx, m.conn, m.schema)
+	var version int64
+	err = m.transact(ctx, func(tx pgx.Tx) error {
+		version, err = Version(ctx, tx, m.schema)
+		return err
+	})
 	if err != nil || version >= int64(len(all)) {
 		return 0, err
 	}
@@ -102,8 +113,8 @@ func blocked(err error) bool { return hasCode(err, lockNotAvailable) || hasCode(
 // run executes one block of the script in a transaction of its own. It returns
 // the version that the schema had once it was this process's turn.
 func (m migrator) run(ctx context.Context, sql string) (found int64, err error) {
-	err = pgx.BeginFunc(ctx, m.conn, func(tx pgx.Tx) error {
-		if _, err := tx.Exec(ctx, turnSQL+block(lock(m.schema))); err != nil {
+	err = m.transact(ctx, func(tx pgx.Tx) error {
+		if _, err := tx.Exec(ctx, block(lock(m.schema))); err != nil {
 			return err
 		}
 		if found, err = Version(ctx, tx, m.schema); err != nil {
@@ -113,4 +124,8 @@ func (m migrator) run(ctx context.Context, sql string) (found int64, err error) 
 		return err
 	})
 	return found, err
+}
+
+func (m migrator) transact(ctx context.Context, do func(pgx.Tx) error) error {
+	return pgx.BeginTxFunc(ctx, m.conn, pgx.TxOptions{BeginQuery: "BEGIN;" + turnSQL}, do)
 }

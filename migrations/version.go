@@ -11,6 +11,8 @@ import (
 
 const (
 	undefinedColumn       = "42703"
+	undefinedFunction     = "42883"
+	undefinedTable        = "42P01"
 	insufficientPrivilege = "42501"
 	lockNotAvailable      = "55P03"
 	deadlockDetected      = "40P01"

@@ -14,9 +14,10 @@ import (
 func (c *cli) checkCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "check",
-		Short: "Check the configuration, database, schema and grants",
+		Short: "Check the configuration, and that delivery can work",
 		Long: `Check says whether "dispatcher run" would work, and what to fix if not.
-It changes nothing and contacts no provider.`,
+It compares the schema with this release's, and takes a trial message through the
+writes of a delivery, as this role. It rolls those back, and contacts no provider.`,
 		Example: `  dispatcher check --config dispatcher.yaml`,
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {

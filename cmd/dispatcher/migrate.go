@@ -19,6 +19,8 @@ func (c *cli) migrateCommand() *cobra.Command {
 		Short: "Create or upgrade the schema",
 		Long: `Migrate creates the outbox schema or brings it up to date. It needs no superuser
 and no extension, and is safe to run again, or from many processes at once.
+It also mends what "dispatcher check" finds in routines, triggers, sequences,
+replica identities and the rights of PUBLIC.
 
 Nothing is granted to PUBLIC. --grant gives a role what one kind of client needs:
   producer    adds messages and events, manages endpoints, runs jobs, reads results
@@ -67,11 +69,31 @@ func (c *cli) migrate(ctx context.Context, store *outbox.Store, grants []migrati
 		return err
 	}
 	say(c.out, "The schema %s is up to date (%d migrations applied).\n", store.Schema(), applied)
+	// A schema that was made from nothing just now has nothing to mend.
+	if int64(applied) < migrations.Latest() {
+		if err := c.mend(ctx, store); err != nil {
+			return err
+		}
+	}
 	for _, g := range grants {
 		if err := store.Grant(ctx, g); err != nil {
 			return fmt.Errorf("cannot grant %s=%s: %w; the role must exist, and you must own the schema", g.Kind, g.Role, err)
 		}
 		say(c.out, "The role %s has the rights of a %s.\n", plain(g.Role), g.Kind)
+	}
+	return nil
+}
+
+func (c *cli) mend(ctx context.Context, store *outbox.Store) error {
+	repairs, err := store.Mend(ctx)
+	for _, f := range repairs.Mended {
+		say(c.out, "Mended: %s.\n", plain(f.Problem))
+	}
+	if err != nil {
+		return err
+	}
+	for _, f := range repairs.Left {
+		say(c.err, "Warning: %s\n", plain(f.String()))
 	}
 	return nil
 }

@@ -2,11 +2,13 @@ package ops
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"strings"
 	"time"
 
 	"github.com/outbox-dispatcher/dispatcher/internal/outbox"
+	"github.com/outbox-dispatcher/dispatcher/migrations"
 )
 
 // Grade is how one check came out.
@@ -32,8 +34,8 @@ type CheckResult struct {
 	Checks []Check `json:"checks"`
 }
 
-// Check tests the database, the schema and the grants, and changes nothing. It stops
-// at the first failure, since each check needs those before it, and returns that too.
+// Check tests the database, the schema, the grants and the writes of a delivery, and changes
+// nothing. It stops at the first failure, since each check needs those before it, and returns that too.
 func (o *Operator) Check(ctx context.Context) (result CheckResult, _ error) {
 	note := func(name, detail string, err error) error {
 		check := Check{name, Passed, detail}
@@ -48,6 +50,11 @@ func (o *Operator) Check(ctx context.Context) (result CheckResult, _ error) {
 		served = append(served, fmt.Sprintf("%s (%s)", d.Name, d.Type))
 	}
 	result.Checks = []Check{{"configuration", Passed, "serves " + strings.Join(append(served, "customers' endpoints"), ", ")}}
+	for _, job := range o.ConfiguredJobs {
+		for _, warning := range job.Warnings() {
+			result.Checks = append(result.Checks, Check{"jobs", Warning, warning})
+		}
+	}
 
 	server, err := o.Store.Server(ctx)
 	if err == nil {
@@ -60,11 +67,19 @@ func (o *Operator) Check(ctx context.Context) (result CheckResult, _ error) {
 	if err := note("schema", fmt.Sprintf("%s, at version %d", o.Store.Schema(), version), err); err != nil {
 		return result, err
 	}
+	// This comes before the grants, so that it can name a missing routine that fails them.
+	found, structure := o.checkStructure(ctx)
+	if err := result.add(structure...); err != nil {
+		return result, err
+	}
 	if err := note("grants", "this role can run the daemon", o.Store.CheckGrants(ctx)); err != nil {
 		return result, err
 	}
+	if err := result.add(o.checkDelivery(ctx, found)); err != nil {
+		return result, err
+	}
 
-	warnings, err := Warnings(ctx, o.Store, time.Now)
+	warnings, err := serverWarnings(ctx, o.Store, time.Now)
 	for _, warning := range warnings {
 		result.Checks = append(result.Checks, Check{"database", Warning, warning})
 	}
@@ -72,11 +87,37 @@ func (o *Operator) Check(ctx context.Context) (result CheckResult, _ error) {
 	return result, err
 }
 
+// add appends checks, and returns the first that failed as an error.
+func (r *CheckResult) add(checks ...Check) error {
+	r.Checks = append(r.Checks, checks...)
+	for _, check := range checks {
+		if check.Grade == Failed {
+			return errors.New(check.Detail)
+		}
+	}
+	return nil
+}
+
 // skewLimit is well inside the five minutes that receivers allow a signature's time.
 const skewLimit = 30 * time.Second
 
-// Warnings lists what is risky about the database without being an error.
+// Warnings lists what is risky about the database without being an error. It only reads.
 func Warnings(ctx context.Context, store *outbox.Store, now func() time.Time) ([]string, error) {
+	warnings, err := serverWarnings(ctx, store, now)
+	if err != nil {
+		return nil, err
+	}
+	found, err := store.Inspect(ctx, migrations.Quick)
+	for _, f := range found.Findings {
+		warnings = append(warnings, f.String())
+	}
+	if outbox.Locked(err) {
+		return warnings, nil // The next call sees the rest.
+	}
+	return warnings, err
+}
+
+func serverWarnings(ctx context.Context, store *outbox.Store, now func() time.Time) ([]string, error) {
 	before := now()
 	server, err := store.Server(ctx)
 	if err != nil {

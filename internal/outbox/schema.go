@@ -20,6 +20,20 @@ func (s *Store) Migrate(ctx context.Context) (int, error) {
 	return migrations.Up(ctx, s.pool.Config().ConnConfig, s.schema)
 }
 
+// Mend puts right what Inspect finds, as far as this role may. Call it after Migrate.
+func (s *Store) Mend(ctx context.Context) (migrations.Repairs, error) {
+	return migrations.Mend(ctx, s.pool.Config().ConnConfig, s.schema)
+}
+
+// Inspect compares the schema with what this release expects, and changes nothing.
+func (s *Store) Inspect(ctx context.Context, depth migrations.Depth) (found migrations.Inspection, err error) {
+	err = s.call(ctx, callTimeout, func(ctx context.Context) error {
+		found, err = migrations.Inspect(ctx, s.pool, s.schema, depth)
+		return err
+	})
+	return found, err
+}
+
 // Grant gives a role its rights on the schema.
 func (s *Store) Grant(ctx context.Context, g migrations.Grant) error {
 	// Exec rewrites the word outbox to the schema's name, and a role may have that name too.
@@ -41,7 +55,7 @@ func (s *Store) CheckGrants(ctx context.Context) error {
 }
 
 func (s *Store) grantHint() string {
-	return "as the schema's owner, run: dispatcher migrate --grant dispatcher=" + s.pool.Config().ConnConfig.User
+	return "as the schema's owner, run: dispatcher migrate --grant " + s.Needs + "=" + s.pool.Config().ConnConfig.User
 }
 
 // Check connects, and returns the schema's version if this binary can use it.
