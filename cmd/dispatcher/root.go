@@ -136,6 +136,10 @@ func (c *cli) execute(ctx context.Context, args []string) int {
 	} else if errors.Is(err, context.Canceled) && ctx.Err() != nil {
 		err = errors.New("interrupted")
 	}
+	// Only the server can judge some parameters of its URL. A scheduler must not try again for those.
+	if errors.Is(err, outbox.ErrBadURL) {
+		code = 2
+	}
 	if err != nil {
 		say(c.err, "dispatcher: %s\n", plainLines(err.Error()))
 	}
