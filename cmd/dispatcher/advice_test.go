@@ -49,6 +49,9 @@ func TestAdviceAfterCancellingAMistypedDestinationLeadsToOneChargeEach(t *testin
 	}
 	const mistyped = "bill'ng"
 	job(mistyped)
+	if attention := decode[statusResult](s.run("status", "--json")).Attention; !strings.Contains(fmt.Sprint(attention), "stays taken") {
+		t.Errorf("status says %+v", attention)
+	}
 	before := decode[showResult](s.ok("show", "bill/1", "--json"))
 	cancel := s.ok("cancel", "--destination", mistyped).expect(0, "stays taken")
 	after := decode[showResult](s.ok("show", "bill/1", "--json"))

@@ -147,15 +147,19 @@ func (a adviser) pending() (string, []Command) {
 			[]Command{command("endpoint test", a.Destination), command("endpoint enable", a.Destination)}
 	case a.Obstacle == Unserved && a.unheard && a.DoubtSince == nil:
 		return "No dispatcher has ever served its destination. Start one that has it in its configuration. If the name is a mistake, " +
-			"correct it rather than cancel. " + KeyStaysTaken + " To correct it, " + CorrectDestination(a.schema, a.Destination), nil
+			"correct it rather than cancel. " + KeyStaysTaken + " To correct it, " + CorrectDestination(a.schema, a.Destination),
+			[]Command{listCommand(a.Destination, dedupe.StatePending)}
 	case a.Obstacle == Unserved:
-		return "No running dispatcher serves its destination. Start one that has it in its configuration.", nil
+		return "No running dispatcher serves its destination. Start one that has it in its configuration.", []Command{command("run", "")}
 	case a.BlockedBy != nil:
 		return fmt.Sprintf("It waits behind %s, which has the same ordering key. See to that one.", *a.BlockedBy), []Command{command("show", *a.BlockedBy)}
 	case a.Obstacle == Held:
 		return "Its destination is held, and resumes by itself once the cause is mended.", nil
+	case a.DueAt == nil && a.SendAfter == nil:
+		return "It is missing from the queue, as after a restore or replication. A running dispatcher will find it. " +
+			"It may have been sent from another database, so do not send it another way.", []Command{command("status", "")}
 	case a.ErrorCode == nil:
-		return "Wait: it goes out when it is due.", hurry
+		return "Wait: it goes out when it is due. If that time is long past, \"dispatcher status\" says why.", hurry
 	case last.Outcome == dedupe.Blocked.String():
 		return "The provider refuses it until the cause in its error is mended. Then it goes out by itself; a retry skips the wait. " +
 			"Enqueue nothing in its place unless you have cancelled it.", hurry

@@ -33,7 +33,7 @@ func TestNextStepFitsTheStateAndTheError(t *testing.T) {
 		{"email", "failed", "email_too_large", "", "corrected email under a new key", ""},
 		{"ep_gone", "cancelled", "endpoint_removed", "", "Nothing confirmed that it arrived. Its endpoint was removed", ""},
 		{"nobody", "processing", "", "", "Nothing looks it up", ""},
-		{"nobody", "pending", "", "", "correct it rather than cancel", ""},
+		{"nobody", "pending", "", "", "correct it rather than cancel", "list"},
 	} {
 		key := string(rune('a' + i))
 		r.Exec(`INSERT INTO outbox.messages (dedupe_key, destination, payload, state, error_code, last_error)
@@ -57,5 +57,15 @@ func TestFailedMessagePastItsSendBeforeIsNotSaidToBeRetryable(t *testing.T) {
 	m, err := operator(r).Message(t.Context(), "k")
 	if r.Must(err); !strings.Contains(m.NextStep, "send_before has passed") || len(m.Commands) > 0 {
 		t.Errorf("got %q and %v", m.NextStep, m.Commands)
+	}
+}
+
+func TestMessageThatIsMissingFromTheQueueIsNotSaidToBeOnItsWay(t *testing.T) {
+	r := newRig(t)
+	r.Drain()
+	r.Exec(`UPDATE outbox.lanes SET served_at = now(); SELECT outbox.enqueue('k', 'email', '1'); DELETE FROM outbox.queue`)
+	m, err := operator(r).Message(t.Context(), "k")
+	if r.Must(err); !strings.Contains(m.NextStep, "missing from the queue") {
+		t.Errorf("got %q", m.NextStep)
 	}
 }
