@@ -2,7 +2,6 @@ package metrics
 
 import (
 	"regexp"
-	"strings"
 
 	"github.com/prometheus/client_golang/prometheus"
 
@@ -89,8 +88,7 @@ func byLabel(destinations []ops.DestinationStatus) map[string]*totals {
 	all := map[string]*totals{outbox.AllEndpoints: {}}
 	neverServed := 0
 	for _, d := range destinations {
-		// A SQL_ASCII database can hold any bytes, and a label must be UTF-8.
-		label := strings.ToValidUTF8(d.Destination, "\uFFFD")
+		label := labelOf(d.Destination)
 		if d.IsEndpoint() {
 			label = outbox.AllEndpoints
 		} else if d.Type == "" {

@@ -22,6 +22,7 @@ var jobMetrics = []*prometheus.Desc{jobsUp, jobLastSuccess, jobLag, jobDuration,
 
 func (out scrape) jobs(all []jobs.Summary) {
 	for _, s := range all {
+		s.Name = labelOf(s.Name)
 		out.count(jobLastSuccess, max(0, s.LastSuccessAt.Unix()), s.Name)
 		out.set(jobDuration, s.DurationSeconds, s.Name)
 		if s.Watched {

@@ -3,8 +3,10 @@ package metrics
 import (
 	"context"
 	"slices"
+	"strconv"
 	"sync"
 	"time"
+	"unicode/utf8"
 
 	"github.com/prometheus/client_golang/prometheus"
 
@@ -114,6 +116,14 @@ func (out scrape) attention(all []ops.Concern) {
 	for kind, n := range counts {
 		out.count(attention, n, string(kind))
 	}
+}
+
+// labelOf escapes a name that is not UTF-8, as a label must be. A SQL_ASCII database can hold one.
+func labelOf(name string) string {
+	if utf8.ValidString(name) {
+		return name
+	}
+	return strconv.Quote(name)
 }
 
 func one(b bool) int64 {
