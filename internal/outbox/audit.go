@@ -89,9 +89,12 @@ func (s *Store) BilledByKey(ctx context.Context, keys []string) ([]Billed, error
 }
 
 // KeysByHash finds the keys of charges that went on the wire as these hashes.
-// It walks the whole ledger of every destination that moves money, so ask for all at once.
+// It walks the whole ledger of every destination that moves money, or whose type is
+// not known yet, so ask for all at once.
 func (s *Store) KeysByHash(ctx context.Context, hashes []string) (keys []string, _ error) {
-	destinations, err := Query(ctx, s, pgx.RowTo[string], `SELECT destination FROM outbox.lanes l WHERE outbox.has_trait(l, 'moves_money')`)
+	destinations, err := Query(ctx, s, pgx.RowTo[string], `
+		SELECT destination FROM outbox.lanes l
+		WHERE outbox.has_trait(l, 'moves_money') OR (type IS NULL AND NOT starts_with(destination, 'ep_'))`)
 	if err != nil {
 		return nil, err
 	}
