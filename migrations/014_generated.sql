@@ -16,7 +16,7 @@ ALTER TABLE outbox.job_duplicates REPLICA IDENTITY FULL;
 CREATE TABLE outbox.registrations (
     -- A destination, 'ep_' for endpoints and events, '' for the rest, or 'job ' and a job's name.
     scope        text COLLATE "C",
-    process      bigint, -- random; 0 stands for all daemons of the first release
+    process      bigint, -- random; 0 stands for the processes of the first release
     place        text NOT NULL, -- the host, configuration file and listen address
     drain        boolean NOT NULL DEFAULT false,
     stopped      boolean NOT NULL DEFAULT false,
@@ -24,7 +24,9 @@ CREATE TABLE outbox.registrations (
     seen_at      timestamptz NOT NULL DEFAULT now(),
     steady_since timestamptz NOT NULL DEFAULT now(), -- its heartbeats have had no gap since
     type         text,
+    traits       jsonb,
     key_window   interval,
+    rate         float8,
     retention    interval,
     notify       jsonb, -- its rules that send to this destination, or null if it has no say
     PRIMARY KEY (scope, process)
@@ -143,7 +145,7 @@ BEGIN
     WHEN 'retry' THEN CASE
         WHEN m.state = 'unknown' THEN 'it may have had its effect; check with the provider, then resolve it'
         WHEN m.state = 'processing' THEN 'the provider is still processing it'
-        WHEN m.state = 'declined' THEN 'it was declined; trying the card again takes a new key'
+        WHEN m.state = 'declined' THEN 'it was declined; another charge takes a new key, and only some declines allow one'
         WHEN m.state = 'sent' AND NOT outbox.may_replay(m.destination, m.provider_id, m.delivery_at, m.sent_at)
             THEN 'it was sent, and an email or charge is never sent twice'
         WHEN m.erased THEN 'its payload was erased'
@@ -175,36 +177,24 @@ BEGIN
     END;
 END $$;
 
-CREATE OR REPLACE FUNCTION outbox.expire() RETURNS integer
-LANGUAGE plpgsql SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off SET lock_timeout = '500ms' AS $$
+CREATE OR REPLACE FUNCTION outbox.retry(key text) RETURNS boolean
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
 DECLARE
-    -- Keeps each transaction short. The daemon calls again until none is left.
-    batch_size CONSTANT integer := 1000;
-    moment timestamptz := clock_timestamp();
-    unsent bigint[];
-    unsure bigint[];
+    target bigint := outbox.begin_action('retry', key);
 BEGIN
-    SELECT coalesce(array_agg(id) FILTER (WHERE NOT maybe), '{}'), coalesce(array_agg(id) FILTER (WHERE maybe), '{}')
-    INTO unsent, unsure
-    FROM (
-        -- is_webhook is may_repeat, under a name that every daemon's role may call.
-        SELECT m.id, outbox.is_webhook(m.destination) AND (
-            q.started_at IS NOT NULL OR EXISTS (SELECT FROM outbox.journal WHERE message_id = m.id AND outcome = 'doubt')) AS maybe
-        FROM (SELECT * FROM outbox.queue
-              WHERE send_before <= moment AND doubt_until IS NULL AND (lease_id IS NULL OR due_at <= moment)
-              FOR UPDATE SKIP LOCKED) q,
-             LATERAL (SELECT * FROM outbox.messages WHERE id = q.message_id FOR NO KEY UPDATE SKIP LOCKED) m
-        WHERE m.doubt_since IS NULL
-          AND NOT EXISTS (
-              SELECT FROM outbox.lanes l, outbox.first_due(m.created_at, m.send_after, m.due_since) became_due
-              WHERE l.destination = q.destination AND became_due < m.send_before AND became_due <= moment - l.key_window)
-        LIMIT batch_size
-    ) due;
-    IF unsent <> '{}' OR unsure <> '{}' THEN
-        PERFORM outbox.finish_unsent(unsent, 'cancelled', 'expired', 'send_before passed');
-        PERFORM outbox.finish_unsent(unsure, 'failed', 'expired', 'send_before passed; an earlier attempt may have arrived');
+    IF target IS NULL THEN
+        RETURN false;
     END IF;
-    RETURN cardinality(unsent) + cardinality(unsure);
+    UPDATE outbox.messages SET state = 'pending', sent_at = NULL, finished_at = NULL, error_code = NULL, last_error = NULL
+    WHERE id = target AND state <> 'pending';
+    IF NOT FOUND THEN
+        PERFORM outbox.queue_strays(ARRAY[target]);
+        WITH hurried AS (
+            UPDATE outbox.queue SET due_at = clock_timestamp() WHERE message_id = target RETURNING destination, rank, due_at
+        )
+        INSERT INTO outbox.wake (destination, rank, due_at) SELECT * FROM hurried WHERE rank < 4;
+    END IF;
+    RETURN true;
 END $$;
 
 CREATE OR REPLACE FUNCTION outbox.intend(ids bigint[], tokens bigint[], requests bytea[], charges json) RETURNS SETOF bigint
@@ -601,6 +591,65 @@ BEGIN
     RETURN NULL;
 END $$;
 
+CREATE OR REPLACE FUNCTION outbox.expire_rows(ids bigint[]) RETURNS integer
+LANGUAGE plpgsql SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off SET lock_timeout = '20ms' AS $$
+DECLARE
+    moment timestamptz := clock_timestamp();
+    unsent bigint[];
+    unsure bigint[];
+BEGIN
+    SELECT coalesce(array_agg(id) FILTER (WHERE NOT maybe), '{}'), coalesce(array_agg(id) FILTER (WHERE maybe), '{}')
+    INTO unsent, unsure
+    FROM (
+        SELECT m.id, outbox.may_repeat(m.destination) AND (
+            q.started_at IS NOT NULL OR EXISTS (SELECT FROM outbox.journal WHERE message_id = m.id AND outcome = 'doubt')) AS maybe
+        FROM (SELECT * FROM outbox.queue
+              -- IS TRUE keeps the planner on the primary key.
+              WHERE message_id = ANY (ids) AND (send_before <= moment AND doubt_until IS NULL AND (lease_id IS NULL OR due_at <= moment)) IS TRUE
+              FOR UPDATE SKIP LOCKED) q,
+             LATERAL (SELECT * FROM outbox.messages WHERE id = q.message_id FOR NO KEY UPDATE SKIP LOCKED) m
+        WHERE m.doubt_since IS NULL
+          AND NOT EXISTS (
+              SELECT FROM outbox.lanes l, outbox.first_due(m.created_at, m.send_after, m.due_since) became_due
+              WHERE l.destination = q.destination AND became_due < m.send_before AND became_due <= moment - l.key_window)
+    ) due;
+    PERFORM outbox.finish_unsent(unsent, 'cancelled', 'expired', 'send_before passed');
+    PERFORM outbox.finish_unsent(unsure, 'failed', 'expired', 'send_before passed; an earlier attempt may have arrived');
+    RETURN cardinality(unsent) + cardinality(unsure);
+END $$;
+
+CREATE OR REPLACE FUNCTION outbox.expire() RETURNS integer
+LANGUAGE plpgsql SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off SET lock_timeout = '20ms' AS $$
+DECLARE
+    -- Keeps each transaction short. The daemon calls again until none is left.
+    batch_size CONSTANT integer := 1000;
+    moment timestamptz := clock_timestamp();
+    unsent bigint[];
+    unsure bigint[];
+BEGIN
+    SELECT coalesce(array_agg(id) FILTER (WHERE NOT maybe), '{}'), coalesce(array_agg(id) FILTER (WHERE maybe), '{}')
+    INTO unsent, unsure
+    FROM (
+        -- is_webhook is may_repeat, under a name that every daemon's role may call.
+        SELECT m.id, outbox.is_webhook(m.destination) AND (
+            q.started_at IS NOT NULL OR EXISTS (SELECT FROM outbox.journal WHERE message_id = m.id AND outcome = 'doubt')) AS maybe
+        FROM (SELECT * FROM outbox.queue
+              WHERE send_before <= moment AND doubt_until IS NULL AND (lease_id IS NULL OR due_at <= moment)
+              FOR UPDATE SKIP LOCKED) q,
+             LATERAL (SELECT * FROM outbox.messages WHERE id = q.message_id FOR NO KEY UPDATE SKIP LOCKED) m
+        WHERE m.doubt_since IS NULL
+          AND NOT EXISTS (
+              SELECT FROM outbox.lanes l, outbox.first_due(m.created_at, m.send_after, m.due_since) became_due
+              WHERE l.destination = q.destination AND became_due < m.send_before AND became_due <= moment - l.key_window)
+        LIMIT batch_size
+    ) due;
+    IF unsent <> '{}' OR unsure <> '{}' THEN
+        PERFORM outbox.finish_unsent(unsent, 'cancelled', 'expired', 'send_before passed');
+        PERFORM outbox.finish_unsent(unsure, 'failed', 'expired', 'send_before passed; an earlier attempt may have arrived');
+    END IF;
+    RETURN cardinality(unsent) + cardinality(unsure);
+END $$;
+
 CREATE OR REPLACE FUNCTION outbox.check_job_label(what text, label text) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
@@ -852,6 +901,25 @@ BEGIN
         NEW.finished_at := coalesce(NEW.finished_at, NEW.sent_at, NEW.created_at);
     END IF;
     RETURN NEW;
+END $$;
+
+CREATE OR REPLACE FUNCTION outbox.register_notify_rules(mine outbox.registrations) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    WITH wanted AS (
+        SELECT DISTINCT w.event, coalesce(w.recipients, '{}') AS recipients
+        FROM outbox.registrations r, jsonb_to_recordset(r.notify) w (event text, recipients text[])
+        WHERE r.scope = mine.scope AND (NOT mine.drain OR outbox.is_recent(r.seen_at))
+    ), dropped AS (
+        DELETE FROM outbox.notify_rules WHERE (event, destination, recipients) IN (
+            SELECT * FROM outbox.notify_rules
+            WHERE destination = mine.scope AND (event, recipients) NOT IN (SELECT * FROM wanted) AND NOT outbox.first_release_runs()
+            FOR UPDATE SKIP LOCKED)
+    )
+    INSERT INTO outbox.notify_rules
+    SELECT event, mine.scope, recipients FROM wanted
+    WHERE (event, recipients) NOT IN (SELECT event, recipients FROM outbox.notify_rules WHERE destination = mine.scope)
+    ORDER BY 1, 3 ON CONFLICT DO NOTHING;
 END $$;
 
 CREATE OR REPLACE FUNCTION outbox.notify(kind text, subject text, data json) RETURNS void
@@ -1161,6 +1229,230 @@ BEGIN
     RETURN lost;
 END $$;
 
+CREATE OR REPLACE FUNCTION outbox.paced_too_slowly(lane outbox.lanes, rate float8) RETURNS boolean
+LANGUAGE sql STABLE
+RETURN CASE WHEN lane.paced_by IS NULL THEN lane.rate_at > now() + interval '1 minute'
+            ELSE lane.rate_at > now() AND lane.paced_by > 0 AND (rate = 0 OR rate > lane.paced_by) END;
+
+CREATE OR REPLACE FUNCTION outbox.correct_rate(name text, rate float8) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    UPDATE outbox.lanes l
+    SET paced_by = rate, rate_at = least(rate_at, greatest(cooldown_until,
+        least(rate_at - make_interval(secs => 1 / paced_by), now()) + make_interval(secs => coalesce(1 / nullif(rate, 0), 0))))
+    WHERE destination = name AND outbox.paced_too_slowly(l, rate);
+END $$;
+
+CREATE OR REPLACE FUNCTION outbox.correct_endpoints_rate(rate float8, all_of_them boolean) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    -- Keeps the transaction short. Later heartbeats take the rest.
+    most CONSTANT integer := 10000;
+    latest timestamptz := CASE WHEN all_of_them THEN 'infinity' ELSE timestamptz '9999-01-01' END;
+BEGIN
+    PERFORM outbox.correct_rate(l.destination, rate)
+    FROM (
+        SELECT destination FROM outbox.lanes w
+        WHERE starts_with(destination, 'ep_') AND failing_since IS NULL AND ready_at BETWEEN now() AND latest AND outbox.paced_too_slowly(w, rate)
+        UNION ALL
+        SELECT destination FROM outbox.lanes f
+        WHERE starts_with(destination, 'ep_') AND failing_since IS NOT NULL AND ready_at BETWEEN now() AND latest AND outbox.paced_too_slowly(f, rate)
+        LIMIT most
+    ) slow, LATERAL (SELECT destination FROM outbox.lanes WHERE destination = slow.destination FOR UPDATE SKIP LOCKED) l;
+END $$;
+
+CREATE OR REPLACE FUNCTION outbox.register_lane(mine outbox.registrations, starting boolean) RETURNS text
+LANGUAGE plpgsql AS $$
+DECLARE
+    lane  record;
+    rival text;
+BEGIN
+    INSERT INTO outbox.lanes (destination)
+    SELECT mine.scope WHERE NOT EXISTS (SELECT FROM outbox.lanes WHERE destination = mine.scope) ON CONFLICT DO NOTHING;
+    SELECT type, served_at, registered_at INTO lane FROM outbox.lanes WHERE destination = mine.scope FOR UPDATE;
+    -- Asked under the lock, so that of two processes that start together, the second sees the first.
+    rival := outbox.rival_type(mine.scope, mine.type);
+    IF rival IS NOT NULL THEN
+        RAISE object_in_use USING MESSAGE = rival;
+    END IF;
+
+    IF lane.served_at IS DISTINCT FROM lane.registered_at AND outbox.is_recent(lane.served_at) THEN
+        INSERT INTO outbox.registrations (scope, process, place, seen_at)
+        VALUES (mine.scope, 0, '', least(lane.served_at, now()))
+        ON CONFLICT (scope, process) DO UPDATE SET seen_at = excluded.seen_at;
+    END IF;
+
+    UPDATE outbox.lanes
+    SET type = mine.type, served_at = now(), registered_at = now(),
+        traits = CASE WHEN NOT starting AND traits ->> 'type' = mine.type THEN traits ELSE mine.traits END,
+        key_window = (SELECT min(key_window) FROM outbox.registrations r WHERE scope = mine.scope AND outbox.is_running(r)),
+        retention = (SELECT max(retention) FROM outbox.registrations WHERE scope = mine.scope)
+    WHERE destination = mine.scope;
+    PERFORM outbox.correct_rate(mine.scope, mine.rate);
+
+    -- A lane that was deleted has forgotten when its messages are due, and a new type must not
+    -- inherit the old one's hold. This wake sees to both.
+    IF (lane.type IS NULL AND EXISTS (SELECT FROM outbox.queue WHERE destination = mine.scope)) OR (starting AND lane.type <> mine.type) THEN
+        INSERT INTO outbox.wake (destination) VALUES (mine.scope);
+    END IF;
+    RETURN coalesce(lane.type, '');
+END $$;
+
+CREATE OR REPLACE FUNCTION outbox.is_running(r outbox.registrations) RETURNS boolean
+LANGUAGE sql STABLE
+RETURN NOT r.stopped AND r.seen_at > now() - interval '30 seconds';
+
+CREATE OR REPLACE FUNCTION outbox.is_recent(moment timestamptz) RETURNS boolean
+LANGUAGE sql STABLE
+RETURN coalesce(moment > now() - interval '1 minute', false);
+
+CREATE OR REPLACE FUNCTION outbox.first_release_serves(name text) RETURNS boolean
+LANGUAGE sql STABLE
+RETURN EXISTS (SELECT FROM outbox.registrations WHERE scope = name AND process = 0 AND outbox.is_recent(seen_at))
+    OR EXISTS (SELECT FROM outbox.lanes WHERE destination = name AND served_at IS DISTINCT FROM registered_at AND outbox.is_recent(served_at));
+
+CREATE OR REPLACE FUNCTION outbox.first_release_runs() RETURNS boolean
+LANGUAGE sql STABLE
+RETURN EXISTS (SELECT FROM outbox.retention WHERE outbox.first_release_serves(scope));
+
+CREATE OR REPLACE FUNCTION outbox.rival_type(name text, wanted text) RETURNS text
+LANGUAGE sql STABLE
+RETURN (
+    SELECT format('the destination "%s" has type %s here, but type %s in the dispatcher that runs on %s; correct this configuration, '
+                  'or stop that dispatcher first (one that crashed counts as running for 30 seconds)', name, wanted, r.type, r.place)
+    FROM outbox.registrations r WHERE r.scope = name AND r.type <> wanted AND outbox.is_running(r) LIMIT 1);
+
+CREATE OR REPLACE FUNCTION outbox.type_conflict(name text, wanted text) RETURNS text
+LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    rival text := outbox.rival_type(name, wanted);
+    lane  record;
+BEGIN
+    IF rival IS NOT NULL THEN
+        RETURN rival;
+    END IF;
+    SELECT type, served_at INTO lane FROM outbox.lanes WHERE destination = name AND type <> wanted;
+    -- If a running process has the same type, the lane was overwritten, and is about to be mended.
+    IF NOT FOUND OR EXISTS (SELECT FROM outbox.registrations r WHERE r.scope = name AND r.type = wanted AND outbox.is_running(r)) THEN
+        RETURN NULL;
+    ELSIF outbox.first_release_serves(name) THEN
+        RETURN format('the destination "%s" has type %s here, but type %s in a dispatcher of an older release; '
+                      'correct this configuration, or stop that dispatcher and wait a minute', name, wanted, lane.type);
+    ELSIF EXISTS (SELECT FROM outbox.queue q WHERE q.destination = name AND (
+        lane.served_at IS NOT NULL OR (SELECT doubt_since IS NOT NULL FROM outbox.messages WHERE id = q.message_id))) THEN
+        RETURN format('the destination "%s" cannot become type %s while messages of its old type, %s, are unfinished or in doubt; '
+                      'send, cancel or resolve those first, or give the new destination another name', name, wanted, lane.type);
+    END IF;
+    RETURN NULL;
+END $$;
+
+CREATE OR REPLACE FUNCTION outbox.guard_type() RETURNS trigger
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    rival text := outbox.rival_type(NEW.destination, NEW.type);
+BEGIN
+    IF rival IS NOT NULL THEN
+        RAISE object_in_use USING MESSAGE = rival;
+    END IF;
+    RETURN NEW;
+END $$;
+
+CREATE OR REPLACE TRIGGER guard_type BEFORE UPDATE OF retention ON outbox.lanes
+FOR EACH ROW WHEN (OLD.type IS DISTINCT FROM NEW.type)
+EXECUTE FUNCTION outbox.guard_type();
+
+CREATE OR REPLACE FUNCTION outbox.drop_lapsed_registrations(mine outbox.registrations) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    steady boolean := NOT mine.drain AND NOT outbox.is_recent(mine.steady_since);
+    scopes text[] := ARRAY(SELECT scope FROM outbox.registrations WHERE process = mine.process);
+BEGIN
+    DELETE FROM outbox.registrations WHERE (scope, process) IN (
+        SELECT scope, process FROM outbox.registrations r
+        WHERE (NOT outbox.is_recent(seen_at) AND (drain OR (steady AND (scope = ANY (scopes) OR retention IS NULL))))
+           -- The caller is that daemon, restarted.
+           OR (place = mine.place AND NOT mine.drain AND scope = ANY (scopes) AND seen_at < mine.started_at AND NOT outbox.is_running(r))
+        FOR UPDATE SKIP LOCKED);
+    IF steady AND EXISTS (SELECT FROM outbox.retention WHERE scope = ANY (scopes)) THEN
+        DELETE FROM outbox.retention WHERE scope IN (
+            SELECT scope FROM outbox.retention WHERE scope = ANY (scopes) AND NOT outbox.first_release_runs() FOR UPDATE SKIP LOCKED);
+    END IF;
+EXCEPTION WHEN lock_not_available THEN
+    NULL; -- The next heartbeat does it.
+END $$;
+
+CREATE OR REPLACE FUNCTION outbox.defines_job(mine outbox.registrations) RETURNS boolean
+LANGUAGE sql STABLE
+RETURN mine.process = (
+    SELECT process FROM outbox.registrations WHERE scope = mine.scope AND (NOT mine.drain OR outbox.is_recent(seen_at))
+    ORDER BY drain, started_at DESC, process LIMIT 1)
+    AND NOT (mine.drain AND outbox.first_release_runs() AND EXISTS (SELECT FROM outbox.jobs WHERE 'job ' || name = mine.scope));
+
+CREATE OR REPLACE FUNCTION outbox.register(me bigint, here text, draining boolean, starting boolean, settings jsonb)
+RETURNS TABLE (subject text, finding text, detail text)
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET jit = off SET lock_timeout = '100ms' AS $$
+DECLARE
+    mine outbox.registrations;
+BEGIN
+    IF starting THEN
+        -- Before the caller's own rows are there to speak for it.
+        FOR mine IN SELECT * FROM jsonb_populate_recordset(NULL::outbox.registrations, settings) WHERE type IS NOT NULL LOOP
+            BEGIN
+                detail := outbox.type_conflict(mine.scope, mine.type);
+            EXCEPTION WHEN lock_not_available THEN
+                detail := NULL;
+            END;
+            IF detail IS NOT NULL THEN
+                RAISE object_in_use USING MESSAGE = detail;
+            END IF;
+        END LOOP;
+    END IF;
+
+    INSERT INTO outbox.registrations AS r (scope, process, place, drain, type, traits, key_window, rate, retention, notify)
+    SELECT scope, me, here, draining, type, traits, key_window, rate, retention, notify
+    FROM jsonb_populate_recordset(NULL::outbox.registrations, settings)
+    ON CONFLICT (scope, process) DO UPDATE
+    SET seen_at = now(), steady_since = CASE WHEN outbox.is_running(r) THEN r.steady_since ELSE now() END;
+    PERFORM outbox.drop_lapsed_registrations(r) FROM outbox.registrations r WHERE process = me AND scope = '';
+
+    -- In order of name, as everybody locks lanes.
+    FOR mine IN SELECT * FROM outbox.registrations WHERE process = me AND scope <> '' ORDER BY scope LOOP
+        subject := mine.scope;
+        BEGIN
+            IF mine.notify IS NOT NULL THEN
+                PERFORM outbox.register_notify_rules(mine);
+            END IF;
+        EXCEPTION WHEN lock_not_available THEN
+            RETURN QUERY VALUES (subject, 'locked', '');
+        END;
+        BEGIN
+            IF mine.type IS NOT NULL THEN
+                detail := outbox.register_lane(mine, starting);
+                RETURN QUERY SELECT subject, 'mended', detail WHERE detail <> mine.type AND NOT starting;
+            ELSIF mine.scope = 'ep_' THEN
+                PERFORM outbox.correct_endpoints_rate(mine.rate, starting);
+            ELSIF outbox.defines_job(mine) THEN
+                RETURN QUERY VALUES (subject, 'defines', '');
+            END IF;
+        EXCEPTION
+            WHEN lock_not_available THEN
+                RETURN QUERY VALUES (subject, 'locked', '');
+            WHEN OTHERS THEN
+                IF starting THEN
+                    RAISE;
+                END IF;
+                RETURN QUERY VALUES (subject, 'failed', SQLERRM);
+        END;
+    END LOOP;
+END $$;
+
+CREATE OR REPLACE FUNCTION outbox.unregister(me bigint) RETURNS void
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET lock_timeout = '500ms' AS $$
+BEGIN
+    DELETE FROM outbox.registrations WHERE process = me AND drain;
+    UPDATE outbox.registrations SET stopped = true, seen_at = now() WHERE process = me;
+END $$;
+
 CREATE OR REPLACE FUNCTION outbox.record_report(r outbox.report) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -1283,14 +1575,71 @@ BEGIN
     RETURN had_data OR ids <> '{}';
 END $$;
 
+CREATE OR REPLACE FUNCTION outbox.longest_retention(of_scope text) RETURNS interval
+LANGUAGE sql STABLE
+RETURN (
+    SELECT greatest(first_release, (
+        SELECT max(retention) FROM outbox.registrations
+        WHERE scope = of_scope AND (first_release IS NULL OR seen_at > now() - interval '1 hour')))
+    FROM (SELECT max(keep) AS first_release FROM outbox.retention WHERE scope = of_scope) recorded);
+
+CREATE OR REPLACE FUNCTION outbox.retention_of(name text) RETURNS interval
+LANGUAGE sql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp
+RETURN CASE WHEN starts_with(name, 'ep_') THEN outbox.longest_retention('ep_') ELSE coalesce(
+    greatest(outbox.longest_retention(name), (SELECT retention FROM outbox.lanes WHERE destination = name AND served_at IS NOT NULL)),
+    outbox.longest_retention('')) END;
+
+CREATE OR REPLACE FUNCTION outbox.erase_aged(ids bigint[], lane text) RETURNS integer
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
+SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off SET lock_timeout = '20ms' AS $$
+DECLARE
+    cutoff timestamptz := now() - coalesce(outbox.retention_of(lane), '0');
+BEGIN
+    ids := ARRAY(
+        SELECT id FROM (
+            SELECT id, dedupe_key, left(dedupe_key, -length(lane) - 1) AS event_key FROM outbox.messages
+            -- IS TRUE keeps the planner on the primary key.
+            WHERE id = ANY (ids) AND (destination = lane AND finished_at < cutoff
+                  AND payload IS NOT NULL AND state = ANY ('{sent,declined,cancelled}')) IS TRUE
+            FOR NO KEY UPDATE SKIP LOCKED
+        ) m
+        -- Erasing a message of an event erases the event's data too, so that must be free as well.
+        WHERE dedupe_key <> event_key || '#' || lane
+           OR NOT EXISTS (SELECT FROM outbox.events WHERE dedupe_key = event_key AND data IS NOT NULL OFFSET 0)
+           OR EXISTS (SELECT FROM outbox.events WHERE dedupe_key = event_key FOR NO KEY UPDATE SKIP LOCKED));
+    PERFORM outbox.erase_rows(ids);
+    -- An application's trigger may have kept a payload.
+    RETURN (SELECT count(*) FROM outbox.messages WHERE id = ANY (ids) AND payload IS NULL);
+END $$;
+
+CREATE OR REPLACE FUNCTION outbox.erase_aged_events(places tid[]) RETURNS integer
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
+SET enable_seqscan = off SET jit = off SET lock_timeout = '20ms' AS $$
+DECLARE
+    cutoff timestamptz := now() - coalesce(outbox.retention_of('ep_'), '0');
+    erased integer;
+BEGIN
+    WITH changed AS (
+        UPDATE outbox.events SET data = NULL
+        WHERE dedupe_key = ANY (ARRAY(
+            SELECT dedupe_key FROM outbox.events WHERE ctid = ANY (places) AND (created_at < cutoff AND data IS NOT NULL) IS TRUE
+            FOR NO KEY UPDATE SKIP LOCKED))
+        RETURNING data IS NULL AS gone
+    )
+    SELECT count(*) INTO erased FROM changed WHERE gone;
+    RETURN erased;
+END $$;
+
 CREATE OR REPLACE FUNCTION outbox.erase_old(lane text, cutoff timestamptz) RETURNS integer
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
-SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off AS $$
+SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off SET lock_timeout = '20ms' AS $$
 DECLARE
     -- A batch ends at this many messages or stored bytes, which keeps its transaction short.
     batch_size  CONSTANT integer := 500;
     batch_bytes CONSTANT integer := 32 * 1024 * 1024;
-    ids bigint[] := ARRAY(
+BEGIN
+    cutoff := least(cutoff, now() - outbox.retention_of(lane));
+    RETURN outbox.erase_aged(ARRAY(
         SELECT id FROM (
             SELECT id, sum(bytes) OVER (ROWS UNBOUNDED PRECEDING) - bytes AS bytes_before
             FROM (
@@ -1301,26 +1650,21 @@ DECLARE
                 FOR NO KEY UPDATE SKIP LOCKED
             ) old
         ) sized
-        WHERE bytes_before < batch_bytes);
-BEGIN
-    PERFORM outbox.erase_rows(ids);
-    RETURN cardinality(ids);
+        WHERE bytes_before < batch_bytes), lane);
 END $$;
 
 CREATE OR REPLACE FUNCTION outbox.erase_old_events(cutoff timestamptz) RETURNS integer
-LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
+SET enable_seqscan = off SET jit = off SET lock_timeout = '20ms' AS $$
 DECLARE
     -- Keeps each transaction short.
     batch_size CONSTANT integer := 200;
-    erased integer;
 BEGIN
-    UPDATE outbox.events SET data = NULL
-    WHERE dedupe_key = ANY (ARRAY(
-        SELECT dedupe_key FROM outbox.events WHERE created_at < cutoff AND data IS NOT NULL
+    cutoff := least(cutoff, now() - outbox.retention_of('ep_'));
+    RETURN outbox.erase_aged_events(ARRAY(
+        SELECT ctid FROM outbox.events WHERE created_at < cutoff AND data IS NOT NULL
         ORDER BY created_at LIMIT batch_size
         FOR NO KEY UPDATE SKIP LOCKED));
-    GET DIAGNOSTICS erased = ROW_COUNT;
-    RETURN erased;
 END $$;
 
 CREATE OR REPLACE FUNCTION outbox.lagging_sequences(tables text[])

@@ -2,6 +2,7 @@ package app
 
 import (
 	"context"
+	"errors"
 	"log/slog"
 	"slices"
 	"sync"
@@ -16,11 +17,13 @@ import (
 )
 
 // housekeeper does the periodic work that no message asks for. Every chore is
-// safe to run in many processes at once.
+// safe to run in many processes at once. None waits for an application's lock: it
+// leaves what is locked for its next turn.
 type housekeeper struct {
 	cfg          *config.Config
 	store        *outbox.Store
 	destinations []*dispatch.Destination
+	registrar    *registrar
 	jobs         jobs.Watcher
 	tally        *tally
 	watchdog     *watchdog.Watchdog
@@ -49,11 +52,11 @@ type chore struct {
 }
 
 // run repeats the chores until the context ends. With the default settings they make
-// about 0.5 queries a second. With the engine's polls, an idle daemon makes under five.
+// about 0.6 queries a second. With the engine's polls, an idle daemon makes under five.
 func (h *housekeeper) run(ctx context.Context) {
 	var group sync.WaitGroup
 	for _, c := range []chore{
-		{"say which destinations are served", outbox.HeartbeatEvery, h.heartbeat},
+		{"register this process's settings", outbox.HeartbeatEvery, h.registrar.renew},
 		{"find destinations that nobody serves", min(h.cfg.ReconcileInterval, longestSweepPeriod), h.logUnserved},
 		{"end what is past its time", min(h.cfg.ReconcileInterval, longestSweepPeriod), h.sweep},
 		{"compare the jobs' schedules with their runs", h.cfg.ReconcileInterval, h.watchJobs},
@@ -101,16 +104,14 @@ func (h *housekeeper) names() []string {
 	return names
 }
 
-func (h *housekeeper) heartbeat(ctx context.Context) error { return h.store.Heartbeat(ctx, h.names()) }
-
 func (h *housekeeper) logUnserved(ctx context.Context) error {
 	names, err := h.store.Unserved(ctx)
 	if err != nil {
-		return err
+		return unlessLocked(err)
 	}
 	for _, name := range names {
 		if !slices.Contains(h.unserved, name) {
-			h.log.Warn("messages wait for a destination that nobody serves; configure it, or correct or cancel them", "destination", name)
+			h.log.Warn("messages wait for a destination that nobody serves; configure it, or correct their destination", "destination", name)
 		}
 	}
 	h.unserved = names
@@ -120,22 +121,25 @@ func (h *housekeeper) logUnserved(ctx context.Context) error {
 // sweep acts on the messages that are past a deadline while nothing claims them, as
 // when their destination is paused. It ends the expired, and makes old doubt unknown.
 func (h *housekeeper) sweep(ctx context.Context) error {
-	if _, err := h.store.Expire(ctx); err != nil {
-		return err
-	}
+	_, failed := h.store.Expire(ctx)
 	for _, d := range h.destinations {
-		if d.Reconciler == nil {
+		if d.Reconciler == nil || outbox.Unreachable(failed) {
 			continue
 		}
-		n, err := h.store.EndStaleDoubt(ctx, d.Name, d.Settings.Policy(), h.cfg.ReconcileInterval)
-		if err != nil {
-			return err
-		}
-		if n > 0 {
+		n, err := h.store.GiveUpStaleDoubt(ctx, d.Name, d.Settings.Policy(), h.cfg.ReconcileInterval)
+		if failed = errors.Join(failed, err); n > 0 {
 			h.log.Warn("messages in doubt could not be checked in time, and are now unknown", "destination", d.Name, "messages", n)
 		}
 	}
-	return nil
+	return failed
+}
+
+// unlessLocked drops the error of a statement that gave way to a lock.
+func unlessLocked(err error) error {
+	if outbox.Locked(err) {
+		return nil
+	}
+	return err
 }
 
 func (h *housekeeper) eraseEvery() time.Duration {
@@ -146,31 +150,27 @@ func (h *housekeeper) eraseEvery() time.Duration {
 	return min(max(shortest/2, shortestErasePeriod), longestErasePeriod)
 }
 
-func (h *housekeeper) retention() outbox.Retention {
-	r := outbox.Retention{General: h.cfg.Retention, Endpoints: h.cfg.Endpoints.Retention, Destinations: map[string]time.Duration{}}
-	for _, d := range h.cfg.Destinations {
-		r.Destinations[d.Name] = d.Retention
-	}
-	return r
-}
-
 func (h *housekeeper) erase(ctx context.Context) error {
-	if err := h.store.ForgetOldSecrets(ctx); err != nil {
-		return err
-	}
-	n, err := h.store.EraseOld(ctx, h.retention(), !h.draining)
+	failed := h.store.ForgetOldSecrets(ctx)
+	n, err := h.store.EraseOld(ctx, retention(h.cfg), !h.draining)
 	if n > 0 {
 		h.log.Debug("erased messages that were past their retention", "messages", n)
 	}
-	return err
+	return errors.Join(failed, err)
 }
 
-func (h *housekeeper) watchJobs(ctx context.Context) error {
-	// A drain retires no job: its configuration may lack jobs that the daemon watches.
-	if err := h.jobs.Check(ctx); err != nil || h.draining {
-		return err
+func (h *housekeeper) watchJobs(ctx context.Context) (failed error) {
+	// One job at a time, so that a lock on one hides no other's error.
+	for _, job := range h.jobs.Jobs {
+		one := h.jobs
+		one.Jobs = []jobs.Job{job}
+		failed = errors.Join(failed, unlessLocked(one.Check(ctx)))
 	}
-	return h.jobs.Retire(ctx)
+	// A drain retires no job: its configuration may lack jobs that the daemon watches.
+	if failed != nil || h.draining {
+		return failed
+	}
+	return unlessLocked(h.jobs.Retire(ctx))
 }
 
 func (h *housekeeper) warn(ctx context.Context) error {
@@ -184,13 +184,7 @@ func (h *housekeeper) warn(ctx context.Context) error {
 // afterDrain finishes the chores, which a short run may have cut off, and names
 // what the drain had to leave.
 func (h *housekeeper) afterDrain(ctx context.Context) error {
-	if err := h.sweep(ctx); err != nil {
-		return err
-	}
-	if err := h.watchJobs(ctx); err != nil {
-		return err
-	}
-	if err := h.erase(ctx); err != nil {
+	if err := errors.Join(h.sweep(ctx), h.watchJobs(ctx), h.erase(ctx)); err != nil {
 		return err
 	}
 	backlogs, err := h.store.Backlogs(ctx)

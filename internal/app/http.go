@@ -41,11 +41,15 @@ func routes(operator *ops.Operator, registry *prometheus.Registry, adminToken se
 	return mux
 }
 
-func serve(ctx context.Context, address string, handler http.Handler, log *slog.Logger) (_ net.Addr, stop func(), _ error) {
+func listen(ctx context.Context, address string) (net.Listener, error) {
 	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", address)
 	if err != nil {
-		return nil, nil, fmt.Errorf("%w; choose another address with listen or DISPATCHER_LISTEN", err)
+		return nil, fmt.Errorf("%w; choose another address with listen or DISPATCHER_LISTEN", err)
 	}
+	return listener, nil
+}
+
+func serve(listener net.Listener, handler http.Handler, log *slog.Logger) (stop func()) {
 	server := &http.Server{
 		Handler: handler, ReadHeaderTimeout: 10 * time.Second, ReadTimeout: 30 * time.Second, IdleTimeout: 2 * time.Minute,
 		ErrorLog: slog.NewLogLogger(log.Handler(), slog.LevelWarn),
@@ -56,8 +60,8 @@ func serve(ctx context.Context, address string, handler http.Handler, log *slog.
 			log.Error("the HTTP server stopped", "error", err)
 		}
 	})
-	return listener.Addr(), func() {
+	return func() {
 		_ = server.Close()
 		serving.Wait()
-	}, nil
+	}
 }

@@ -42,33 +42,32 @@ func Run(ctx context.Context, cfg *config.Config, o Options) error {
 	if err := checkDatabase(ctx, store, o.Migrate); err != nil {
 		return err
 	}
-	destinations, err := Destinations(ctx, cfg, store)
+	cfg, maxIdle := fitOpenFiles(cfg, openFileLimit(), o.Log)
+	destinations, err := build(cfg, store)
 	if err != nil {
 		return err
 	}
-	endpoints := Endpoints(cfg)
+	endpoints := allEndpoints(cfg, maxIdle)
 	defer closeSenders(append(destinations, endpoints))
-	keeper := &housekeeper{cfg: cfg, store: store, destinations: destinations, log: o.Log}
-	if err := keeper.heartbeat(ctx); err != nil {
+
+	// The port comes first, so that a daemon which cannot have it leaves no settings behind.
+	listener, err := listen(ctx, cfg.Listen)
+	switch {
+	case err == nil:
+		defer func() { _ = listener.Close() }()
+	case o.Drain:
+		// A drain from cron often runs beside the daemon, which has the port.
+		o.Log.Warn("draining without health checks or metrics", "error", err)
+	default:
 		return err
 	}
-	// A drain's configuration often leaves out the daemon's notify rules and its
-	// retention. What it leaves out must not replace what the daemon has stored.
-	if !o.Drain || len(cfg.Notify) > 0 {
-		if err := store.SetNotifyRules(ctx, keeper.names(), cfg.Notify); err != nil {
-			return err
-		}
-	}
-	if !o.Drain {
-		if err := store.SetRetention(ctx, keeper.retention()); err != nil {
-			return err
-		}
-	}
-	ledger := jobs.Ledger{Store: store}
-	keeper.jobs, keeper.draining = jobs.Watcher{Ledger: ledger, Jobs: cfg.Jobs, Every: cfg.ReconcileInterval, Log: o.Log}, o.Drain
-	if err := keeper.jobs.Register(ctx); err != nil {
+	keeper := &housekeeper{cfg: cfg, store: store, destinations: destinations, draining: o.Drain, log: o.Log}
+	keeper.jobs = jobs.Watcher{Ledger: jobs.Ledger{Store: store}, Jobs: cfg.Jobs, Every: cfg.ReconcileInterval, Log: o.Log}
+	keeper.registrar = newRegistrar(cfg, store, o.Drain, o.Log)
+	if err := keeper.registrar.start(ctx); err != nil {
 		return err
 	}
+	defer keeper.registrar.stop(ctx)
 
 	version := cmp.Or(o.Version, "devel")
 	operator := Operator(cfg, store)
@@ -91,18 +90,14 @@ func Run(ctx context.Context, cfg *config.Config, o Options) error {
 		}
 	}
 
-	address, stopServing, err := serve(ctx, cfg.Listen, routes(operator, registry, cfg.AdminToken, o.Log), o.Log)
-	switch {
-	case err == nil:
-		defer stopServing()
-	case o.Drain:
-		// A drain from cron often runs beside the daemon, which has the port.
-		o.Log.Warn("draining without health checks or metrics", "error", err)
-	default:
-		return err
+	var address net.Addr
+	if listener != nil {
+		address = listener.Addr()
+		defer serve(listener, routes(operator, registry, cfg.AdminToken, o.Log), o.Log)()
 	}
 
-	chores, stopChores := context.WithCancel(ctx)
+	// The chores outlast a shutdown's beginning, so the heartbeat goes on while requests are in flight.
+	chores, stopChores := context.WithCancel(context.WithoutCancel(ctx))
 	var background sync.WaitGroup
 	background.Go(func() { keeper.run(chores) })
 	o.Log.Info("started", "schema", store.Schema(), "destinations", keeper.names(), "listen", address)

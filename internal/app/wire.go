@@ -21,16 +21,29 @@ func Open(ctx context.Context, cfg *config.Config) (*outbox.Store, error) {
 	return outbox.Open(ctx, outbox.Options{URL: db.URL, Schema: db.Schema, MaxConnections: db.MaxConnections})
 }
 
-// Destinations builds the configured destinations, and tells the database their types.
+// Destinations builds the configured destinations for a command that sends nothing, such
+// as reconcile. It refuses a type that a daemon would be refused, and records no setting.
 func Destinations(ctx context.Context, cfg *config.Config, store *outbox.Store) ([]*dispatch.Destination, error) {
+	for _, c := range cfg.Destinations {
+		if err := store.CheckType(ctx, c.Name, c.Type.Name); err != nil {
+			return nil, err
+		}
+		// Looks take their slots of the rate from the lane, and an audit finds destinations by it.
+		if !c.Settings.MayRepeat {
+			if err := store.Register(ctx, c.Name, c.Type.Name, c.Settings.Policy(), c.Retention); err != nil {
+				return nil, err
+			}
+		}
+	}
+	return build(cfg, store)
+}
+
+func build(cfg *config.Config, store *outbox.Store) ([]*dispatch.Destination, error) {
 	var all []*dispatch.Destination
 	for _, c := range cfg.Destinations {
 		d, err := destination(cfg, c, store)
 		if err != nil {
 			return nil, fmt.Errorf("destination %s: %w", c.Name, err)
-		}
-		if err := store.Register(ctx, c.Name, c.Type.Name, c.Settings.Policy(), c.Retention); err != nil {
-			return nil, err
 		}
 		all = append(all, d)
 	}
@@ -59,12 +72,12 @@ func destination(cfg *config.Config, c config.Destination, store *outbox.Store) 
 	return d, nil
 }
 
-// Endpoints builds the destination that serves every row of outbox.endpoints.
-func Endpoints(cfg *config.Config) *dispatch.Destination {
+// allEndpoints builds the destination that serves every row of outbox.endpoints.
+func allEndpoints(cfg *config.Config, maxIdle int) *dispatch.Destination {
 	c := cfg.Endpoints
 	return &dispatch.Destination{
 		Name: outbox.AllEndpoints, Settings: c.Settings,
-		Sender: webhook.NewForEndpoints(c.AllowNetworks, c.MaxInFlight, c.MaxInFlight),
+		Sender: webhook.NewForEndpoints(c.AllowNetworks, maxIdle, maxIdle),
 	}
 }
 

@@ -2,7 +2,6 @@ package outbox
 
 import (
 	"context"
-	"fmt"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -10,51 +9,28 @@ import (
 	"github.com/outbox-dispatcher/dispatcher/internal/dedupe"
 )
 
-// Register tells the database a configured destination's type and traits. It refuses
-// to change the type under messages in doubt, whose requests are frozen for the old one.
+// Register describes a destination that no process has served yet. It leaves any other
+// alone: a process's settings go through Heartbeat, which weighs them against the others'.
 func (s *Store) Register(ctx context.Context, destination, typeName string, policy dedupe.Policy, retention time.Duration) error {
-	// outbox.expire needs the window only where it runs from when a message became due.
-	var keyWindow *time.Duration
-	if !policy.MayRepeat && !policy.WindowFromDoubt {
-		keyWindow = &policy.KeyWindow
-	}
-	// The traits name their type, since an older daemon can change the type alone. See outbox.has_trait.
-	traits := struct {
-		Type string `json:"type"`
-		dedupe.Traits
-	}{typeName, policy.Traits}
-	changed, err := s.Exec(ctx, `
+	_, err := s.Exec(ctx, `
 		INSERT INTO outbox.lanes AS l (destination, type, key_window, retention, traits)
 		VALUES ($1, $2, $3, $4, $5)
 		ON CONFLICT (destination) DO UPDATE SET type = $2, key_window = $3, retention = $4, traits = $5
-		WHERE coalesce(l.type, $2) = $2 OR NOT EXISTS (
-			SELECT FROM outbox.queue q JOIN outbox.messages m ON m.id = q.message_id
-			WHERE q.destination = $1 AND m.doubt_since IS NOT NULL)`, destination, typeName, keyWindow, retention, traits)
-	if err == nil && changed == 0 {
-		return fmt.Errorf("the destination %q cannot become type %s while messages of its old type are in doubt; "+
-			"settle those first, or give the new destination another name", destination, typeName)
-	}
+		WHERE l.served_at IS NULL`, destination, typeName, laneWindow(policy), retention, storedTraits{typeName, policy.Traits})
 	return err
 }
 
-const (
-	// HeartbeatEvery is how often a process says which destinations it serves.
-	HeartbeatEvery = 20 * time.Second
-	// servedFor is how long after its last heartbeat a destination counts as served.
-	servedFor = 3 * HeartbeatEvery
-)
-
-// Heartbeat says that this process serves the destinations.
-func (s *Store) Heartbeat(ctx context.Context, destinations []string) error {
+// AddLane gives a destination a lane with no settings, unless it has one.
+func (s *Store) AddLane(ctx context.Context, destination string) error {
 	_, err := s.Exec(ctx, `
-		UPDATE outbox.lanes SET served_at = now() WHERE destination IN (
-			SELECT destination FROM outbox.lanes WHERE destination = ANY ($1) ORDER BY destination FOR UPDATE)`, destinations)
+		INSERT INTO outbox.lanes (destination)
+		SELECT $1 WHERE NOT EXISTS (SELECT FROM outbox.lanes WHERE destination = $1) ON CONFLICT DO NOTHING`, destination)
 	return err
 }
 
 // Unserved lists destinations that have messages and no process.
 func (s *Store) Unserved(ctx context.Context) ([]string, error) {
-	return Query(ctx, s, pgx.RowTo[string], `
+	return QueryYielding(ctx, s, pgx.RowTo[string], `
 		SELECT destination FROM outbox.lanes l
 		WHERE type IS DISTINCT FROM 'endpoint' AND coalesce(served_at <= now() - $1::interval, true)
 		  AND NOT EXISTS (SELECT FROM outbox.endpoints WHERE id = l.destination)
@@ -80,7 +56,20 @@ func (s *Store) Resume(ctx context.Context, destination string) (bool, error) {
 	changed, err := s.Exec(ctx, `
 		UPDATE outbox.lanes SET paused_at = NULL, held_until = CASE WHEN held_since IS NOT NULL THEN now() END
 		WHERE destination = $1`, destination)
-	return changed == 1, err
+	if err != nil {
+		return false, err
+	}
+	return changed == 1, s.endIdleHold(ctx, destination)
+}
+
+// endIdleHold ends a hold for refusals if nothing is left to probe with. It would
+// otherwise last until the next message, since only a probe ends it.
+func (s *Store) endIdleHold(ctx context.Context, destination string) error {
+	_, err := s.Exec(ctx, `
+		UPDATE outbox.lanes SET held_since = NULL, held_until = NULL, refusal = NULL, refused = NULL
+		WHERE destination = $1 AND refusal IS NOT NULL
+		  AND NOT EXISTS (SELECT FROM outbox.queue WHERE destination = $1 AND NOT watched)`, destination)
+	return err
 }
 
 // Busy reports whether a drain must go on: whether any message is due or in flight,
@@ -102,14 +91,4 @@ func (s *Store) Busy(ctx context.Context, destinations []string) (bool, error) {
 			  AND (least(next_at[0], next_at[1], next_at[2], next_at[3]) <= now()
 			       OR (SELECT true FROM outbox.queue WHERE destination = l.destination AND rank = 0 AND lease_id IS NOT NULL
 			           ORDER BY due_at LIMIT 1)))`, destinations)
-}
-
-// Expire ends the waiting messages whose send_before has passed.
-func (s *Store) Expire(ctx context.Context) (total int, err error) {
-	for {
-		n, err := Value[int](ctx, s, `SELECT outbox.expire()`)
-		if total += n; err != nil || n == 0 {
-			return total, err
-		}
-	}
 }

@@ -2,9 +2,13 @@ package outbox
 
 import (
 	"context"
+	"errors"
+	"maps"
+	"slices"
 	"time"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgtype"
 )
 
 // Retention is how long one process's configuration keeps content.
@@ -13,88 +17,77 @@ type Retention struct {
 	Destinations       map[string]time.Duration
 }
 
-// scopes is the retention as the rows of outbox.retention. The empty scope is the
-// general retention, and the endpoints' prefix is theirs.
-func (r Retention) scopes() (scopes []string, keep []time.Duration) {
-	scopes, keep = []string{"", endpointPrefix}, []time.Duration{r.General, r.Endpoints}
-	for name, d := range r.Destinations {
-		scopes, keep = append(scopes, name), append(keep, d)
-	}
-	return scopes, keep
-}
+// erasable is the condition of the index messages_to_erase.
+const erasable = `payload IS NOT NULL AND state = ANY ('{sent,declined,cancelled}')`
 
-// SetRetention records a daemon's retention. No process erases anything sooner,
-// even one whose own configuration keeps less.
-func (s *Store) SetRetention(ctx context.Context, r Retention) error {
-	scopes, keep := r.scopes()
-	_, err := s.Exec(ctx, `
-		INSERT INTO outbox.retention SELECT * FROM unnest($1::text[], $2::interval[]) ORDER BY 1
-		ON CONFLICT (scope) DO UPDATE SET keep = excluded.keep`, scopes, keep)
-	return err
-}
-
-// EraseOld erases what is past both the given retention and the recorded one,
-// and returns how many messages that was. With others, it also takes the
-// destinations that r does not name: by what was registered for them, or else
-// by the general retention.
-func (s *Store) EraseOld(ctx context.Context, r Retention, others bool) (total int, err error) {
+// EraseOld erases what is past the longest registered retention, and returns how many
+// messages that was. It takes endpoints, events and the destinations that r names. With
+// others, it takes every other destination too.
+func (s *Store) EraseOld(ctx context.Context, r Retention, others bool) (total int, failed error) {
 	type expired struct {
 		Destination string
 		Cutoff      time.Time
 	}
-	scopes, keep := r.scopes()
 	// One probe of the index per destination finds its oldest row, and the next destination.
-	const oldest = `SELECT destination, finished_at FROM outbox.messages
-		WHERE payload IS NOT NULL AND state = ANY ('{sent,declined,cancelled}')`
-	due, err := Query(ctx, s, pgx.RowToStructByPos[expired], `
+	const oldest = `SELECT destination, finished_at FROM outbox.messages WHERE ` + erasable
+	due, err := QueryYielding(ctx, s, pgx.RowToStructByPos[expired], `
 		WITH RECURSIVE found AS (
 			(`+oldest+` ORDER BY destination, finished_at LIMIT 1)
 			UNION ALL
 			SELECT next.* FROM found, LATERAL (`+oldest+` AND destination > found.destination ORDER BY destination, finished_at LIMIT 1) next
+		), aged AS MATERIALIZED (
+			SELECT *, now() - CASE WHEN starts_with(destination, 'ep_') THEN (SELECT outbox.retention_of('ep_'))
+			                       ELSE outbox.retention_of(destination) END AS cutoff
+			FROM found WHERE $2 OR destination = ANY ($1) OR starts_with(destination, 'ep_')
 		)
-		SELECT destination, cutoff FROM found
-		CROSS JOIN LATERAL (SELECT (SELECT retention FROM outbox.lanes WHERE destination = found.destination) AS registered) l
-		CROSS JOIN LATERAL (SELECT CASE WHEN starts_with(destination, 'ep_') THEN 'ep_'
-		                                WHEN registered IS NOT NULL THEN destination ELSE '' END AS scope) s
-		LEFT JOIN unnest($1::text[], $2::interval[]) own (scope, keep) USING (scope)
-		LEFT JOIN outbox.retention recorded USING (scope)
-		CROSS JOIN LATERAL (SELECT now() - greatest(recorded.keep, coalesce(own.keep, registered)) AS cutoff) c
-		WHERE finished_at < cutoff AND ($3 OR (scope <> '' AND own.keep IS NOT NULL))`, scopes, keep, others)
-	if err != nil {
+		SELECT destination, cutoff FROM aged WHERE finished_at < cutoff`, slices.Collect(maps.Keys(r.Destinations)), others)
+	if err != nil && !Locked(err) {
 		return 0, err
 	}
 	for _, d := range due {
-		n, err := s.gently(ctx, `SELECT outbox.erase_old($1, $2)`, d.Destination, d.Cutoff)
-		if total += n; err != nil {
+		erasing := rowChore[int64]{
+			// A batch ends at 500 messages or 32 MiB of stored payloads, which keeps its transaction short.
+			list: `SELECT id FROM (
+					SELECT id, sum(bytes) OVER (ROWS UNBOUNDED PRECEDING) - bytes AS bytes_before
+					FROM (SELECT id, pg_column_size(payload) AS bytes FROM outbox.messages
+					      WHERE destination = $1 AND finished_at < $2 AND ` + erasable + `
+					      ORDER BY finished_at LIMIT 500 OFFSET $3) old
+				) sized WHERE bytes_before < 32 * 1024 * 1024`,
+			listArgs: []any{d.Destination, d.Cutoff},
+			change:   `SELECT outbox.erase_aged($1, $2)`, changeArgs: []any{d.Destination},
+			gentle: true,
+		}
+		n, err := erasing.run(ctx, s)
+		if total += n; Unreachable(err) {
 			return total, err
 		}
+		// There can be thousands of endpoints, and one error tells the cause.
+		if failed == nil {
+			failed = err
+		}
 	}
-	_, err = s.gently(ctx, `
-		SELECT outbox.erase_old_events(now() - greatest($1::interval, (SELECT keep FROM outbox.retention WHERE scope = 'ep_')))`, r.Endpoints)
-	return total, err
+	events := rowChore[pgtype.TID]{
+		list: `SELECT ctid FROM outbox.events WHERE created_at < (SELECT now() - outbox.retention_of('ep_')) AND data IS NOT NULL
+			ORDER BY created_at LIMIT 200 OFFSET $1`,
+		change: `SELECT outbox.erase_aged_events($1)`,
+		gentle: true,
+	}
+	_, err = events.run(ctx, s)
+	return total, errors.Join(failed, err)
 }
 
 // ForgetOldSecrets removes endpoints' previous secrets whose overlap has ended.
 func (s *Store) ForgetOldSecrets(ctx context.Context) error {
-	_, err := s.Exec(ctx, `
-		UPDATE outbox.endpoints SET previous_secret = NULL, previous_secret_until = NULL
-		WHERE id IN (SELECT id FROM outbox.endpoints WHERE previous_secret_until <= now() FOR NO KEY UPDATE SKIP LOCKED)`)
-	return err
-}
-
-// gently repeats a statement until it changes no row. After each one it sleeps
-// twice as long as that took, to leave the database to delivery.
-func (s *Store) gently(ctx context.Context, sql string, args ...any) (total int, _ error) {
-	for {
-		began := time.Now()
-		n, err := Value[int](ctx, s, sql, args...)
-		if total += n; err != nil || n == 0 {
-			return total, err
-		}
-		select {
-		case <-ctx.Done():
-			return total, ctx.Err()
-		case <-time.After(2 * time.Since(began)):
-		}
+	forgetting := rowChore[string]{
+		list: `SELECT id FROM outbox.endpoints WHERE previous_secret_until <= now() ORDER BY id LIMIT 1000 OFFSET $1`,
+		change: `
+			WITH forgotten AS (
+				UPDATE outbox.endpoints SET previous_secret = NULL, previous_secret_until = NULL
+				WHERE id IN (SELECT id FROM outbox.endpoints WHERE id = ANY ($1) AND previous_secret_until <= now() FOR NO KEY UPDATE SKIP LOCKED)
+				RETURNING previous_secret_until
+			)
+			SELECT count(*) FROM forgotten WHERE previous_secret_until IS NULL`,
 	}
+	_, err := forgetting.run(ctx, s)
+	return err
 }

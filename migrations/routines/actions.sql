@@ -42,7 +42,7 @@ BEGIN
     WHEN 'retry' THEN CASE
         WHEN m.state = 'unknown' THEN 'it may have had its effect; check with the provider, then resolve it'
         WHEN m.state = 'processing' THEN 'the provider is still processing it'
-        WHEN m.state = 'declined' THEN 'it was declined; trying the card again takes a new key'
+        WHEN m.state = 'declined' THEN 'it was declined; another charge takes a new key, and only some declines allow one'
         WHEN m.state = 'sent' AND NOT outbox.may_replay(m.destination, m.provider_id, m.delivery_at, m.sent_at)
             THEN 'it was sent, and an email or charge is never sent twice'
         WHEN m.erased THEN 'its payload was erased'
@@ -107,6 +107,7 @@ BEGIN
     UPDATE outbox.messages SET state = 'pending', sent_at = NULL, finished_at = NULL, error_code = NULL, last_error = NULL
     WHERE id = target AND state <> 'pending';
     IF NOT FOUND THEN
+        PERFORM outbox.queue_strays(ARRAY[target]);
         WITH hurried AS (
             UPDATE outbox.queue SET due_at = clock_timestamp() WHERE message_id = target RETURNING destination, rank, due_at
         )
@@ -151,43 +152,4 @@ BEGIN
     DELETE FROM outbox.frozen WHERE message_id = target;
     PERFORM outbox.dequeue(ARRAY[target]);
     RETURN true;
-END $$;
-
--- Ends a batch of waiting messages whose send_before has passed, even in a paused or
--- held lane, and returns how many. They are cancelled, or failed if they may repeat and
--- an earlier attempt may have arrived.
---
--- Two kinds may have had their effect, and are left for a look: those in doubt, and
--- those that became due longer ago than their lane's key_window. A lane has a
--- key_window only if its traits make the window run from when a message became due.
-CREATE OR REPLACE FUNCTION outbox.expire() RETURNS integer
-LANGUAGE plpgsql SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off SET lock_timeout = '500ms' AS $$
-DECLARE
-    -- Keeps each transaction short. The daemon calls again until none is left.
-    batch_size CONSTANT integer := 1000;
-    moment timestamptz := clock_timestamp();
-    unsent bigint[];
-    unsure bigint[];
-BEGIN
-    SELECT coalesce(array_agg(id) FILTER (WHERE NOT maybe), '{}'), coalesce(array_agg(id) FILTER (WHERE maybe), '{}')
-    INTO unsent, unsure
-    FROM (
-        -- is_webhook is may_repeat, under a name that every daemon's role may call.
-        SELECT m.id, outbox.is_webhook(m.destination) AND (
-            q.started_at IS NOT NULL OR EXISTS (SELECT FROM outbox.journal WHERE message_id = m.id AND outcome = 'doubt')) AS maybe
-        FROM (SELECT * FROM outbox.queue
-              WHERE send_before <= moment AND doubt_until IS NULL AND (lease_id IS NULL OR due_at <= moment)
-              FOR UPDATE SKIP LOCKED) q,
-             LATERAL (SELECT * FROM outbox.messages WHERE id = q.message_id FOR NO KEY UPDATE SKIP LOCKED) m
-        WHERE m.doubt_since IS NULL
-          AND NOT EXISTS (
-              SELECT FROM outbox.lanes l, outbox.first_due(m.created_at, m.send_after, m.due_since) became_due
-              WHERE l.destination = q.destination AND became_due < m.send_before AND became_due <= moment - l.key_window)
-        LIMIT batch_size
-    ) due;
-    IF unsent <> '{}' OR unsure <> '{}' THEN
-        PERFORM outbox.finish_unsent(unsent, 'cancelled', 'expired', 'send_before passed');
-        PERFORM outbox.finish_unsent(unsure, 'failed', 'expired', 'send_before passed; an earlier attempt may have arrived');
-    END IF;
-    RETURN cardinality(unsent) + cardinality(unsure);
 END $$;

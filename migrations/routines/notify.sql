@@ -1,6 +1,28 @@
 -- Notifications: outcomes that go out as messages of this same outbox. Each is inserted
 -- by the transaction that records the outcome. outbox.notify_rules says who wants which.
 
+-- Makes a destination's rules those that any process wants. A process of the first
+-- release does not say which it wants, so none is removed while one runs. A drain removes
+-- no registration, and so must pass over those that have lapsed.
+CREATE OR REPLACE FUNCTION outbox.register_notify_rules(mine outbox.registrations) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    WITH wanted AS (
+        SELECT DISTINCT w.event, coalesce(w.recipients, '{}') AS recipients
+        FROM outbox.registrations r, jsonb_to_recordset(r.notify) w (event text, recipients text[])
+        WHERE r.scope = mine.scope AND (NOT mine.drain OR outbox.is_recent(r.seen_at))
+    ), dropped AS (
+        DELETE FROM outbox.notify_rules WHERE (event, destination, recipients) IN (
+            SELECT * FROM outbox.notify_rules
+            WHERE destination = mine.scope AND (event, recipients) NOT IN (SELECT * FROM wanted) AND NOT outbox.first_release_runs()
+            FOR UPDATE SKIP LOCKED)
+    )
+    INSERT INTO outbox.notify_rules
+    SELECT event, mine.scope, recipients FROM wanted
+    WHERE (event, recipients) NOT IN (SELECT event, recipients FROM outbox.notify_rules WHERE destination = mine.scope)
+    ORDER BY 1, 3 ON CONFLICT DO NOTHING;
+END $$;
+
 -- Adds a message for each rule that wants this kind: an email if the rule has recipients, or else a JSON event.
 CREATE OR REPLACE FUNCTION outbox.notify(kind text, subject text, data json) RETURNS void
 LANGUAGE plpgsql AS $$

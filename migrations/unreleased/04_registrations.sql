@@ -3,7 +3,7 @@
 CREATE TABLE outbox.registrations (
     -- A destination, 'ep_' for endpoints and events, '' for the rest, or 'job ' and a job's name.
     scope        text COLLATE "C",
-    process      bigint, -- random; 0 stands for all daemons of the first release
+    process      bigint, -- random; 0 stands for the processes of the first release
     place        text NOT NULL, -- the host, configuration file and listen address
     drain        boolean NOT NULL DEFAULT false,
     stopped      boolean NOT NULL DEFAULT false,
@@ -11,7 +11,9 @@ CREATE TABLE outbox.registrations (
     seen_at      timestamptz NOT NULL DEFAULT now(),
     steady_since timestamptz NOT NULL DEFAULT now(), -- its heartbeats have had no gap since
     type         text,
+    traits       jsonb,
     key_window   interval,
+    rate         float8,
     retention    interval,
     notify       jsonb, -- its rules that send to this destination, or null if it has no say
     PRIMARY KEY (scope, process)

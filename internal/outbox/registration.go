@@ -1,0 +1,154 @@
+package outbox
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
+
+	"github.com/outbox-dispatcher/dispatcher/internal/dedupe"
+)
+
+const (
+	// HeartbeatEvery is how often a process renews its registration.
+	HeartbeatEvery = 10 * time.Second
+	// servedFor is how long after its last heartbeat a destination counts as served.
+	// The first release's heartbeat is every 20 seconds.
+	servedFor = time.Minute
+
+	// jobScope goes before a job's name. No configured destination has a space in its own.
+	jobScope = "job "
+)
+
+// Registration is the settings that a daemon or a drain shares with the others.
+// migrations/routines/registrations.sql says whose apply.
+type Registration struct {
+	// Process is random, and above 0.
+	Process int64
+	// Place is the same each time that one daemon is restarted, and differs between daemons.
+	Place string
+	Drain bool
+
+	Destinations  []Served
+	Retention     Retention
+	EndpointsRate float64
+	Notify        []NotifyRule
+	Jobs          []string
+}
+
+// Served is a configured destination in a Registration.
+type Served struct {
+	Name, Type string
+	Policy     dedupe.Policy
+	Rate       float64
+}
+
+// storedTraits name their type, since an older daemon can change the type alone. See outbox.has_trait.
+type storedTraits struct {
+	Type string `json:"type"`
+	dedupe.Traits
+}
+
+// laneWindow is the key window where it runs from when a message became due, and else nil.
+// Only then does expiring a message depend on it.
+func laneWindow(p dedupe.Policy) *time.Duration {
+	if p.MayRepeat || p.WindowFromDoubt {
+		return nil
+	}
+	return &p.KeyWindow
+}
+
+// registered is a row of outbox.registrations.
+type registered struct {
+	Scope     string       `json:"scope"`
+	Type      string       `json:"type,omitzero"`
+	Traits    storedTraits `json:"traits,omitzero"`
+	KeyWindow string       `json:"key_window,omitzero"`
+	Rate      float64      `json:"rate"`
+	Retention string       `json:"retention,omitzero"`
+	Notify    []NotifyRule `json:"notify,omitzero"`
+}
+
+func (r Registration) rows() []registered {
+	interval := func(d time.Duration) string { return fmt.Sprint(d.Microseconds(), " microseconds") }
+	rows := []registered{
+		{Scope: "", Retention: interval(r.Retention.General)},
+		{Scope: endpointPrefix, Retention: interval(r.Retention.Endpoints), Rate: r.EndpointsRate},
+	}
+	for _, d := range r.Destinations {
+		row := registered{
+			Scope: d.Name, Type: d.Type, Traits: storedTraits{d.Type, d.Policy.Traits},
+			Rate: d.Rate, Retention: interval(r.Retention.Destinations[d.Name]),
+		}
+		if window := laneWindow(d.Policy); window != nil {
+			row.KeyWindow = interval(*window)
+		}
+		// A drain's configuration often leaves out the notify rules. That must not remove them.
+		if !r.Drain || len(r.Notify) > 0 {
+			row.Notify = rulesFor(d.Name, r.Notify)
+		}
+		rows = append(rows, row)
+	}
+	for _, job := range r.Jobs {
+		rows = append(rows, registered{Scope: jobScope + job})
+	}
+	return rows
+}
+
+// Beat is what a heartbeat found.
+type Beat struct {
+	// Jobs are those whose definitions this process is the one to record.
+	Jobs []string
+	// Mended has the destinations whose lanes were given their type back, with the one that
+	// each had. That is empty if the lane was deleted.
+	Mended map[string]string
+	// Locked names what another transaction kept from being brought up to date.
+	Locked []string
+	// Failed says why other destinations could not be.
+	Failed error
+}
+
+// Heartbeat records a registration or renews it, and brings lanes and notify rules in line
+// with everybody's. For a process that is starting, a conflict of types is an error.
+func (s *Store) Heartbeat(ctx context.Context, r Registration, starting bool) (Beat, error) {
+	type finding struct{ Subject, Kind, Detail string }
+	findings, err := Query(ctx, s, pgx.RowToStructByPos[finding],
+		`SELECT subject, finding, detail FROM outbox.register($1, $2, $3, $4, $5)`, r.Process, r.Place, r.Drain, starting, r.rows())
+	const objectInUse = "55006"
+	if pgErr, ok := errors.AsType[*pgconn.PgError](err); ok && pgErr.Code == objectInUse {
+		err = &oneLine{pgErr.Message, err}
+	}
+	beat := Beat{Mended: map[string]string{}}
+	for _, f := range findings {
+		switch f.Kind {
+		case "defines":
+			beat.Jobs = append(beat.Jobs, f.Subject[len(jobScope):])
+		case "mended":
+			beat.Mended[f.Subject] = f.Detail
+		case "locked":
+			beat.Locked = append(beat.Locked, f.Subject)
+		case "failed":
+			beat.Failed = errors.Join(beat.Failed, errors.New(f.Detail))
+		}
+	}
+	return beat, err
+}
+
+// Unregister says that a process has stopped.
+func (s *Store) Unregister(ctx context.Context, r Registration) error {
+	_, err := s.Exec(ctx, `SELECT outbox.unregister($1)`, r.Process)
+	return err
+}
+
+// CheckType returns the error that a daemon would get for giving a destination this
+// type. It writes nothing.
+func (s *Store) CheckType(ctx context.Context, destination, typeName string) error {
+	conflict, err := Value[string](ctx, s, `SELECT coalesce(outbox.type_conflict($1, $2), '')`, destination, typeName)
+	if conflict != "" {
+		return errors.New(conflict)
+	}
+	return err
+}
