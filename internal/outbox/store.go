@@ -4,6 +4,7 @@ package outbox
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -149,7 +150,8 @@ func Locked(err error) bool { return code(err) == lockedCode }
 // no error type for the first.
 func clientSide(err error) bool {
 	_, unscanned := errors.AsType[pgx.ScanArgError](err)
-	return unscanned || strings.Contains(err.Error(), "failed to encode args[")
+	_, unmarshalled := errors.AsType[*json.MarshalerError](err)
+	return unscanned || unmarshalled || strings.Contains(err.Error(), "failed to encode args[")
 }
 
 // oneLine is an error with a message for people and its cause kept.
