@@ -63,6 +63,8 @@ type audit struct {
 	// places holds every account to list, with its number of rows in the period.
 	places map[place]int
 	unread map[place]bool
+	// shared maps a place to an earlier one that turned out to be the same account.
+	shared map[place]place
 
 	result   Result
 	done     Progress
@@ -86,7 +88,7 @@ func Run(ctx context.Context, store *outbox.Store, all []*reconcile.Reconciler, 
 	}
 	a := &audit{
 		store: store, progress: progress, result: Result{Since: since.UTC(), Findings: []Discrepancy{}, Unread: []Unread{}},
-		sources: sources, dossiers: map[string]*dossier{}, places: map[place]int{}, unread: map[place]bool{},
+		sources: sources, dossiers: map[string]*dossier{}, places: map[place]int{}, unread: map[place]bool{}, shared: map[place]place{},
 	}
 	for _, destination := range slices.Sorted(maps.Keys(sources)) {
 		if err := a.readLedger(ctx, destination); err != nil {
@@ -130,6 +132,8 @@ func (a *audit) file(row outbox.Billed) *outbox.Billed {
 	if s := a.sources[row.Destination]; s != nil && row.Payload != nil {
 		if prepared, err := s.sender.Prepare(row.Key, row.Payload); err == nil {
 			row.Charge = outbox.Charge(*prepared.Charge)
+		} else {
+			row.Charge.Customer = stripe.CustomerIn(row.Payload)
 		}
 	}
 	row.Payload = nil

@@ -202,14 +202,17 @@ func TestAuditRepeatsOnlyThePageThatFailed(t *testing.T) {
 		key := fmt.Sprint("k", i)
 		imported(r, key, dedupe.StateSent, day, seed(r, key, day))
 	}
-	kinds := []fakestripe.Kind{fakestripe.RateLimit, fakestripe.LockTimeout, fakestripe.Error500, fakestripe.BadGateway}
+	kinds := []fakestripe.Kind{
+		fakestripe.RateLimit, fakestripe.LockTimeout, fakestripe.Error500, fakestripe.BadGateway, fakestripe.DropBefore, fakestripe.Truncate,
+	}
 	r.Stripe.SetFaults(func(c fakestripe.Call) fakestripe.Fault {
 		if c.N%2 == 0 {
 			return fakestripe.Fault{}
 		}
 		return fakestripe.Fault{Kind: kinds[c.N/2%len(kinds)]}
 	})
-	if result, lists := wantFindings(r), r.Stripe.Count(fakestripe.OpList); result.Intents != pages || lists != 2*pages {
+	// One more page shows that there is nothing older.
+	if result, lists := wantFindings(r), r.Stripe.Count(fakestripe.OpList); result.Intents != pages || lists != 2*(pages+1) {
 		t.Errorf("compared %d intents in %d requests", result.Intents, lists)
 	}
 }

@@ -8,6 +8,7 @@ import (
 
 	"github.com/outbox-dispatcher/dispatcher/internal/dedupe"
 	"github.com/outbox-dispatcher/dispatcher/internal/reconcile"
+	"github.com/outbox-dispatcher/dispatcher/internal/senders"
 	"github.com/outbox-dispatcher/dispatcher/internal/senders/stripe"
 )
 
@@ -27,6 +28,8 @@ type source struct {
 	timeout time.Duration
 	pace    func(context.Context) error
 	backoff func(waits int) time.Duration
+	// requests counts those that were begun, repeats too.
+	requests int
 }
 
 // sourcesOf returns, by name, the destinations that move money. One that cannot
@@ -41,7 +44,12 @@ func sourcesOf(all []*reconcile.Reconciler) (map[string]*source, error) {
 		if !isStripe {
 			return nil, errors.New(r.Destination + " is not a stripe destination, so it cannot be audited")
 		}
-		sources[r.Destination] = &source{sender, r.Settings.Timeout, r.Pacer(), r.Settings.Retry.Delay}
+		s, pace := &source{sender: sender, timeout: r.Settings.Timeout, backoff: r.Settings.Retry.Delay}, r.Pacer()
+		s.pace = func(ctx context.Context) error {
+			s.requests++
+			return pace(ctx)
+		}
+		sources[r.Destination] = s
 	}
 	if len(sources) == 0 {
 		return nil, ErrNothingToAudit
@@ -49,12 +57,23 @@ func sourcesOf(all []*reconcile.Reconciler) (map[string]*source, error) {
 	return sources, nil
 }
 
-// retry waits out throttling and server errors, which usually pass, and reports
-// whether to repeat the request.
+// passing reports whether a fault is of a kind that usually goes away.
+func (s *source) passing(result senders.Result) bool {
+	switch result.Code {
+	case senders.CodeTimeout, senders.CodeConnectionLost, senders.CodeUnreadableReply:
+		return true
+	case senders.CodeConnectFailed:
+		// If the very first request cannot connect, the address is more likely wrong.
+		return s.requests > 1
+	}
+	return result.Outcome == dedupe.Throttled || result.Status/100 == 5 ||
+		result.Status == http.StatusTooManyRequests || result.Status == http.StatusRequestTimeout
+}
+
+// retry waits out a passing fault, and reports whether to repeat the request.
 func (s *source) retry(ctx context.Context, failed *stripe.ReadError, repeats int) bool {
 	result := failed.Result
-	passing := result.Outcome == dedupe.Throttled || result.Status == http.StatusTooManyRequests || result.Status/100 == 5
-	if !passing || repeats >= mostRepeats {
+	if !s.passing(result) || repeats >= mostRepeats {
 		return false
 	}
 	select {

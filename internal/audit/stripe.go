@@ -1,74 +1,74 @@
 package audit
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"slices"
-	"time"
 
 	"github.com/outbox-dispatcher/dispatcher/internal/dedupe"
 	"github.com/outbox-dispatcher/dispatcher/internal/senders/stripe"
 )
 
-// readStripe files the intents of every account. Lists go back to the start,
-// because a key's other payment can be of any age. That takes a request per
-// hundred intents, where asking by customer would take one per charge.
+// readStripe files the period's intents of every account, and then the older ones
+// with the same keys. Any account may add a key, so that must wait for all of them.
 func (a *audit) readStripe(ctx context.Context) error {
-	places := a.sortedPlaces()
-	// An old intent is kept only if its key is known, so the keys that the
-	// later accounts add must be known before the first is read.
-	for i := 1; i < len(places); i++ {
-		if err := a.list(ctx, &places[i], a.result.Since, nil); err != nil {
+	newest := map[stripe.Intent]place{}
+	for _, at := range a.sortedPlaces() {
+		if err := a.excuse(&at, a.readPeriod(ctx, &at, newest)); err != nil {
 			return err
 		}
 	}
-	newest := map[stripe.Intent]*place{}
-	for i := range places {
-		if err := a.list(ctx, &places[i], time.Time{}, newest); err != nil {
+	return a.readHistory(ctx)
+}
+
+// readPeriod reads one account. The map newest holds the first intent of every list so far.
+// A list that starts with one of those is of an account that another destination shares,
+// and is not read again.
+func (a *audit) readPeriod(ctx context.Context, at *place, newest map[stripe.Intent]place) error {
+	s := a.sources[at.destination]
+	first := true
+	for intent, err := range s.sender.Intents(ctx, at.account, a.result.Since, s.timeout, s.pace, s.retry) {
+		if err != nil {
 			return err
 		}
+		if first {
+			if other, seen := newest[intent]; seen && !a.unread[other] {
+				a.shared[*at] = other
+				return nil
+			}
+			newest[intent], first = *at, false
+		}
+		// Stripe's filter goes by whole seconds, so the list may start a little early.
+		if wire := dedupe.WireOf(intent.BillingKey); wire != "" && !intent.Created.Before(a.result.Since) {
+			a.open(wire).add(payment{intent, at})
+		}
+		a.listed()
 	}
 	return nil
 }
 
-// list reads one account. The map newest, if not nil, holds the first intent of
-// every list so far. A list that starts with one of those is of an account that
-// another destination shares, and is not read again.
-func (a *audit) list(ctx context.Context, at *place, since time.Time, newest map[stripe.Intent]*place) error {
-	if a.unread[*at] {
-		return nil
-	}
-	err := a.fileIntents(ctx, at, since, newest)
-	// Connected accounts often leave a platform. That must not end the audit of the rest.
-	if failed, ok := errors.AsType[*stripe.ReadError](err); ok && at.account != "" &&
-		(failed.Result.Code == "account_invalid" || failed.Result.Code == "read_forbidden") {
-		a.unread[*at] = true
-		a.result.Unread = append(a.result.Unread, Unread{at.destination, at.account, a.places[*at], err.Error()})
-		return nil
-	}
-	return at.explain("list the payments", err)
+// sameAs returns the place through which an account is read.
+func (a *audit) sameAs(at place) place { return cmp.Or(a.shared[at], at) }
+
+func (a *audit) listed() {
+	a.done.Listed++
+	a.progress(a.done)
 }
 
-func (a *audit) fileIntents(ctx context.Context, at *place, since time.Time, newest map[stripe.Intent]*place) error {
-	s := a.sources[at.destination]
-	first := true
-	for intent, err := range s.sender.Intents(ctx, at.account, since, s.timeout, s.pace, s.retry) {
-		if err != nil {
-			return err
+// excuse turns a list's error into the audit's, unless a connected account refused the
+// list. Those often leave a platform, which must not end the audit of the rest.
+func (a *audit) excuse(at *place, err error) error {
+	failed, ok := errors.AsType[*stripe.ReadError](err)
+	if !ok || at.account == "" || failed.Result.Code != "account_invalid" && failed.Result.Code != "read_forbidden" {
+		return at.explain("list the payments", err)
+	}
+	for _, each := range a.sortedPlaces() {
+		if a.sameAs(each) == *at {
+			a.unread[each] = true
+			a.result.Unread = append(a.result.Unread, Unread{each.destination, each.account, a.places[each], err.Error()})
 		}
-		if first && newest != nil {
-			if other := newest[intent]; other != nil && other != at && !a.unread[*other] {
-				return nil
-			}
-			newest[intent], first = at, false
-		}
-		wire := dedupe.WireOf(intent.BillingKey)
-		if wire != "" && (a.dossiers[wire] != nil || !intent.Created.Before(a.result.Since)) {
-			a.open(wire).add(payment{intent, at})
-		}
-		a.done.Listed++
-		a.progress(a.done)
 	}
 	return nil
 }

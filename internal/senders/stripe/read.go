@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"iter"
+	"maps"
 	"net/http"
 	"net/url"
 	"slices"
@@ -16,6 +17,9 @@ import (
 	"github.com/outbox-dispatcher/dispatcher/internal/dedupe"
 	"github.com/outbox-dispatcher/dispatcher/internal/senders"
 )
+
+// longestTimeout bounds how far repeats lengthen a read's timeout.
+const longestTimeout = 2 * time.Minute
 
 // ErrNoSuchIntent is Stripe's own word that the account has no such intent.
 var ErrNoSuchIntent = errors.New("no such PaymentIntent")
@@ -45,8 +49,12 @@ type Retry func(ctx context.Context, failed *ReadError, repeats int) bool
 func (s *Sender) Intents(
 	ctx context.Context, account string, since time.Time, timeout time.Duration, pace func(context.Context) error, retry Retry,
 ) iter.Seq2[Intent, error] {
+	return reader{s, account, timeout, pace, retry}.intents(ctx, listQuery("", since))
+}
+
+func (r reader) intents(ctx context.Context, query url.Values) iter.Seq2[Intent, error] {
 	return func(yield func(Intent, error) bool) {
-		err := reader{s, account, timeout, pace, retry}.list(ctx, "", since, func(intent intentJSON, _ reply) bool {
+		err := r.pages(ctx, maps.Clone(query), func(intent intentJSON, _ reply) bool {
 			return yield(intent.export(), nil)
 		})
 		if err != nil {
@@ -83,6 +91,10 @@ func (r reader) get(ctx context.Context, path string) (reply, *ReadError) {
 		answer, err := r.getOnce(ctx, path)
 		if err == nil || r.retry == nil || !r.retry(ctx, err, repeats) {
 			return answer, err
+		}
+		if err.Result.Code == senders.CodeTimeout {
+			// A page that is slow once may be just as slow again.
+			r.timeout = max(r.timeout, min(2*r.timeout, longestTimeout))
 		}
 	}
 }
@@ -136,16 +148,26 @@ func (r reader) intent(ctx context.Context, id string) (intentJSON, reply, *Read
 	return intent, answer, err
 }
 
-// list visits intents until visit returns false. The SDK's iterator is not
-// used, because it takes any 200 for an empty list, which would permit a charge.
+// list visits intents until visit returns false.
 func (r reader) list(ctx context.Context, customer string, since time.Time, visit func(intentJSON, reply) bool) *ReadError {
-	query := url.Values{"limit": {"100"}}
+	return r.pages(ctx, listQuery(customer, since), visit)
+}
+
+func listQuery(customer string, since time.Time) url.Values {
+	query := url.Values{}
 	if customer != "" {
 		query.Set("customer", customer)
 	}
 	if since.Unix() > 0 {
 		query.Set("created[gte]", strconv.FormatInt(since.Unix(), 10))
 	}
+	return query
+}
+
+// pages is list for any query, which it changes. The SDK's iterator is not used,
+// because it takes any 200 for an empty list, which would permit a charge.
+func (r reader) pages(ctx context.Context, query url.Values, visit func(intentJSON, reply) bool) *ReadError {
+	query.Set("limit", strconv.Itoa(PageSize))
 	cursors := map[string]bool{}
 	for {
 		answer, err := r.get(ctx, intentsPath+"?"+query.Encode())
