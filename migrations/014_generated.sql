@@ -11,6 +11,12 @@ ALTER TABLE outbox.wake REPLICA IDENTITY FULL;
 ALTER TABLE outbox.journal REPLICA IDENTITY FULL;
 ALTER TABLE outbox.job_duplicates REPLICA IDENTITY FULL;
 
+-- Leases whose process has a result that it cannot write yet. See outbox.keep_leases.
+CREATE TABLE outbox.kept_leases (
+    lease_id bigint PRIMARY KEY,
+    until    timestamptz NOT NULL
+);
+
 -- What each process was configured with, so that none replaces another's settings.
 -- registrations.sql keeps it, and says when a row stops counting.
 CREATE TABLE outbox.registrations (
@@ -234,7 +240,7 @@ END $$;
 CREATE OR REPLACE FUNCTION outbox.claim(token bigint, plan jsonb) RETURNS SETOF outbox.lease
 LANGUAGE plpgsql
 SET enable_seqscan = off SET enable_bitmapscan = off SET enable_hashjoin = off SET enable_mergejoin = off
-SET enable_sort = off SET jit = off SET plan_cache_mode = force_generic_plan
+SET enable_sort = off SET jit = off SET plan_cache_mode = force_generic_plan SET lock_timeout = '500ms'
 AS $$
 DECLARE
     -- How many working endpoints one claim visits. It bounds how long a claim takes.
@@ -249,6 +255,10 @@ DECLARE
     -- The numbers of limits.sql. A test compares them with Go's.
     max_payload CONSTANT integer := 10 * 1024 * 1024;
     large_payload CONSTANT integer := 32 * 1024;
+    -- A removed endpoint's messages are cancelled in batches, which keeps each claim short.
+    most_cancelled CONSTANT integer := 1000;
+    -- How long claims pass over a lane that raised an error.
+    refused_for CONSTANT interval := '1 second';
 
     moment      timestamptz;
     more        boolean := outbox.fold_wakes();
@@ -264,6 +274,8 @@ DECLARE
     spare       bigint;  -- the free memory that is open to this kind of lane
     share       bigint;  -- how much of that the lane may take
     first_bytes bigint;
+    lease_for   interval;
+    leases      outbox.lease[];
     lease       outbox.lease;
 BEGIN
     moment := clock_timestamp();
@@ -296,6 +308,16 @@ BEGIN
         visits := visits + 1;
         IF starts_with(lane.destination, 'ep_') THEN
             lane := outbox.open_endpoint(lane);
+            -- A disabled lane has something due only if its endpoint was removed and left messages.
+            IF lane.disabled AND lane.next_at[0] < 'infinity' THEN
+                IF plan -> 'cancels' = 'true' THEN
+                    lease := NULL;
+                    lease.destination := lane.destination;
+                    RETURN NEXT lease;
+                ELSE
+                    PERFORM outbox.cancel_backlog(lane.destination, most_cancelled);
+                END IF;
+            END IF;
             CONTINUE WHEN lane.disabled OR lane.ready_at = 'infinity' OR free <= 0;
             settings := plan -> 'endpoints';
             crew := coalesce(busy -> lane.destination, settings);
@@ -317,10 +339,24 @@ BEGIN
         -- A lane with no large payload claimed may take one that is over its share, or it might never go.
         first_bytes := CASE WHEN crew -> 'bytes' = '0' THEN spare ELSE 0 END;
 
-        FOR lease IN
-            SELECT * FROM outbox.claim_lane(lane, token, make_interval(secs => (settings -> 'lease')::float8),
-                                            (settings -> 'rate')::float8, room, share, first_bytes)
-        LOOP
+        lease_for := make_interval(secs => (settings -> 'lease')::float8);
+        IF plan -> 'careful' = 'true' THEN
+            BEGIN
+                leases := ARRAY(SELECT l FROM outbox.claim_lane(lane, token, lease_for, (settings -> 'rate')::float8, room, share, first_bytes) l);
+            EXCEPTION WHEN lock_not_available THEN
+                RAISE;
+            WHEN OTHERS THEN
+                UPDATE outbox.lanes SET held_until = clock_timestamp() + refused_for WHERE destination = lane.destination;
+                lease := NULL;
+                lease.destination := lane.destination;
+                lease.caution := format('%s (SQLSTATE %s)', SQLERRM, SQLSTATE);
+                RETURN NEXT lease;
+                CONTINUE;
+            END;
+        ELSE
+            leases := ARRAY(SELECT l FROM outbox.claim_lane(lane, token, lease_for, (settings -> 'rate')::float8, room, share, first_bytes) l);
+        END IF;
+        FOREACH lease IN ARRAY leases LOOP
             taken := taken + 1;
             free := free - starts_with(lane.destination, 'ep_')::integer;
             bytes := bytes - CASE WHEN lease.size > large_payload THEN lease.size ELSE 0 END;
@@ -352,6 +388,13 @@ DECLARE
     most_parked CONSTANT integer := 500;
     -- Keeps the count of lost leases inside its smallint column.
     most_lost_leases CONSTANT integer := 1000;
+    -- A claim must read past every locked row ahead of those that it takes, and other lanes
+    -- wait meanwhile. So such a lane then rests, this many times as long as the reading took.
+    rest_share   CONSTANT integer := 20;
+    longest_rest CONSTANT interval := '5 seconds';
+    -- The part of a claim's time that is not that reading: once, and for each row taken.
+    claim_takes CONSTANT interval := '1 ms';
+    row_takes   CONSTANT interval := '0.1 ms';
 
     moment    timestamptz := clock_timestamp();
     lane_time timestamptz := coalesce(lane.stopped_since, moment) - lane.stopped_for;
@@ -368,6 +411,8 @@ DECLARE
     blocked   boolean; -- some due row was not in its turn
     too_large boolean; -- some due row did not fit in memory
     used      bigint;
+    front     record;  -- the first row that is left of a rank
+    skipped   boolean := false; -- another transaction has locked such a row, and it is due
 BEGIN
     IF lane.held_since IS NOT NULL THEN
         probe := lane.probes + 1;
@@ -394,6 +439,8 @@ BEGIN
             SELECT ctid AS place, message_id, due_at, size, started_at, attempts, ordering_key FROM outbox.queue
             WHERE destination = lane.destination AND rank = this_rank AND due_at BETWEEN lane.next_at[this_rank] AND moment
               AND (waits = 0 OR NOT untried)
+              -- Its process has its result, and will write it. See outbox.keep_leases.
+              AND (lease_id IS NULL OR (SELECT until FROM outbox.kept_leases k WHERE k.lease_id = queue.lease_id AND until > moment) IS NULL)
             ORDER BY due_at LIMIT room - taken
             FOR UPDATE SKIP LOCKED
         ), picked AS (
@@ -451,10 +498,14 @@ BEGIN
         END IF;
 
         -- The next claim starts reading the index here, past the dead entries of finished rows.
-        lane.next_at[this_rank] := coalesce((
-            SELECT due_at FROM outbox.queue
-            WHERE destination = lane.destination AND rank = this_rank AND due_at >= lane.next_at[this_rank]
-            ORDER BY due_at LIMIT 1), 'infinity');
+        SELECT due_at, message_id, xmax <> '0' AS ever_locked INTO front FROM outbox.queue
+        WHERE destination = lane.destination AND rank = this_rank AND due_at >= lane.next_at[this_rank]
+        ORDER BY due_at LIMIT 1;
+        lane.next_at[this_rank] := coalesce(front.due_at, 'infinity');
+        IF front.ever_locked AND front.due_at <= moment THEN
+            PERFORM FROM outbox.queue WHERE message_id = front.message_id FOR UPDATE SKIP LOCKED;
+            skipped := skipped OR NOT FOUND;
+        END IF;
         -- More urgent rows may still be hidden behind rows to park, so later ranks must not go yet.
         EXIT WHEN blocked AND lane.next_at[this_rank] <= moment;
     END LOOP;
@@ -467,10 +518,14 @@ BEGIN
             lane.held_until := moment + lease_for;
         END IF;
     END IF;
+    IF skipped THEN
+        lane.held_until := greatest(lane.held_until, clock_timestamp()
+            + least(rest_share * (clock_timestamp() - moment - claim_takes - taken * row_takes), longest_rest));
+    END IF;
     -- rate_at moves forward even with no rate. Endpoints are visited in order of ready_at,
     -- which follows it, so the others get their turn first.
     UPDATE outbox.lanes
-    SET next_at = lane.next_at, probes = lane.probes, held_until = lane.held_until,
+    SET next_at = lane.next_at, probes = lane.probes, held_until = lane.held_until, paced_by = rate,
         rate_at = CASE WHEN rate > 0 THEN lane.rate_at + make_interval(secs => taken / rate) ELSE moment END
     WHERE destination = lane.destination;
 END $$;
@@ -490,14 +545,25 @@ RETURN CASE
     WHEN url ~ '%(?![0-9A-Fa-f]{2})' THEN 'must write a literal % as %25'
 END;
 
+CREATE OR REPLACE FUNCTION outbox.cancel_backlog(endpoint text, most integer) RETURNS void
+LANGUAGE plpgsql SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off AS $$
+DECLARE
+    ids bigint[] := ARRAY(
+        SELECT m.id
+        FROM (SELECT message_id FROM outbox.queue
+              WHERE destination = endpoint AND (lease_id IS NULL OR due_at <= clock_timestamp()) FOR UPDATE SKIP LOCKED) q,
+             LATERAL (SELECT id FROM outbox.messages WHERE id = q.message_id FOR NO KEY UPDATE SKIP LOCKED) m
+        LIMIT most);
+BEGIN
+    PERFORM outbox.finish_unsent(ids, 'cancelled', 'endpoint_removed', 'the endpoint was removed');
+END $$;
+
 CREATE OR REPLACE FUNCTION outbox.endpoint_changed() RETURNS trigger
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     IF TG_OP = 'DELETE' THEN
         INSERT INTO outbox.removed_endpoints VALUES (OLD.id) ON CONFLICT DO NOTHING;
         PERFORM outbox.cancel_backlog(OLD.id, NULL);
-        -- Claims pass over a paused lane, and so would never cancel the rest.
-        UPDATE outbox.lanes SET paused_at = NULL WHERE destination = OLD.id AND paused_at IS NOT NULL;
     ELSIF TG_OP = 'UPDATE' AND NEW.disabled_at IS NULL AND (OLD.disabled_at IS NOT NULL OR NEW.url <> OLD.url) THEN
         -- The endpoint was enabled or given a new URL, so its messages need not wait out their backoff.
         UPDATE outbox.queue SET due_at = now()
@@ -516,9 +582,8 @@ END $$;
 CREATE OR REPLACE FUNCTION outbox.open_endpoint(INOUT lane outbox.lanes)
 LANGUAGE plpgsql AS $$
 DECLARE
-    -- A removed endpoint's messages are cancelled in batches, which keeps each claim short.
-    most_cancelled CONSTANT integer := 1000;
-    next_batch_in  CONSTANT interval := '1 second';
+    -- A removed endpoint's messages are cancelled in batches, this far apart.
+    next_batch_in CONSTANT interval := '1 second';
     -- Null if there is no such endpoint.
     enabled boolean := (SELECT disabled_at IS NULL FROM outbox.endpoints WHERE id = lane.destination);
 BEGIN
@@ -527,7 +592,6 @@ BEGIN
     END IF;
     IF enabled IS NULL AND (lane.type = 'endpoint' OR outbox.was_removed(lane.destination)) THEN
         lane.type := 'endpoint';
-        PERFORM outbox.cancel_backlog(lane.destination, most_cancelled);
     END IF;
     UPDATE outbox.lanes
     SET type = CASE WHEN enabled IS NULL THEN lane.type ELSE 'endpoint' END,
@@ -768,42 +832,97 @@ BEGIN
     RETURN true;
 END $$;
 
+CREATE OR REPLACE FUNCTION outbox.keep_leases(ids bigint[], tokens bigint[], term interval) RETURNS void
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
+SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off SET lock_timeout = '20ms' AS $$
+DECLARE
+    moment timestamptz := clock_timestamp();
+BEGIN
+    INSERT INTO outbox.kept_leases SELECT token, moment + term FROM unnest(tokens) token
+    ON CONFLICT (lease_id) DO UPDATE SET until = excluded.until;
+    DELETE FROM outbox.kept_leases
+    WHERE lease_id = ANY (ARRAY(SELECT lease_id FROM outbox.kept_leases WHERE until < moment FOR UPDATE SKIP LOCKED));
+    BEGIN
+        UPDATE outbox.queue SET due_at = greatest(due_at, moment + term)
+        WHERE message_id = ANY (ARRAY(
+            SELECT message_id FROM outbox.queue WHERE message_id = ANY (ids) AND lease_id = ANY (tokens) FOR UPDATE SKIP LOCKED));
+    EXCEPTION WHEN lock_not_available THEN
+        NULL; -- The whole table is locked, so no claim can run either.
+    END;
+END $$;
+
+CREATE OR REPLACE FUNCTION outbox.locked_among(ids bigint[], ledger_ids bigint[]) RETURNS bigint[]
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
+SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off AS $$
+BEGIN
+    LOCK TABLE outbox.messages, outbox.queue, outbox.journal IN ROW EXCLUSIVE MODE NOWAIT;
+    RETURN ARRAY(
+        SELECT message_id FROM outbox.queue WHERE message_id = ANY (ids)
+        EXCEPT SELECT * FROM (SELECT message_id FROM outbox.queue WHERE message_id = ANY (ids) FOR UPDATE SKIP LOCKED) free
+    ) || ARRAY(
+        SELECT id FROM outbox.messages WHERE id = ANY (ledger_ids)
+        EXCEPT SELECT * FROM (SELECT id FROM outbox.messages WHERE id = ANY (ledger_ids) FOR NO KEY UPDATE SKIP LOCKED) free);
+EXCEPTION WHEN lock_not_available THEN
+    RETURN ids; -- A whole table is locked.
+END $$;
+
 CREATE OR REPLACE FUNCTION outbox.fold_wakes() RETURNS boolean
 LANGUAGE plpgsql AS $$
 DECLARE
     -- Bounds the time that one claim spends here after a burst. Later claims fold the rest.
     most_wakes CONSTANT integer := 2000;
-    wakes    tid[];
-    keyed    boolean;
+    wakes    tid[] := '{}';
+    found_at tid[];
+    -- The lanes that could not be locked. Their wakes are passed over, or enough of
+    -- them would keep every other lane's from being folded.
+    passed   text[] := '{}';
+    keyed    boolean := false;
+    grew     boolean := false;
+    round    record;
     earliest record;
 BEGIN
-    -- The table is scanned only once, and its rows are then found by ctid. While some
-    -- old snapshot keeps vacuum from clearing it, each scan is slow.
-    wakes := ARRAY(SELECT ctid FROM outbox.wake LIMIT most_wakes);
-    IF wakes = '{}' THEN
-        RETURN false;
-    END IF;
+    LOOP
+        -- The table is normally scanned only once, and its rows are then found by ctid. While
+        -- some old snapshot keeps vacuum from clearing it, each scan is slow.
+        found_at := ARRAY(
+            SELECT ctid FROM outbox.wake
+            WHERE destination <> ALL (passed) AND (ordering_key IS NULL OR due_at IS NULL OR due_at <= now())
+            LIMIT most_wakes);
+        EXIT WHEN found_at = '{}';
 
-    -- Keeps the wakes whose lanes could be locked. A missing lane is added, and its
-    -- wakes are left for the next claim. This is a statement of its own, so that the
-    -- next ones see all that was committed by whoever had locked those lanes before.
-    WITH seen AS (
-        SELECT destination, array_agg(ctid) AS tids, bool_or(ordering_key IS NOT NULL) AS has_keys
-        FROM outbox.wake WHERE ctid = ANY (wakes)
-        GROUP BY destination
-    ), tried AS MATERIALIZED (
-        SELECT seen.*, l.destination IS NOT NULL AS locked
-        FROM seen LEFT JOIN LATERAL (
-            SELECT destination FROM outbox.lanes WHERE destination = seen.destination FOR UPDATE SKIP LOCKED
-        ) l ON true
-    ), added AS (
-        INSERT INTO outbox.lanes (destination)
-        SELECT destination FROM tried
-        WHERE NOT locked AND (SELECT true FROM outbox.lanes WHERE destination = tried.destination) IS NULL
-        ORDER BY destination
-        ON CONFLICT DO NOTHING
-    )
-    SELECT array_agg(tid), bool_or(has_keys) INTO wakes, keyed FROM tried, unnest(tids) tid WHERE locked;
+        -- Keeps the wakes whose lanes could be locked. A missing lane is added, and its
+        -- wakes are left for the next claim. This is a statement of its own, so that the
+        -- next ones see all that was committed by whoever had locked those lanes before.
+        WITH seen AS (
+            SELECT destination, array_agg(ctid) AS tids, bool_or(ordering_key IS NOT NULL) AS has_keys
+            FROM outbox.wake WHERE ctid = ANY (found_at)
+            GROUP BY destination
+        ), tried AS MATERIALIZED (
+            SELECT seen.*, l.destination IS NOT NULL AS locked
+            FROM seen LEFT JOIN LATERAL (
+                SELECT destination FROM outbox.lanes WHERE destination = seen.destination FOR UPDATE SKIP LOCKED
+            ) l ON true
+        ), added AS (
+            INSERT INTO outbox.lanes (destination)
+            SELECT destination FROM tried
+            WHERE NOT locked AND (SELECT true FROM outbox.lanes WHERE destination = tried.destination) IS NULL
+            ORDER BY destination
+            ON CONFLICT DO NOTHING
+            RETURNING true
+        )
+        SELECT ARRAY(SELECT unnest(tids) FROM tried WHERE locked) AS ours, EXISTS (SELECT FROM tried WHERE locked AND has_keys) AS keyed,
+               ARRAY(SELECT destination FROM tried WHERE NOT locked) AS others, EXISTS (SELECT FROM added) AS grew
+        INTO round;
+        wakes := round.ours;
+        keyed := round.keyed;
+        grew := round.grew;
+        -- It looks further only if locked lanes have taken up most of a full scan.
+        EXIT WHEN grew OR cardinality(found_at) < most_wakes OR cardinality(wakes) > most_wakes / 2;
+        passed := passed || round.others;
+    END LOOP;
+    IF wakes = '{}' THEN
+        RETURN grew;
+    END IF;
 
     IF keyed THEN
         wakes := wakes || outbox.pass_turns(wakes);
@@ -828,6 +947,10 @@ BEGIN
         IF earliest.afresh THEN
             UPDATE outbox.lanes SET held_since = NULL, held_until = NULL, failing_since = NULL, failing = '{}'
             WHERE destination = earliest.destination AND (held_since IS NOT NULL OR failing_since IS NOT NULL);
+            -- Claims pass over a paused lane, and so would never cancel what a removed endpoint has left.
+            UPDATE outbox.lanes SET paused_at = NULL
+            WHERE destination = earliest.destination AND paused_at IS NOT NULL AND outbox.was_removed(destination)
+              AND NOT EXISTS (SELECT FROM outbox.endpoints WHERE id = earliest.destination);
         END IF;
     END LOOP;
     RETURN true;
@@ -958,6 +1081,8 @@ END $$;
 CREATE OR REPLACE FUNCTION outbox.pass_turns(notes tid[]) RETURNS tid[]
 LANGUAGE plpgsql AS $$
 DECLARE
+    -- If the keys of locked rows were tried in every claim, enough of them would leave it no time for others.
+    locked_for CONSTANT interval := '2 seconds';
     turn  record;
     head  record;
     woken  tid;
@@ -981,8 +1106,8 @@ BEGIN
             RETURNING ctid INTO woken;
             added := added || woken;
         ELSE
-            -- Someone is cancelling or editing the row, and may roll back. The next claim tries again.
-            INSERT INTO outbox.wake (destination, ordering_key) VALUES (turn.destination, turn.ordering_key);
+            -- Someone is cancelling or editing the row, and may roll back. A later claim tries again.
+            INSERT INTO outbox.wake (destination, ordering_key, due_at) VALUES (turn.destination, turn.ordering_key, clock_timestamp() + locked_for);
         END IF;
     END LOOP;
     RETURN added;
@@ -1039,7 +1164,7 @@ END $$;
 CREATE OR REPLACE FUNCTION outbox.queue_reopened() RETURNS trigger
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    IF OLD.state <> ALL ('{failed,cancelled}') AND NOT (OLD.state = 'sent' AND outbox.may_repeat(OLD.destination)) THEN
+    IF OLD.state <> ALL ('{failed,cancelled}') AND NOT (OLD.state = 'sent' AND outbox.may_replay(OLD.destination, OLD.provider_id, OLD.delivery_at, OLD.sent_at)) THEN
         RAISE check_violation USING
             MESSAGE = format('a message that is %s cannot become pending: it could take effect twice', OLD.state),
             HINT = 'Use a new dedupe_key, or settle an unknown message with "dispatcher resolve".';
@@ -1054,6 +1179,35 @@ BEGIN
     PERFORM outbox.requeue(NEW);
     RETURN NULL;
 END $$;
+
+CREATE OR REPLACE FUNCTION outbox.queue_moved() RETURNS trigger
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
+BEGIN
+    IF NEW.state <> ALL ('{processing,unknown}') THEN
+        PERFORM outbox.dequeue(ARRAY[NEW.id]);
+        IF NEW.state = ANY ('{failed,cancelled}') THEN
+            -- It may be corrected and retried.
+            DELETE FROM outbox.frozen WHERE message_id = NEW.id;
+        END IF;
+        IF NEW.finished_at IS NULL THEN
+            -- Retention counts from this.
+            UPDATE outbox.messages SET finished_at = clock_timestamp() WHERE id = NEW.id;
+        END IF;
+        RETURN NULL;
+    END IF;
+
+    IF OLD.state <> ALL ('{pending,processing,unknown}') THEN
+        PERFORM outbox.check_rules(NEW);
+        PERFORM outbox.requeue(NEW);
+        UPDATE outbox.messages SET finished_at = NULL, doubt_since = coalesce(doubt_since, created_at) WHERE id = NEW.id;
+    END IF;
+    UPDATE outbox.queue SET watched = true WHERE message_id = NEW.id AND NOT watched;
+    RETURN NULL;
+END $$;
+
+CREATE OR REPLACE TRIGGER queue_moved AFTER UPDATE OF state ON outbox.messages
+FOR EACH ROW WHEN (NEW.delivery_at IS NOT DISTINCT FROM OLD.delivery_at AND NEW.state <> OLD.state AND NEW.state <> 'pending')
+EXECUTE FUNCTION outbox.queue_moved();
 
 CREATE OR REPLACE FUNCTION outbox.queue_edited() RETURNS trigger
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
@@ -1110,9 +1264,10 @@ LANGUAGE plpgsql AS $$
 BEGIN
     -- A process that never heard its commit succeed writes the batch again, and then
     -- finds its leases gone. An attempt that is already recorded is not late.
+    -- A deleted message gets no history, or the next one with its id would inherit that.
     IF entry.kind IS DISTINCT FROM 'attempt' OR EXISTS (
         SELECT FROM outbox.journal WHERE message_id = entry.message_id AND at = entry.at AND duration_ms IS NOT NULL
-    ) OR EXISTS (SELECT FROM outbox.messages WHERE id = entry.message_id AND delivery_at = entry.at) THEN
+    ) OR NOT EXISTS (SELECT FROM outbox.messages WHERE id = entry.message_id AND delivery_at IS DISTINCT FROM entry.at) THEN
         RETURN;
     END IF;
     entry.late := true;
@@ -1134,22 +1289,19 @@ DECLARE
 BEGIN
     entry.message_id := c.message_id;
     entry.late := false;
-    -- Fails at once if an application has locked the message. The process then writes
+    -- Fails at once if an application has locked a row to be written. The process then writes
     -- the rest of its batch without this change, and tries this one again later.
     PERFORM FROM outbox.messages
-    WHERE id = c.message_id AND EXISTS (SELECT FROM outbox.queue WHERE message_id = c.message_id AND lease_id = c.lease_id)
+    WHERE c.state IS NOT NULL AND id = c.message_id
+      AND EXISTS (SELECT FROM outbox.queue WHERE message_id = c.message_id AND lease_id = c.lease_id)
     FOR NO KEY UPDATE NOWAIT;
-    SELECT * INTO q FROM outbox.queue WHERE message_id = c.message_id AND lease_id = c.lease_id FOR UPDATE;
+    SELECT * INTO q FROM outbox.queue WHERE message_id = c.message_id AND lease_id = c.lease_id FOR UPDATE NOWAIT;
     IF NOT FOUND THEN
-        PERFORM outbox.record_late(entry, c.warning);
         RETURN false;
     END IF;
 
     INSERT INTO outbox.journal SELECT entry.* WHERE entry.kind IS NOT NULL;
-    IF c.state IS NULL THEN
-        SELECT state, priority, doubt_since INTO m FROM outbox.messages
-        WHERE id = c.message_id AND state = ANY ('{pending,processing,unknown}');
-    ELSE
+    IF c.state IS NOT NULL THEN
         UPDATE outbox.messages
         SET state = c.state, attempts = c.attempts, doubt_since = c.doubt_since,
             sent_at = CASE WHEN c.state = 'sent' THEN moment END,
@@ -1157,8 +1309,13 @@ BEGIN
             provider_id = coalesce(c.provider_id, provider_id),
             error_code = nullif(coalesce(c.error_code, error_code), ''),
             last_error = CASE WHEN c.error_code IS NULL THEN last_error ELSE nullif(c.last_error, '') END
-        WHERE id = c.message_id AND state = ANY ('{pending,processing,unknown}')
+        -- If the schema's owner has made the message processing or unknown meanwhile, it cannot be pending again.
+        WHERE id = c.message_id AND (state = 'pending' OR (state = ANY ('{processing,unknown}') AND c.state <> 'pending'))
         RETURNING state, priority, doubt_since INTO m;
+    END IF;
+    IF c.state IS NULL OR NOT FOUND THEN
+        SELECT state, priority, doubt_since INTO m FROM outbox.messages
+        WHERE id = c.message_id AND state = ANY ('{pending,processing,unknown}');
     END IF;
 
     IF c.request IS NOT NULL OR (c.charge).amount IS NOT NULL THEN
@@ -1167,7 +1324,7 @@ BEGIN
     IF c.thaw THEN
         DELETE FROM outbox.frozen WHERE message_id = c.message_id;
     END IF;
-    -- The message is finished: by this change or, if m is null, by the schema's owner, who edited or deleted it.
+    -- The message is finished: by this change or, if m is null, by an edit that fired no triggers.
     IF m.state IS NULL OR m.state <> ALL ('{pending,processing,unknown}') THEN
         PERFORM outbox.dequeue(ARRAY[c.message_id]);
         RETURN true;
@@ -1222,10 +1379,87 @@ BEGIN
     IF cardinality(done) < cardinality(ids) THEN
         FOR i IN 1 .. cardinality(ids) LOOP
             CONTINUE WHEN ids[i] = ANY (done) AND i = width_bucket(ids[i], ids);
-            PERFORM outbox.record_late(outbox.delivery_entry(ids[i], starts[i], tries[i], durations[i], statuses[i]), NULL);
             lost := lost || ids[i];
         END LOOP;
     END IF;
+    RETURN lost;
+END $$;
+
+CREATE OR REPLACE FUNCTION outbox.has_key(message bigint, key bytea) RETURNS boolean
+LANGUAGE sql STABLE
+RETURN EXISTS (
+    SELECT FROM outbox.messages
+    WHERE id = message AND key = convert_to(dedupe_key, CASE getdatabaseencoding() WHEN 'SQL_ASCII' THEN 'SQL_ASCII' ELSE 'UTF8' END::name));
+
+CREATE OR REPLACE FUNCTION outbox.record_batch(
+    ids bigint[], tokens bigint[], tries integer[], starts timestamptz[], durations integer[], statuses smallint[],
+    changes json, reports json, keys bytea[]
+) RETURNS bigint[]
+LANGUAGE plpgsql
+SET enable_seqscan = off SET enable_bitmapscan = off SET enable_hashjoin = off SET enable_mergejoin = off
+SET jit = off SET plan_cache_mode = force_generic_plan SET lock_timeout = '500ms'
+AS $$
+DECLARE
+    lost  bigint[] := '{}';
+    place integer := cardinality(ids);
+    c     outbox.change;
+    entry outbox.journal;
+    r     outbox.report;
+BEGIN
+    PERFORM outbox.commit_durably();
+    IF cardinality(ids) > 0 THEN
+        lost := outbox.record_delivered(ids, tokens, tries, starts, durations, statuses);
+    END IF;
+    IF lost <> '{}' THEN
+        PERFORM outbox.record_late(outbox.delivery_entry(ids[i], starts[i], tries[i], durations[i], statuses[i]), NULL)
+        FROM generate_subscripts(ids, 1) i WHERE CASE WHEN ids[i] = ANY (lost) THEN outbox.has_key(ids[i], keys[i]) END;
+    END IF;
+    FOR c IN SELECT * FROM json_populate_recordset(NULL::outbox.change, changes) LOOP
+        place := place + 1;
+        CONTINUE WHEN outbox.record_change(c);
+        lost := lost || c.message_id;
+        entry := c.entry;
+        entry.message_id := c.message_id;
+        PERFORM outbox.record_late(entry, c.warning) WHERE outbox.has_key(c.message_id, keys[place]);
+    END LOOP;
+    FOR r IN SELECT * FROM json_populate_recordset(NULL::outbox.report, reports) ORDER BY destination COLLATE "C" LOOP
+        PERFORM outbox.record_report(r);
+    END LOOP;
+    RETURN lost;
+END $$;
+
+CREATE OR REPLACE FUNCTION outbox.record(
+    ids bigint[], tokens bigint[], tries integer[], starts timestamptz[], durations integer[], statuses smallint[],
+    changes json, reports json
+) RETURNS bigint[]
+LANGUAGE plpgsql
+SET enable_seqscan = off SET enable_bitmapscan = off SET enable_hashjoin = off SET enable_mergejoin = off
+SET jit = off SET plan_cache_mode = force_generic_plan SET lock_timeout = '500ms'
+AS $$
+DECLARE
+    lost  bigint[] := '{}';
+    c     outbox.change;
+    entry outbox.journal;
+    r     outbox.report;
+BEGIN
+    PERFORM outbox.commit_durably();
+    IF cardinality(ids) > 0 THEN
+        lost := outbox.record_delivered(ids, tokens, tries, starts, durations, statuses);
+    END IF;
+    IF lost <> '{}' THEN
+        PERFORM outbox.record_late(outbox.delivery_entry(ids[i], starts[i], tries[i], durations[i], statuses[i]), NULL)
+        FROM generate_subscripts(ids, 1) i WHERE ids[i] = ANY (lost);
+    END IF;
+    FOR c IN SELECT * FROM json_populate_recordset(NULL::outbox.change, changes) LOOP
+        CONTINUE WHEN outbox.record_change(c);
+        lost := lost || c.message_id;
+        entry := c.entry;
+        entry.message_id := c.message_id;
+        PERFORM outbox.record_late(entry, c.warning);
+    END LOOP;
+    FOR r IN SELECT * FROM json_populate_recordset(NULL::outbox.report, reports) ORDER BY destination COLLATE "C" LOOP
+        PERFORM outbox.record_report(r);
+    END LOOP;
     RETURN lost;
 END $$;
 

@@ -47,8 +47,6 @@ func TestRowThatCommitsAfterALaterOneIsDelivered(t *testing.T) {
 func TestRowsLockedByAnApplicationKeepBackNoOthers(t *testing.T) {
 	forEachOf(t, everyType, func(t *testing.T, r *apptest.Rig, destination string) {
 		const locked, free = 100, 100
-		// No lease may end while the rows are locked, or a webhook would be sent again.
-		r.Settings(destination).Timeout = 2 * apptest.Patience
 		for i := 1; i <= locked; i++ {
 			r.Enqueue(fmt.Sprint("locked/", i), destination, validPayload[destination])
 			r.Enqueue(fmt.Sprint("free/", i), destination, validPayload[destination])
@@ -102,24 +100,19 @@ func TestShutdownsNeverFailAMessageOnItsLastTry(t *testing.T) {
 	})
 }
 
-func TestSendsStayBoundedWhenResultsCannotBeWritten(t *testing.T) {
+func TestResultThatCannotBeWrittenOutlivesItsLease(t *testing.T) {
 	forEachOf(t, everyType, func(t *testing.T, r *apptest.Rig, destination string) {
-		r.Config.LeaseMargin = 100 * time.Millisecond
-		r.Settings(destination).Timeout = 500 * time.Millisecond
-		r.Settings(destination).Retry.GiveUpAfter = time.Millisecond
-		r.Exec(`ALTER TABLE outbox.journal ADD CHECK (kind <> 'attempt' OR duration_ms IS NULL)`)
-		r.Exec(`ALTER TABLE outbox.messages ADD CHECK (delivery_at IS NULL)`)
+		r.Config.LeaseMargin, r.Settings(destination).Timeout = time.Second, time.Second
+		r.Exec(`ALTER TABLE outbox.messages ADD CONSTRAINT never CHECK (state <> 'sent')`)
 		r.Enqueue("k", destination, validPayload[destination])
 		r.Start()
-
-		// An email or a charge that had its effect is found, and never called failed.
-		want := dedupe.StateSent
-		if destination == apptest.CRM {
-			want = dedupe.StateFailed
-		}
-		row := r.Await("k", want)
-		if row.Attempts != 5 || sendsSeen(r) > row.Attempts || (want == dedupe.StateSent && effectsOf(r, "k") != 1) {
-			t.Errorf("the row is %+v, with %d effects of %d requests", row, effectsOf(r, "k"), sendsSeen(r))
+		r.Start()
+		r.Until("the first lease would have ended", func() bool {
+			return apptest.Value[bool](r, `SELECT coalesce(now() > tried_since + interval '2.5 seconds', false) FROM outbox.queue`)
+		})
+		r.Exec(`ALTER TABLE outbox.messages DROP CONSTRAINT never`)
+		if row := r.Await("k", dedupe.StateSent); row.Attempts != 1 || sendsSeen(r) != 1 {
+			t.Errorf("the row is %+v, after %d requests", row, sendsSeen(r))
 		}
 	})
 }

@@ -1,8 +1,10 @@
 package dispatch
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"time"
 
 	"github.com/outbox-dispatcher/dispatcher/internal/outbox"
@@ -13,6 +15,7 @@ var errResultsFirst = errors.New("waiting until earlier results are recorded")
 // claimLoop polls for due messages until a shutdown, or the end of a drain.
 func (e *Engine) claimLoop(ctx context.Context, p phases) error {
 	e.pace = pace{lastWork: time.Now()}
+	e.lastRequest.Store(new(time.Now()))
 	for p.working.Err() == nil {
 		last := poll{began: time.Now()}
 		var err error
@@ -38,9 +41,23 @@ func (e *Engine) claimLoop(ctx context.Context, p phases) error {
 			// The wait grows with time and not with tries, since workers that wake the claimer cause many tries.
 			last.retryIn = growingSleep(lasted, shortestClaimRetry, longestRetry)
 		}
+		if err := e.givingUp(now); err != nil {
+			return err
+		}
 		var wait time.Duration
 		e.pace, wait = e.pace.after(last, now)
 		e.awaitPoll(p.working, wait, last.began.Add(shortestPoll))
+	}
+	return nil
+}
+
+// givingUp returns an error once all that a drain has left is work that keeps failing.
+func (e *Engine) givingUp(now time.Time) error {
+	if !e.Drain || now.Sub(*e.lastRequest.Load()) < drainPatience || e.unrecorded.Load() > int64(e.kept.count()) {
+		return nil
+	}
+	if all := e.troubles.list(now); len(all) > 0 && now.Sub(all[0].Since) > drainPatience {
+		return fmt.Errorf("cannot %s for %s: %w", all[0].Step, cmp.Or(all[0].Destination, "any destination"), all[0].Err)
 	}
 	return nil
 }
@@ -58,12 +75,7 @@ func (e *Engine) awaitPoll(ctx context.Context, wait time.Duration, earliest tim
 }
 
 // wake makes the claimer poll soon.
-func (e *Engine) wake() {
-	select {
-	case e.woken <- struct{}{}:
-	default:
-	}
-}
+func (e *Engine) wake() { signal(e.woken) }
 
 // claimOnce leases as many due messages as there is room for, and starts them.
 func (e *Engine) claimOnce(ctx context.Context, p phases) (claimed []*outbox.Message, more bool, err error) {
@@ -75,31 +87,54 @@ func (e *Engine) claimOnce(ctx context.Context, p phases) (claimed []*outbox.Mes
 	if e.recordDown.Load() {
 		return nil, false, errResultsFirst
 	}
-	plan, wanted := planClaim(w, now)
-	if !wanted || e.unrecorded.Load() > int64(maxUnrecorded+e.capacity()) {
+	if e.kept.lapsed() {
 		return nil, false, nil
 	}
-	if claimed, more, err = e.Store.Claim(ctx, plan); err != nil {
+	// Kept results count against their own destinations alone.
+	w.full = e.kept.full()
+	plan, wanted := planClaim(w, now)
+	if !wanted || e.unrecorded.Load() > int64(maxUnrecorded+e.capacity()+e.kept.count()) {
+		return nil, false, nil
+	}
+	if claimed, more, err = e.claim(ctx, p, plan); err != nil {
 		return nil, false, err
 	}
 
-	var small, large []*task
-	for _, t := range e.admit(claimed) {
-		if t.large() {
-			large = append(large, t)
-		} else {
-			small = append(small, t)
-		}
-	}
+	large, small := split(e.admit(claimed), (*task).large)
 	// Large payloads can take seconds to read, and the next claim must not wait for them.
 	if len(large) > 0 {
-		e.active.Go(func() {
-			if err := e.load(p.working, p, large); err != nil && p.working.Err() == nil {
-				e.Log.Warn("cannot read large payloads; they stay queued", "error", err)
-			}
-		})
+		e.active.Go(func() { e.load(p.working, p, large) })
 	}
-	return claimed, more, e.load(ctx, p, small)
+	e.load(ctx, p, small)
+	return claimed, more, nil
+}
+
+// claim makes one claim, and acts on its news. If the database refuses it, the next
+// ones are careful, so that a destination at fault fails alone.
+func (e *Engine) claim(ctx context.Context, p phases, plan outbox.Plan) (claimed []*outbox.Message, more bool, err error) {
+	plan.Careful, plan.Cancels = time.Now().Before(e.carefulUntil), true
+	claimed, news, err := e.Store.Claim(ctx, plan)
+	now := time.Now()
+	if len(news.Refused) > 0 || aboutSomeRow(err) {
+		e.carefulUntil = now.Add(troubleLapse)
+	}
+	for destination, refusal := range news.Refused {
+		e.troubles.failFor(subject{stepClaim, destination}, noMessage, "", refusal, now)
+	}
+	if plan.Careful {
+		for _, m := range claimed {
+			e.troubles.endFor(subject{stepClaim, m.Destination}, noMessage, now)
+		}
+	}
+	for _, endpoint := range news.Removed {
+		e.cancelRemoved(p.sending, endpoint)
+	}
+	return claimed, news.More, err
+}
+
+// aboutSomeRow reports whether a statement that failed might succeed with fewer rows.
+func aboutSomeRow(err error) bool {
+	return err != nil && !outbox.Unreachable(err) && !outbox.Locked(err)
 }
 
 // survey gathers what planClaim needs. On the way it forgets idle crews, and takes
@@ -148,23 +183,6 @@ func (e *Engine) admit(claimed []*outbox.Message) []*task {
 		e.count(tasks[i], 1)
 	}
 	return tasks
-}
-
-// load reads the tasks' rows and starts them, or else gives them back.
-func (e *Engine) load(ctx context.Context, p phases, tasks []*task) error {
-	if len(tasks) == 0 {
-		return nil
-	}
-	messages := make([]*outbox.Message, len(tasks))
-	for i, t := range tasks {
-		messages[i] = t.Message
-	}
-	if err := e.Store.Load(ctx, messages); err != nil {
-		e.release(tasks)
-		return err
-	}
-	e.start(p, tasks)
-	return nil
 }
 
 func (e *Engine) names() []string {

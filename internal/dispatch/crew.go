@@ -111,6 +111,9 @@ func (e *Engine) work(p phases, t *task) {
 		low := runningLow(len(c.waiting), c.progress.delivered())
 		e.mu.Unlock()
 
+		if e.Drain && t.health != unused {
+			e.lastRequest.Store(new(time.Now()))
+		}
 		e.submit(t)
 		e.release(dropped)
 		if low {
@@ -120,8 +123,16 @@ func (e *Engine) work(p phases, t *task) {
 	}
 }
 
-// release gives tasks back unsent.
+// release gives tasks back unsent, in the places that they had.
 func (e *Engine) release(tasks []*task) {
+	for _, t := range tasks {
+		t.giveBack()
+	}
+	e.dismiss(tasks)
+}
+
+// dismiss ends tasks that no worker has run.
+func (e *Engine) dismiss(tasks []*task) {
 	if len(tasks) == 0 {
 		return
 	}
@@ -131,7 +142,6 @@ func (e *Engine) release(tasks []*task) {
 	}
 	e.mu.Unlock()
 	for _, t := range tasks {
-		t.giveBack()
 		e.submit(t)
 	}
 }

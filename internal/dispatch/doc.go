@@ -4,11 +4,20 @@
 // # The path of a message
 //
 //	claim.go    leases due messages, and makes each one a task
+//	load.go     reads their payloads
 //	crew.go     gives the task to a worker of its destination
 //	decide.go   asks the rule whether to send, to look or to skip
 //	attempt.go  commits the attempt first, if the message must not repeat
+//	begin.go    makes those commits, in batches
 //	send.go     makes the request, and turns its result into a change
 //	record.go   writes the result, which ends the lease
+//
+// # When the database will not have it
+//
+//	keeper.go   writes one destination's results apart, while some are locked, refused or slow
+//	kept.go     keeps the leases of those results alive
+//	removed.go  cancels what a removed endpoint has left
+//	trouble.go  lists and logs the work that keeps failing
 //
 // # What is planned
 //
@@ -23,14 +32,15 @@
 //
 // # Goroutines and locks
 //
-// Run's own goroutine is the claimer. Each request in flight has a worker. One
-// goroutine begins attempts, and one records results.
+// Run's own goroutine is the claimer. Each request in flight has a worker. Each
+// destination has one goroutine that begins its attempts. One goroutine records results,
+// one renews the leases of those that it could not write, and each keeper has one.
 //
-// Engine.mu guards the crews. It is never locked during I/O or a send on a channel,
-// and no other lock is taken under it. The only other lock lets refused batches
-// be written one at a time, and comes first where both are locked.
+// Engine.mu guards the crews, kept.mu the unwritten results, and troubles.mu the troubles.
+// None is locked during a call to the database or a blocking send on a channel, and
+// none is taken under another.
 //
-// Work flows one way: from the claimer to the workers, and from them to the two
+// Work flows one way: from the claimer to the workers, and from them to the
 // writers. A full channel can therefore stall the earlier stages but cannot
 // deadlock them. The only signal that goes back is wake, which never blocks.
 // run.go stops the stages in that same order.

@@ -70,27 +70,34 @@ type Config struct {
 type Engine struct {
 	Config
 
-	// mu guards crews, all that changes in them, and the two totals over them.
+	// mu guards crews, all that changes in them, the two totals over them, and cancelling.
 	mu            sync.Mutex
 	crews         map[string]*crew
 	endpointTasks int
 	largeBytes    int64
+	// cancelling has the removed endpoints whose messages are being cancelled.
+	cancelling map[string]bool
 
-	// Only the claimer uses these. Endpoints are paced until crowdedUntil, and
-	// loads is kept between polls to save its allocation.
+	// Only the claimer uses these. Endpoints are paced until crowdedUntil, claims are
+	// careful until carefulUntil, and loads is kept between polls to save its allocation.
 	pace         pace
 	crowdedUntil time.Time
+	carefulUntil time.Time
 	loads        []crewLoad
 
 	// active counts tasks from their claim until they are in results, and the
-	// goroutines that load large payloads.
+	// goroutines that load large payloads or cancel a removed endpoint's messages.
 	active sync.WaitGroup
 	// unrecorded counts tasks from their claim until their result is committed.
 	unrecorded atomic.Int64
 	// recordDown is set while results cannot reach the database.
 	recordDown atomic.Bool
 
+	// lastRequest is when a drain last ended a request, or began.
+	lastRequest atomic.Pointer[time.Time]
+
 	troubles troubles
+	kept     *kept
 
 	attempts chan *attempt
 	results  chan *task
@@ -100,12 +107,14 @@ type Engine struct {
 // New returns an engine that is ready to Run, once.
 func New(cfg Config) *Engine {
 	e := &Engine{
-		Config:   cfg,
-		crews:    map[string]*crew{},
-		troubles: troubles{log: cfg.Log, open: map[subject]*trouble{}},
-		attempts: make(chan *attempt, maxBatch),
-		results:  make(chan *task, maxUnrecorded),
-		woken:    make(chan struct{}, 1),
+		Config:     cfg,
+		crews:      map[string]*crew{},
+		troubles:   troubles{log: cfg.Log, open: map[subject]*trouble{}},
+		cancelling: map[string]bool{},
+		kept:       newKept(),
+		attempts:   make(chan *attempt, maxBatch),
+		results:    make(chan *task, maxUnrecorded),
+		woken:      make(chan struct{}, 1),
 	}
 	for _, d := range cfg.Destinations {
 		e.crews[d.Name] = &crew{name: d.Name, dest: d}

@@ -12,20 +12,26 @@ import (
 	"github.com/outbox-dispatcher/dispatcher/internal/senders"
 )
 
-// recordResults writes finished tasks in batches, until results is closed.
+// recordResults writes finished tasks in batches, until results is closed. All destinations
+// share a batch. One whose results fail it or slow it is given a keeper, and writes apart.
 func (e *Engine) recordResults(ctx context.Context) {
-	// A batch that the database refuses gets a goroutine of its own, so that it delays
-	// no other. Those goroutines take turns, so that they use one connection at most.
-	var aside sync.WaitGroup
-	var turn sync.Mutex
-	defer aside.Wait()
+	renewing, stopRenewing := context.WithCancel(ctx)
+	var renewer sync.WaitGroup
+	renewer.Go(func() { e.renewLeases(renewing) })
 
 	for first := range e.results {
-		batch := e.gather(first)
-		if err := e.record(ctx, batch); err != nil {
-			aside.Go(func() { e.isolate(ctx, &turn, batch, err) })
+		apart, shared := e.kept.apart(e.gather(first))
+		if len(apart) > 0 {
+			e.handOver(ctx, apart)
+		}
+		if !e.tryShared(ctx, shared) {
+			e.sortOut(ctx, shared)
 		}
 	}
+	close(e.kept.closing)
+	e.kept.writers.Wait()
+	stopRenewing()
+	renewer.Wait()
 }
 
 // gather collects the results that are ready. It lingers for more, unless one of
@@ -48,12 +54,92 @@ func (e *Engine) gather(first *task) []*task {
 	return batch
 }
 
-// record writes a batch, waiting for as long as the database is away. It returns
-// an error only when the database refuses the batch.
-func (e *Engine) record(ctx context.Context, batch []*task) error {
-	reports := reporter{disableAfter: e.DisableAfter, delay: senders.Retry.Delay}.reports(batch)
-	results := outbox.Results{Changes: []outbox.Change{}, Reports: reports}
-	for _, t := range batch {
+// tryShared writes a batch with its reports, and returns false if that failed. A slow
+// write is left to finish by itself, so that later batches need not wait for it.
+func (e *Engine) tryShared(ctx context.Context, batch []*task) bool {
+	if len(batch) == 0 {
+		return true
+	}
+	results := resultsOf(batch)
+	results.Reports = e.reports(batch)
+	var lost []int64
+	done := make(chan error, 1)
+	go func() {
+		var err error
+		lost, err = e.Store.Record(ctx, results)
+		done <- err
+	}()
+	written := func(err error) bool {
+		if err == nil {
+			e.reported(batch)
+			e.recorded(ctx, batch, lost)
+		}
+		return err == nil
+	}
+
+	select {
+	case err := <-done:
+		return written(err)
+	case <-time.After(slowWrite(e.LeaseMargin)):
+		e.kept.add(batch)
+	}
+	select {
+	case err := <-done:
+		return written(err)
+	case e.kept.slots <- struct{}{}:
+	}
+	e.await(ctx, batch, 1)
+	e.kept.writers.Go(func() {
+		err := <-done
+		<-e.kept.slots
+		if !written(err) {
+			e.handOver(ctx, batch)
+		}
+		e.await(ctx, batch, -1)
+	})
+	return true
+}
+
+// sortOut deals with a shared batch that failed. It waits for as long as the database is
+// away. Then it writes the results whose rows are not locked, and keepers get the rest.
+func (e *Engine) sortOut(ctx context.Context, batch []*task) {
+	e.kept.add(batch)
+	defer e.recordDown.Store(false)
+	for ctx.Err() == nil { // If it ends, the tasks stay unrecorded, and Run says so.
+		locked, free, err := e.sortByLock(ctx, batch)
+		if !outbox.Unreachable(err) {
+			e.troubles.end(subject{step: stepRecord}, time.Now())
+			if e.handOver(ctx, locked); !e.tryShared(ctx, free) {
+				e.handOver(ctx, free)
+			}
+			return
+		}
+		e.recordDown.Store(true)
+		lasted := e.troubles.fail(Trouble{Step: stepRecord, Messages: len(batch), Err: err}, time.Now())
+		sleep(ctx, growingSleep(lasted, shortestRecordRetry, longestRetry))
+	}
+}
+
+// sortByLock splits tasks by whether another transaction has locked their rows. On an error, all are free.
+func (e *Engine) sortByLock(ctx context.Context, tasks []*task) (locked, free []*task, err error) {
+	ids, err := e.Store.LockedAmong(ctx, resultsOf(tasks))
+	locked, free = split(tasks, func(t *task) bool { return ids[t.ID] })
+	return locked, free, err
+}
+
+func split(tasks []*task, test func(*task) bool) (yes, no []*task) {
+	for _, t := range tasks {
+		if test(t) {
+			yes = append(yes, t)
+		} else {
+			no = append(no, t)
+		}
+	}
+	return yes, no
+}
+
+func resultsOf(tasks []*task) (results outbox.Results) {
+	for _, t := range tasks {
 		if t.change != nil {
 			results.Changes = append(results.Changes, *t.change)
 		} else {
@@ -61,57 +147,17 @@ func (e *Engine) record(ctx context.Context, batch []*task) error {
 				outbox.Delivery{Message: t.Message, Started: t.started, Duration: t.took, Status: t.result.Status})
 		}
 	}
-
-	var lost []int64
-	var refusal error
-	for {
-		lost, refusal = e.Store.Record(ctx, results)
-		if ctx.Err() != nil && refusal != nil {
-			return nil // The tasks stay unrecorded, and Run says so.
-		}
-		e.recordDown.Store(outbox.Unreachable(refusal))
-		if !outbox.Unreachable(refusal) {
-			e.troubles.end(subject{step: stepRecord}, time.Now())
-			break
-		}
-		lasted := e.troubles.fail(Trouble{Step: stepRecord, Messages: len(batch), Err: refusal}, time.Now())
-		sleep(ctx, growingSleep(lasted, shortestRecordRetry, longestRetry))
-	}
-	if refusal == nil {
-		e.recorded(ctx, batch, lost)
-	}
-	return refusal
+	return results
 }
 
-// isolate writes what it can of a refused batch. The usual cause is a row that an
-// application has locked. It halves the batch until the results at fault stand alone,
-// and tries those less and less often, until their leases are over.
-func (e *Engine) isolate(ctx context.Context, turn *sync.Mutex, batch []*task, err error) {
-	began := time.Now()
-	for refused := [][]*task{batch}; len(refused) > 0 && ctx.Err() == nil; {
-		part := refused[0]
-		refused = refused[1:]
-		halves := [][]*task{part[:len(part)/2], part[len(part)/2:]}
-		if len(part) == 1 {
-			if senders.Passed(part[0].leaseEnd) && time.Since(began) > leastRefusedTime {
-				e.Log.Error("cannot record a result; the message will be taken up again",
-					"destination", part[0].Destination, "key", part[0].Key, "error", err)
-				e.forget(part)
-				continue
-			}
-			halves = halves[1:]
-			// The refused results share one sleep, so each is tried as often as if it were alone.
-			sleep(ctx, growingSleep(time.Since(began), shortestRecordRetry, longestRetry)/time.Duration(1+len(refused)))
-		}
-		for _, half := range halves {
-			turn.Lock()
-			again := e.record(ctx, half)
-			turn.Unlock()
-			if again != nil {
-				refused, err = append(refused, half), again
-			}
-		}
-	}
+func (e *Engine) reports(tasks []*task) []outbox.Report {
+	return reporter{disableAfter: e.DisableAfter, delay: senders.Retry.Delay}.reports(tasks)
+}
+
+// slowWrite is how long a write may take before other results stop waiting for it. Their
+// leases run meanwhile.
+func slowWrite(leaseMargin time.Duration) time.Duration {
+	return min(max(leaseMargin/slowShare, shortestSlowWrite), longestSlowWrite)
 }
 
 // recorded tells the observer and the log about a batch that has been written.
@@ -153,18 +199,26 @@ func (e *Engine) logChange(ctx context.Context, t *task) {
 		"state", c.State, "error_code", *c.ErrorCode, "error", c.LastError)
 }
 
-// forget ends the engine's concern with tasks, and lets the claimer act on what they changed.
-func (e *Engine) forget(tasks []*task) {
+// reported lets the claimer act on what the tasks' reports have changed.
+func (e *Engine) reported(tasks []*task) {
 	changed := false
 	e.mu.Lock()
 	for _, t := range tasks {
 		if t.alarm {
 			t.crew.alarms--
+			changed = true
 		}
-		changed = changed || t.pressing()
 	}
 	e.mu.Unlock()
-	if left := e.unrecorded.Add(-int64(len(tasks))); changed || (left == 0 && e.Drain) {
+	if changed {
+		e.wake()
+	}
+}
+
+// forget ends the engine's concern with results, and lets the claimer act on what they changed.
+func (e *Engine) forget(tasks []*task) {
+	e.kept.remove(tasks)
+	if left := e.unrecorded.Add(-int64(len(tasks))); (left == 0 && e.Drain) || slices.ContainsFunc(tasks, (*task).pressing) {
 		e.wake()
 	}
 }

@@ -1,13 +1,17 @@
 package dispatch
 
 import (
+	"context"
 	"os"
 	"testing"
 	"time"
 
+	"github.com/jackc/pgx/v5"
+
 	"github.com/outbox-dispatcher/dispatcher/internal/localpg/pgtest"
 	"github.com/outbox-dispatcher/dispatcher/internal/outbox"
 	"github.com/outbox-dispatcher/dispatcher/internal/secret"
+	"github.com/outbox-dispatcher/dispatcher/migrations"
 )
 
 func TestMain(m *testing.M) { os.Exit(pgtest.MainWithoutLeaks(m)) }
@@ -41,6 +45,16 @@ func (r rig) must(err error) {
 func (r rig) exec(sql string, args ...any) {
 	r.Helper()
 	_, err := r.store.Exec(r.Context(), sql, args...)
+	r.must(err)
+}
+
+// hold runs SQL in a transaction that stays open until the test ends.
+func (r rig) hold(sql string) {
+	r.Helper()
+	conn, err := pgx.Connect(r.Context(), pgtest.URL(r.T))
+	r.must(err)
+	r.Cleanup(func() { _ = conn.Close(context.Background()) })
+	_, err = conn.Exec(r.Context(), "BEGIN; "+migrations.Rename(sql, r.store.Schema()))
 	r.must(err)
 }
 

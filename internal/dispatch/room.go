@@ -17,6 +17,8 @@ type workload struct {
 	// largeBytes adds up the large payloads that are claimed.
 	largeBytes int64
 	crews      []crewLoad
+	// full names the destinations that have too many unwritten results to take more.
+	full []string
 }
 
 // crewLoad is what one crew has in hand. The type crew explains the fields.
@@ -53,6 +55,11 @@ func planClaim(w workload, now time.Time) (plan outbox.Plan, wanted bool) {
 			mine := want(c.settings, room)
 			mine.Bytes = c.largeBytes
 			plan.Destinations[c.name] = mine
+		}
+	}
+	for _, name := range w.full {
+		if delete(plan.Destinations, name); outbox.IsEndpoint(name) {
+			plan.BusyEndpoints[name] = outbox.Want{}
 		}
 	}
 	// Any endpoint may have work, so one free slot is reason enough to claim.

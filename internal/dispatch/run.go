@@ -21,7 +21,8 @@ type phases struct {
 //  1. The claimer stops. A claim under way has claimGrace to finish.
 //  2. Tasks that have not started are given back.
 //  3. Requests in flight finish. ShutdownTimeout, or closing hurry, cuts them short.
-//  4. The last results are written, within recordGrace.
+//  4. The last results are written, within recordGrace. Any that the database still
+//     will not have are lost, as in a crash.
 func (e *Engine) Run(ctx context.Context, hurry <-chan struct{}) error {
 	working, stopWorking := context.WithCancel(ctx)
 	claiming, stopClaiming := context.WithCancel(context.WithoutCancel(ctx))

@@ -47,7 +47,8 @@ func (t *task) giveBack() { t.skip(t.Release()) }
 // writes back the row as it was loaded, which undoes any doubt that the attempt added.
 func (t *task) withdraw() {
 	c := t.Change(dedupe.Next{Row: t.Row, When: dedupe.Again}, 0)
-	c.Thaw = !t.settings().MayRepeat && !t.InDoubt()
+	// A request that was stored before this attempt stays, since it can name an object to confirm.
+	c.Thaw = !t.settings().MayRepeat && !t.InDoubt() && !t.Frozen
 	t.change = &c
 }
 

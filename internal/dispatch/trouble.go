@@ -28,7 +28,12 @@ const (
 	stepRead   = "read messages"
 	stepBegin  = "begin attempts"
 	stepRecord = "record results"
+	stepRenew  = "renew leases"
+	stepCancel = "cancel messages"
 )
+
+// noMessage stands in for a message's id where a step fails for a destination as a whole.
+const noMessage = -1 << 63
 
 // Troubles returns what is failing now, oldest first, with one entry for each step
 // and destination. Any goroutine may call it.
@@ -52,6 +57,15 @@ type trouble struct {
 	// again. Another process may succeed with it, or a person cancel it, unseen by this one.
 	// It is nil for work that this process alone retries.
 	lapses map[int64]time.Time
+	// lastLapse is the latest time that was put in lapses.
+	lastLapse time.Time
+}
+
+func (t *trouble) recount() {
+	t.Messages = len(t.lapses)
+	if _, ok := t.lapses[noMessage]; ok {
+		t.Messages--
+	}
 }
 
 // fail notes a failure of work that this process retries until it calls end. It returns
@@ -82,8 +96,10 @@ func (ts *troubles) failFor(about subject, id int64, key string, err error, now 
 		t.lapses = map[int64]time.Time{}
 	}
 	wait := troubledWait(now.Sub(t.Since), len(t.lapses))
-	t.lapses[id] = now.Add(wait + troubleLapse)
-	t.Key, t.Messages, t.Err = key, len(t.lapses), err
+	t.lastLapse = now.Add(wait + troubleLapse)
+	t.lapses[id] = t.lastLapse
+	t.Key, t.Err = key, err
+	t.recount()
 	ts.tell(t, now)
 	return wait
 }
@@ -94,7 +110,7 @@ func (ts *troubles) endFor(about subject, id int64, now time.Time) {
 	defer ts.mu.Unlock()
 	if t := ts.open[about]; t != nil && t.lapses != nil {
 		delete(t.lapses, id)
-		if t.Messages = len(t.lapses); t.Messages == 0 {
+		if t.recount(); len(t.lapses) == 0 {
 			ts.close(about, now)
 		}
 	}
@@ -107,7 +123,7 @@ func (ts *troubles) list(now time.Time) []Trouble {
 	for about, t := range ts.open {
 		if t.lapses != nil {
 			maps.DeleteFunc(t.lapses, func(_ int64, at time.Time) bool { return now.After(at) })
-			if t.Messages = len(t.lapses); t.Messages == 0 {
+			if t.recount(); len(t.lapses) == 0 {
 				ts.close(about, now)
 				continue
 			}
@@ -121,6 +137,10 @@ func (ts *troubles) list(now time.Time) []Trouble {
 }
 
 func (ts *troubles) find(about subject, now time.Time) *trouble {
+	// Nobody may have listed the troubles since this one's messages were last seen.
+	if t := ts.open[about]; t != nil && t.lapses != nil && now.After(t.lastLapse) {
+		ts.close(about, now)
+	}
 	if ts.open[about] == nil {
 		ts.open[about] = &trouble{Trouble: Trouble{Step: about.step, Destination: about.destination, Since: now}}
 	}

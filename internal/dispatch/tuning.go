@@ -78,16 +78,14 @@ const (
 	longestAskedWait = time.Hour
 )
 
-// When to try a message again. See retry.go and attempt.go.
+// When to try a message again. See retry.go.
 const (
 	// windowShare is the part of what is left of its key window that a message in
 	// doubt may wait: one in this many. That leaves time for further tries.
 	windowShare = 2
-	// longestLockedWait is the wait of a message whose attempt could not begin.
-	longestLockedWait = time.Second
 )
 
-// How to write. See attempt.go and record.go.
+// How to write. See begin.go and record.go.
 const (
 	// maxBatch is the most attempts, or results, in one statement.
 	maxBatch = 1000
@@ -98,9 +96,36 @@ const (
 	maxUnrecorded = 4000
 	// linger is how long a delivery waits for others to share its commit.
 	linger = 25 * time.Millisecond
-	// leastRefusedTime is how long a result that the database refuses is tried again,
-	// even if its lease has ended. A brief lock can pass in that time.
-	leastRefusedTime = time.Second
+)
+
+// Results that cannot be written at once. See kept.go and keeper.go.
+const (
+	// Nothing is claimed for a destination that has maxKept of them, or maxBehind that
+	// have not been tried yet. Once the process has maxKeptInAll, nothing is claimed
+	// for any destination that has one stuck.
+	maxKept      = 10_000
+	maxBehind    = 1000
+	maxKeptInAll = 50_000
+	// keptLease is how long their leases are renewed for, once keptRenewal of that has passed.
+	keptLease   = 10 * time.Second
+	keptRenewal = 3 * time.Second
+	// A keeper rests keptRestShare times as long as its last try took, up to longestKeptWait.
+	keptRestShare   = 10
+	longestKeptWait = 5 * time.Second
+	// refusedTriesFor is how long one such try may spend on results that are refused again.
+	refusedTriesFor = 20 * time.Millisecond
+	// briefLock is how long a row may be locked before that is a trouble.
+	briefLock = time.Second
+	// A write is slow if it takes one in slowShare of lease_margin, within these bounds.
+	// Its destination then writes apart for slowFor.
+	slowShare         = 4
+	shortestSlowWrite = 100 * time.Millisecond
+	longestSlowWrite  = time.Second
+	slowFor           = time.Minute
+	// asideConnections is how many connections such work may use: half the default pool.
+	asideConnections = 2
+	// cancelShrink divides the size of a batch of cancellations that failed. See removed.go.
+	cancelShrink = 30
 )
 
 // While the database is away. See trouble.go.
@@ -118,7 +143,7 @@ const (
 	longestTroubledWait = 30 * time.Second
 	// troubleLapse is how long past its wait such a message counts as troubled, if it does not fail again.
 	troubleLapse = 15 * time.Second
-	// drainPatience is how long a drain waits for the database before it fails.
+	// drainPatience is how long a drain waits for the database, or for work that keeps failing, before it fails.
 	drainPatience = 30 * time.Second
 )
 

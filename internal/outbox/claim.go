@@ -2,7 +2,9 @@ package outbox
 
 import (
 	"context"
+	"errors"
 	"math/rand/v2"
+	"slices"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -26,6 +28,11 @@ type Plan struct {
 	Endpoints Want `json:"endpoints"`
 	// BusyEndpoints has the endpoints that the process is sending to.
 	BusyEndpoints map[string]Want `json:"busy"`
+	// Careful makes a destination whose claim raises an error fail alone. That costs
+	// a subtransaction for each destination.
+	Careful bool `json:"careful"`
+	// Cancels says that the process calls CancelRemoved, so the claim need not cancel.
+	Cancels bool `json:"cancels"`
 }
 
 // Want is a process's room for one destination.
@@ -48,15 +55,53 @@ type Want struct {
 const leaseColumns = `message_id, destination, size, attempts, waits, lost_leases, probe, tried_for,
 	was_due_at, claimed_at, next_slot_in, doubt_until, permit_until, caution, heard_id`
 
-// Claim commits leases on due rows. The messages still need Load. More reports
-// that claiming again at once may find others.
-func (s *Store) Claim(ctx context.Context, plan Plan) (claimed []*Message, more bool, err error) {
+// News is what a claim tells besides its leases.
+type News struct {
+	// More means that claiming again at once may find other messages.
+	More bool
+	// Removed has the removed endpoints that still have messages.
+	Removed []string
+	// Refused has the error of each destination that failed in a careful claim.
+	Refused map[string]error
+}
+
+// Claim commits leases on due rows. The messages still need Load.
+func (s *Store) Claim(ctx context.Context, plan Plan) ([]*Message, News, error) {
 	token := rand.Int64()
-	claimed, err = Query(ctx, s, scanLease(token), `SELECT `+leaseColumns+` FROM outbox.claim($1, $2)`, token, plan)
-	if len(claimed) == 1 && claimed[0] == nil {
-		return nil, true, err
+	news, lease := News{Refused: map[string]error{}}, scanLease(token)
+	claimed, err := Query(ctx, s, func(row pgx.CollectableRow) (*Message, error) {
+		if row.RawValues()[0] != nil {
+			news.More = true
+			return lease(row)
+		}
+		return nil, news.scan(row)
+	}, `SELECT `+leaseColumns+` FROM outbox.claim($1, $2)`, token, plan)
+	if err != nil {
+		return nil, News{}, err
 	}
-	return claimed, len(claimed) > 0, err
+	return slices.DeleteFunc(claimed, func(m *Message) bool { return m == nil }), news, nil
+}
+
+// scan reads a row of outbox.lease that has no id. The top of outbox.claim lists the kinds.
+func (n *News) scan(row pgx.CollectableRow) error {
+	var destination, refusal pgtype.Text
+	switch err := row.Scan(nil, &destination, nil, nil, nil, nil, nil, nil, nil, nil, nil, nil, nil, &refusal, nil); {
+	case err != nil:
+		return err
+	case refusal.Valid:
+		n.Refused[destination.String] = errors.New(refusal.String)
+	case destination.Valid:
+		n.Removed = append(n.Removed, destination.String)
+	default:
+		n.More = true
+	}
+	return nil
+}
+
+// CancelRemoved cancels up to so many waiting messages of an endpoint, unless it has been added again.
+func (s *Store) CancelRemoved(ctx context.Context, endpoint string, most int) error {
+	_, err := s.Exec(ctx, `SELECT outbox.cancel_backlog($1, $2) WHERE NOT EXISTS (SELECT FROM outbox.endpoints WHERE id = $1)`, endpoint, most)
+	return err
 }
 
 // scanLease reads rows of outbox.lease. Call it just before the query: it notes
@@ -70,9 +115,6 @@ func scanLease(token int64) pgx.RowToFunc[*Message] {
 		caution, heard                      pgtype.Text
 	)
 	return func(row pgx.CollectableRow) (*Message, error) {
-		if row.RawValues()[0] == nil {
-			return nil, nil //nolint:nilnil // A row with no id means: nothing claimed, but claim again soon.
-		}
 		m := &Message{token: token, Asked: asked}
 		err := row.Scan(&m.ID, &m.Destination, &m.Size, &m.Attempts, &m.Waits, &m.LostLeases, &m.Probe, &triedFor,
 			&wasDue, &claimed, &slotIn, &doubtUntil, &permit, &caution, &heard)
@@ -83,11 +125,12 @@ func scanLease(token int64) pgx.RowToFunc[*Message] {
 	}
 }
 
-// Extend renews a lease, and reports whether this process still owned it.
+// Extend renews a lease, and reports whether this process still owned it. It fails
+// if the row is locked, since waiting would take a connection from other work.
 func (s *Store) Extend(ctx context.Context, m *Message, lease time.Duration) (bool, error) {
 	changed, err := s.Exec(ctx, `
 		UPDATE outbox.queue SET due_at = greatest(due_at, clock_timestamp() + $3)
-		WHERE message_id = $1 AND lease_id = $2`, m.ID, m.token, lease)
+		WHERE message_id = (SELECT message_id FROM outbox.queue WHERE message_id = $1 AND lease_id = $2 FOR UPDATE NOWAIT)`, m.ID, m.token, lease)
 	return changed == 1, err
 }
 
@@ -95,9 +138,9 @@ func (s *Store) Extend(ctx context.Context, m *Message, lease time.Duration) (bo
 // how long to wait for it.
 func (s *Store) Reserve(ctx context.Context, destination string, rate float64) (time.Duration, error) {
 	wait, err := Value[float64](ctx, s, `
-		UPDATE outbox.lanes SET rate_at = greatest(rate_at, clock_timestamp()) + make_interval(secs => $2)
+		UPDATE outbox.lanes SET rate_at = greatest(rate_at, clock_timestamp()) + make_interval(secs => $2), paced_by = $3
 		WHERE destination = $1
-		RETURNING date_part('epoch', rate_at - clock_timestamp()) - $2`, destination, 1/rate)
+		RETURNING date_part('epoch', rate_at - clock_timestamp()) - $2`, destination, 1/rate, rate)
 	return seconds(wait), err
 }
 

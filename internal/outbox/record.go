@@ -32,7 +32,7 @@ type Results struct {
 // is not treated so, since the other results would lose their texts too.
 func (s *Store) Record(ctx context.Context, r Results) (lost []int64, err error) {
 	lost, err = s.record(ctx, r)
-	lone := len(r.Deliveries)+len(r.Changes) <= 1 && len(r.Reports) <= 1
+	lone := len(r.Deliveries)+len(r.Changes) <= 1
 	if err == nil || !lone || Unreachable(err) || Locked(err) {
 		return lost, err
 	}
@@ -84,10 +84,15 @@ func (s *Store) record(ctx context.Context, r Results) (lost []int64, err error)
 	n := len(r.Deliveries)
 	ids, tokens, starts := make([]int64, n), make([]int64, n), make([]time.Time, n)
 	tries, durations, statuses := make([]int32, n), make([]int32, n), make([]int16, n)
+	keys := make([][]byte, n, n+len(r.Changes))
 	for i, d := range r.Deliveries {
+		keys[i] = []byte(d.Message.Key)
 		ids[i], tokens[i], starts[i] = d.Message.ID, d.Message.token, d.Started
 		tries[i], durations[i], statuses[i] = int32(d.Message.Attempts), int32(d.Duration.Milliseconds()), int16(d.Status)
 	}
-	return Value[[]int64](ctx, s, `SELECT outbox.record($1, $2, $3, $4, $5, $6, $7, $8)`,
-		ids, tokens, tries, starts, durations, statuses, r.Changes, r.Reports)
+	for _, c := range r.Changes {
+		keys = append(keys, []byte(c.key))
+	}
+	return Value[[]int64](ctx, s, `SELECT outbox.record_batch($1, $2, $3, $4, $5, $6, $7, $8, $9)`,
+		ids, tokens, tries, starts, durations, statuses, proseJSON[Change](r.Changes), proseJSON[Report](r.Reports), keys)
 }

@@ -166,8 +166,9 @@ func TestJSONKeysAreTheFieldsOfTheirSQLTypes(t *testing.T) {
 			keys = []string{"message_id"} // The SQL takes it from the change.
 		}
 		for field := range goType.Fields() {
-			key, _, _ := strings.Cut(field.Tag.Get("json"), ",")
-			keys = append(keys, key)
+			if key, _, _ := strings.Cut(field.Tag.Get("json"), ","); field.IsExported() {
+				keys = append(keys, key)
+			}
 		}
 		agree(t, sqlType, keys, column[string](r, `
 			SELECT attname::text FROM pg_attribute WHERE attrelid = ('outbox.' || $1)::regclass AND attnum > 0 AND NOT attisdropped`, sqlType))

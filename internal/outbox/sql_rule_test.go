@@ -36,7 +36,10 @@ func loadAll(r *apptest.Rig) (all []*outbox.Message) {
 	for _, id := range column[int64](r, `SELECT id FROM outbox.messages`) {
 		all = append(all, &outbox.Message{ID: id})
 	}
+	// Load reads only what is leased, and these messages have the zero token.
+	r.Exec(`UPDATE outbox.queue SET lease_id = 0 WHERE lease_id IS NULL`)
 	r.Must(r.Store.Load(r.T.Context(), all))
+	r.Exec(`UPDATE outbox.queue SET lease_id = NULL WHERE lease_id = 0`)
 	return all
 }
 

@@ -15,17 +15,24 @@
 --                free   how many more messages it can take for all endpoints together
 --   busy       for each endpoint that it is sending to: room, bytes, and
 --                held   how many of its messages it has claimed already
--- A lone row with no message_id means that claiming again at once may find more.
+--   careful    whether a lane that raises an error is to fail alone
+--   cancels    whether the process cancels the messages of removed endpoints itself
+-- A row with no message_id is news, by what else it has:
+--   nothing                  claiming again at once may find more
+--   destination              this removed endpoint has messages to cancel (only with `cancels`)
+--   destination and caution  this lane raised that error (only with `careful`)
 --
 -- The enable_ settings leave the planner only index scans, here and in every function that
 -- this one calls. Otherwise a plan that was cached while the queue was tiny would scan
 -- all of the queue after a burst.
 --
+-- The lock_timeout is for locks on whole tables, as TRUNCATE takes them one by one.
+--
 -- It calls no function newer than the first release. traits.sql says why.
 CREATE OR REPLACE FUNCTION outbox.claim(token bigint, plan jsonb) RETURNS SETOF outbox.lease
 LANGUAGE plpgsql
 SET enable_seqscan = off SET enable_bitmapscan = off SET enable_hashjoin = off SET enable_mergejoin = off
-SET enable_sort = off SET jit = off SET plan_cache_mode = force_generic_plan
+SET enable_sort = off SET jit = off SET plan_cache_mode = force_generic_plan SET lock_timeout = '500ms'
 AS $$
 DECLARE
     -- How many working endpoints one claim visits. It bounds how long a claim takes.
@@ -40,6 +47,10 @@ DECLARE
     -- The numbers of limits.sql. A test compares them with Go's.
     max_payload CONSTANT integer := 10 * 1024 * 1024;
     large_payload CONSTANT integer := 32 * 1024;
+    -- A removed endpoint's messages are cancelled in batches, which keeps each claim short.
+    most_cancelled CONSTANT integer := 1000;
+    -- How long claims pass over a lane that raised an error.
+    refused_for CONSTANT interval := '1 second';
 
     moment      timestamptz;
     more        boolean := outbox.fold_wakes();
@@ -55,6 +66,8 @@ DECLARE
     spare       bigint;  -- the free memory that is open to this kind of lane
     share       bigint;  -- how much of that the lane may take
     first_bytes bigint;
+    lease_for   interval;
+    leases      outbox.lease[];
     lease       outbox.lease;
 BEGIN
     moment := clock_timestamp();
@@ -87,6 +100,16 @@ BEGIN
         visits := visits + 1;
         IF starts_with(lane.destination, 'ep_') THEN
             lane := outbox.open_endpoint(lane);
+            -- A disabled lane has something due only if its endpoint was removed and left messages.
+            IF lane.disabled AND lane.next_at[0] < 'infinity' THEN
+                IF plan -> 'cancels' = 'true' THEN
+                    lease := NULL;
+                    lease.destination := lane.destination;
+                    RETURN NEXT lease;
+                ELSE
+                    PERFORM outbox.cancel_backlog(lane.destination, most_cancelled);
+                END IF;
+            END IF;
             CONTINUE WHEN lane.disabled OR lane.ready_at = 'infinity' OR free <= 0;
             settings := plan -> 'endpoints';
             crew := coalesce(busy -> lane.destination, settings);
@@ -108,10 +131,24 @@ BEGIN
         -- A lane with no large payload claimed may take one that is over its share, or it might never go.
         first_bytes := CASE WHEN crew -> 'bytes' = '0' THEN spare ELSE 0 END;
 
-        FOR lease IN
-            SELECT * FROM outbox.claim_lane(lane, token, make_interval(secs => (settings -> 'lease')::float8),
-                                            (settings -> 'rate')::float8, room, share, first_bytes)
-        LOOP
+        lease_for := make_interval(secs => (settings -> 'lease')::float8);
+        IF plan -> 'careful' = 'true' THEN
+            BEGIN
+                leases := ARRAY(SELECT l FROM outbox.claim_lane(lane, token, lease_for, (settings -> 'rate')::float8, room, share, first_bytes) l);
+            EXCEPTION WHEN lock_not_available THEN
+                RAISE;
+            WHEN OTHERS THEN
+                UPDATE outbox.lanes SET held_until = clock_timestamp() + refused_for WHERE destination = lane.destination;
+                lease := NULL;
+                lease.destination := lane.destination;
+                lease.caution := format('%s (SQLSTATE %s)', SQLERRM, SQLSTATE);
+                RETURN NEXT lease;
+                CONTINUE;
+            END;
+        ELSE
+            leases := ARRAY(SELECT l FROM outbox.claim_lane(lane, token, lease_for, (settings -> 'rate')::float8, room, share, first_bytes) l);
+        END IF;
+        FOREACH lease IN ARRAY leases LOOP
             taken := taken + 1;
             free := free - starts_with(lane.destination, 'ep_')::integer;
             bytes := bytes - CASE WHEN lease.size > large_payload THEN lease.size ELSE 0 END;

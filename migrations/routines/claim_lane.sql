@@ -24,6 +24,13 @@ DECLARE
     most_parked CONSTANT integer := 500;
     -- Keeps the count of lost leases inside its smallint column.
     most_lost_leases CONSTANT integer := 1000;
+    -- A claim must read past every locked row ahead of those that it takes, and other lanes
+    -- wait meanwhile. So such a lane then rests, this many times as long as the reading took.
+    rest_share   CONSTANT integer := 20;
+    longest_rest CONSTANT interval := '5 seconds';
+    -- The part of a claim's time that is not that reading: once, and for each row taken.
+    claim_takes CONSTANT interval := '1 ms';
+    row_takes   CONSTANT interval := '0.1 ms';
 
     moment    timestamptz := clock_timestamp();
     lane_time timestamptz := coalesce(lane.stopped_since, moment) - lane.stopped_for;
@@ -40,6 +47,8 @@ DECLARE
     blocked   boolean; -- some due row was not in its turn
     too_large boolean; -- some due row did not fit in memory
     used      bigint;
+    front     record;  -- the first row that is left of a rank
+    skipped   boolean := false; -- another transaction has locked such a row, and it is due
 BEGIN
     IF lane.held_since IS NOT NULL THEN
         probe := lane.probes + 1;
@@ -66,6 +75,8 @@ BEGIN
             SELECT ctid AS place, message_id, due_at, size, started_at, attempts, ordering_key FROM outbox.queue
             WHERE destination = lane.destination AND rank = this_rank AND due_at BETWEEN lane.next_at[this_rank] AND moment
               AND (waits = 0 OR NOT untried)
+              -- Its process has its result, and will write it. See outbox.keep_leases.
+              AND (lease_id IS NULL OR (SELECT until FROM outbox.kept_leases k WHERE k.lease_id = queue.lease_id AND until > moment) IS NULL)
             ORDER BY due_at LIMIT room - taken
             FOR UPDATE SKIP LOCKED
         ), picked AS (
@@ -123,10 +134,14 @@ BEGIN
         END IF;
 
         -- The next claim starts reading the index here, past the dead entries of finished rows.
-        lane.next_at[this_rank] := coalesce((
-            SELECT due_at FROM outbox.queue
-            WHERE destination = lane.destination AND rank = this_rank AND due_at >= lane.next_at[this_rank]
-            ORDER BY due_at LIMIT 1), 'infinity');
+        SELECT due_at, message_id, xmax <> '0' AS ever_locked INTO front FROM outbox.queue
+        WHERE destination = lane.destination AND rank = this_rank AND due_at >= lane.next_at[this_rank]
+        ORDER BY due_at LIMIT 1;
+        lane.next_at[this_rank] := coalesce(front.due_at, 'infinity');
+        IF front.ever_locked AND front.due_at <= moment THEN
+            PERFORM FROM outbox.queue WHERE message_id = front.message_id FOR UPDATE SKIP LOCKED;
+            skipped := skipped OR NOT FOUND;
+        END IF;
         -- More urgent rows may still be hidden behind rows to park, so later ranks must not go yet.
         EXIT WHEN blocked AND lane.next_at[this_rank] <= moment;
     END LOOP;
@@ -139,10 +154,14 @@ BEGIN
             lane.held_until := moment + lease_for;
         END IF;
     END IF;
+    IF skipped THEN
+        lane.held_until := greatest(lane.held_until, clock_timestamp()
+            + least(rest_share * (clock_timestamp() - moment - claim_takes - taken * row_takes), longest_rest));
+    END IF;
     -- rate_at moves forward even with no rate. Endpoints are visited in order of ready_at,
     -- which follows it, so the others get their turn first.
     UPDATE outbox.lanes
-    SET next_at = lane.next_at, probes = lane.probes, held_until = lane.held_until,
+    SET next_at = lane.next_at, probes = lane.probes, held_until = lane.held_until, paced_by = rate,
         rate_at = CASE WHEN rate > 0 THEN lane.rate_at + make_interval(secs => taken / rate) ELSE moment END
     WHERE destination = lane.destination;
 END $$;

@@ -76,10 +76,10 @@ CREATE OR REPLACE TRIGGER check_endpoint BEFORE INSERT OR UPDATE ON outbox.endpo
 FOR EACH ROW EXECUTE FUNCTION outbox.check_endpoint();
 
 -- Cancels up to `most` waiting messages of a removed endpoint, or all if that is null.
--- It passes over those that are in flight, locked or not yet committed. A later claim
--- cancels them, through outbox.open_endpoint.
+-- It passes over those that are in flight, locked or not yet committed. A daemon cancels
+-- them later, when its claim comes to their lane.
 CREATE OR REPLACE FUNCTION outbox.cancel_backlog(endpoint text, most integer) RETURNS void
-LANGUAGE plpgsql AS $$
+LANGUAGE plpgsql SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off AS $$
 DECLARE
     ids bigint[] := ARRAY(
         SELECT m.id
@@ -91,15 +91,14 @@ BEGIN
     PERFORM outbox.finish_unsent(ids, 'cancelled', 'endpoint_removed', 'the endpoint was removed');
 END $$;
 
--- Brings an endpoint's messages and lane in line when it is added, edited or removed.
+-- Brings an endpoint's messages in line when it is added, edited or removed. It runs in
+-- the application's transaction, so it leaves the lane to the claim that folds its wake.
 CREATE OR REPLACE FUNCTION outbox.endpoint_changed() RETURNS trigger
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     IF TG_OP = 'DELETE' THEN
         INSERT INTO outbox.removed_endpoints VALUES (OLD.id) ON CONFLICT DO NOTHING;
         PERFORM outbox.cancel_backlog(OLD.id, NULL);
-        -- Claims pass over a paused lane, and so would never cancel the rest.
-        UPDATE outbox.lanes SET paused_at = NULL WHERE destination = OLD.id AND paused_at IS NOT NULL;
     ELSIF TG_OP = 'UPDATE' AND NEW.disabled_at IS NULL AND (OLD.disabled_at IS NOT NULL OR NEW.url <> OLD.url) THEN
         -- The endpoint was enabled or given a new URL, so its messages need not wait out their backoff.
         UPDATE outbox.queue SET due_at = now()
@@ -144,9 +143,8 @@ END $$;
 CREATE OR REPLACE FUNCTION outbox.open_endpoint(INOUT lane outbox.lanes)
 LANGUAGE plpgsql AS $$
 DECLARE
-    -- A removed endpoint's messages are cancelled in batches, which keeps each claim short.
-    most_cancelled CONSTANT integer := 1000;
-    next_batch_in  CONSTANT interval := '1 second';
+    -- A removed endpoint's messages are cancelled in batches, this far apart.
+    next_batch_in CONSTANT interval := '1 second';
     -- Null if there is no such endpoint.
     enabled boolean := (SELECT disabled_at IS NULL FROM outbox.endpoints WHERE id = lane.destination);
 BEGIN
@@ -155,7 +153,6 @@ BEGIN
     END IF;
     IF enabled IS NULL AND (lane.type = 'endpoint' OR outbox.was_removed(lane.destination)) THEN
         lane.type := 'endpoint';
-        PERFORM outbox.cancel_backlog(lane.destination, most_cancelled);
     END IF;
     UPDATE outbox.lanes
     SET type = CASE WHEN enabled IS NULL THEN lane.type ELSE 'endpoint' END,

@@ -5,8 +5,11 @@
 -- Producers never write to a lane, or they would wait for each other. They append a
 -- row to outbox.wake, which the next claim folds into the lane. A wake has either:
 --   rank and due_at  a row of that rank is due then
---   ordering_key     a row with that key has left the queue
+--   ordering_key     a row with that key has left the queue; with a due_at, it is not folded before then
 --   neither          an endpoint was edited: end any hold, and read its queue afresh
+--
+-- Claims pass over a lane until its held_until. For a held lane that is the next probe. Any
+-- other is resting for a few seconds, after a claim that met locked rows or raised an error.
 
 -- Adds up how long a lane has been paused, held or disabled. The lane's clock is the
 -- real time less that, so a message does not use up its time for retries meanwhile.
@@ -27,43 +30,64 @@ FOR EACH ROW
 WHEN ((NEW.paused_at IS NOT NULL OR NEW.held_since IS NOT NULL OR NEW.disabled) <> (OLD.stopped_since IS NOT NULL))
 EXECUTE FUNCTION outbox.keep_lane_clock();
 
--- Moves what the wakes say into their lanes, and returns whether there were any.
+-- Moves what the wakes say into their lanes, and returns whether it got anywhere.
 CREATE OR REPLACE FUNCTION outbox.fold_wakes() RETURNS boolean
 LANGUAGE plpgsql AS $$
 DECLARE
     -- Bounds the time that one claim spends here after a burst. Later claims fold the rest.
     most_wakes CONSTANT integer := 2000;
-    wakes    tid[];
-    keyed    boolean;
+    wakes    tid[] := '{}';
+    found_at tid[];
+    -- The lanes that could not be locked. Their wakes are passed over, or enough of
+    -- them would keep every other lane's from being folded.
+    passed   text[] := '{}';
+    keyed    boolean := false;
+    grew     boolean := false;
+    round    record;
     earliest record;
 BEGIN
-    -- The table is scanned only once, and its rows are then found by ctid. While some
-    -- old snapshot keeps vacuum from clearing it, each scan is slow.
-    wakes := ARRAY(SELECT ctid FROM outbox.wake LIMIT most_wakes);
-    IF wakes = '{}' THEN
-        RETURN false;
-    END IF;
+    LOOP
+        -- The table is normally scanned only once, and its rows are then found by ctid. While
+        -- some old snapshot keeps vacuum from clearing it, each scan is slow.
+        found_at := ARRAY(
+            SELECT ctid FROM outbox.wake
+            WHERE destination <> ALL (passed) AND (ordering_key IS NULL OR due_at IS NULL OR due_at <= now())
+            LIMIT most_wakes);
+        EXIT WHEN found_at = '{}';
 
-    -- Keeps the wakes whose lanes could be locked. A missing lane is added, and its
-    -- wakes are left for the next claim. This is a statement of its own, so that the
-    -- next ones see all that was committed by whoever had locked those lanes before.
-    WITH seen AS (
-        SELECT destination, array_agg(ctid) AS tids, bool_or(ordering_key IS NOT NULL) AS has_keys
-        FROM outbox.wake WHERE ctid = ANY (wakes)
-        GROUP BY destination
-    ), tried AS MATERIALIZED (
-        SELECT seen.*, l.destination IS NOT NULL AS locked
-        FROM seen LEFT JOIN LATERAL (
-            SELECT destination FROM outbox.lanes WHERE destination = seen.destination FOR UPDATE SKIP LOCKED
-        ) l ON true
-    ), added AS (
-        INSERT INTO outbox.lanes (destination)
-        SELECT destination FROM tried
-        WHERE NOT locked AND (SELECT true FROM outbox.lanes WHERE destination = tried.destination) IS NULL
-        ORDER BY destination
-        ON CONFLICT DO NOTHING
-    )
-    SELECT array_agg(tid), bool_or(has_keys) INTO wakes, keyed FROM tried, unnest(tids) tid WHERE locked;
+        -- Keeps the wakes whose lanes could be locked. A missing lane is added, and its
+        -- wakes are left for the next claim. This is a statement of its own, so that the
+        -- next ones see all that was committed by whoever had locked those lanes before.
+        WITH seen AS (
+            SELECT destination, array_agg(ctid) AS tids, bool_or(ordering_key IS NOT NULL) AS has_keys
+            FROM outbox.wake WHERE ctid = ANY (found_at)
+            GROUP BY destination
+        ), tried AS MATERIALIZED (
+            SELECT seen.*, l.destination IS NOT NULL AS locked
+            FROM seen LEFT JOIN LATERAL (
+                SELECT destination FROM outbox.lanes WHERE destination = seen.destination FOR UPDATE SKIP LOCKED
+            ) l ON true
+        ), added AS (
+            INSERT INTO outbox.lanes (destination)
+            SELECT destination FROM tried
+            WHERE NOT locked AND (SELECT true FROM outbox.lanes WHERE destination = tried.destination) IS NULL
+            ORDER BY destination
+            ON CONFLICT DO NOTHING
+            RETURNING true
+        )
+        SELECT ARRAY(SELECT unnest(tids) FROM tried WHERE locked) AS ours, EXISTS (SELECT FROM tried WHERE locked AND has_keys) AS keyed,
+               ARRAY(SELECT destination FROM tried WHERE NOT locked) AS others, EXISTS (SELECT FROM added) AS grew
+        INTO round;
+        wakes := round.ours;
+        keyed := round.keyed;
+        grew := round.grew;
+        -- It looks further only if locked lanes have taken up most of a full scan.
+        EXIT WHEN grew OR cardinality(found_at) < most_wakes OR cardinality(wakes) > most_wakes / 2;
+        passed := passed || round.others;
+    END LOOP;
+    IF wakes = '{}' THEN
+        RETURN grew;
+    END IF;
 
     IF keyed THEN
         wakes := wakes || outbox.pass_turns(wakes);
@@ -88,6 +112,10 @@ BEGIN
         IF earliest.afresh THEN
             UPDATE outbox.lanes SET held_since = NULL, held_until = NULL, failing_since = NULL, failing = '{}'
             WHERE destination = earliest.destination AND (held_since IS NOT NULL OR failing_since IS NOT NULL);
+            -- Claims pass over a paused lane, and so would never cancel what a removed endpoint has left.
+            UPDATE outbox.lanes SET paused_at = NULL
+            WHERE destination = earliest.destination AND paused_at IS NOT NULL AND outbox.was_removed(destination)
+              AND NOT EXISTS (SELECT FROM outbox.endpoints WHERE id = earliest.destination);
         END IF;
     END LOOP;
     RETURN true;

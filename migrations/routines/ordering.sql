@@ -24,6 +24,8 @@ END $$;
 CREATE OR REPLACE FUNCTION outbox.pass_turns(notes tid[]) RETURNS tid[]
 LANGUAGE plpgsql AS $$
 DECLARE
+    -- If the keys of locked rows were tried in every claim, enough of them would leave it no time for others.
+    locked_for CONSTANT interval := '2 seconds';
     turn  record;
     head  record;
     woken  tid;
@@ -47,8 +49,8 @@ BEGIN
             RETURNING ctid INTO woken;
             added := added || woken;
         ELSE
-            -- Someone is cancelling or editing the row, and may roll back. The next claim tries again.
-            INSERT INTO outbox.wake (destination, ordering_key) VALUES (turn.destination, turn.ordering_key);
+            -- Someone is cancelling or editing the row, and may roll back. A later claim tries again.
+            INSERT INTO outbox.wake (destination, ordering_key, due_at) VALUES (turn.destination, turn.ordering_key, clock_timestamp() + locked_for);
         END IF;
     END LOOP;
     RETURN added;

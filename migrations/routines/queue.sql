@@ -14,34 +14,40 @@
 -- any order and for any time. So on its way to sending, the daemon skips a locked row
 -- ("skip") or soon gives up on it, and tries again later. Row locks, in the order taken:
 --
---   claim               lanes (skip), queue (skip), messages (skip; only to cancel for a removed endpoint)
---   intend              messages (skip), queue (500 ms)
---   record, in turn:
+--   claim               lanes (skip), queue (skip)
+--   intend              messages (skip), queue (skip)
+--   record_batch, in turn:
 --     record_delivered  queue (5 ms), messages (5 ms)
---     record_change     messages (NOWAIT), queue (500 ms)
+--     record_change     messages (NOWAIT; only to write them), queue (NOWAIT)
 --     record_report     lanes in order of name (500 ms), endpoints (skip)
---   expire              queue (skip), messages (skip)
---   erase_old           messages (skip), events (wait)
+--   keep_leases         kept_leases (its own), queue (skip)
+--   locked_among        queue (skip), messages (skip)
+--   cancel_backlog,
+--     expire            queue (skip), messages (skip)
+--   erase_old           messages (skip), events (skip)
 --   erase_old_events    events (skip)
+--   register            lanes in order of name (100 ms), endpoints' lanes (skip)
 --   retry, cancel,
 --     resolve           queue (wait), messages (wait)
 --   erase of a message  queue (wait), messages (wait), events (wait)
 --   erase of an event   events (wait), then each of its messages in the same way
 --   UPDATE or DELETE
 --     of a message      messages (wait), queue (wait)
---     of an endpoint    endpoints (wait), queue (skip); DELETE adds messages (skip), a paused lane (wait)
+--     of an endpoint    endpoints (wait), queue (skip); DELETE adds messages (skip)
 --   a job's run         its row of job_runs or job_watermarks (wait), in the order that the job calls them
 --
 -- The rules behind that list:
---   - 500 ms is below PostgreSQL's default deadlock_timeout of 1 s. So if the daemon
---     and an application block each other, the daemon normally gives up first.
+--   - For a whole table, or a row that an application's trigger wants, the daemon waits 500 ms
+--     at most, and its housekeeping 20 ms. That is below PostgreSQL's default deadlock_timeout
+--     of 1 s. So if the daemon and an application block each other, the daemon gives up first.
+--   - No routine that an application calls or fires locks a lane.
 --   - A daemon that has locked a lane waits for no row but other lanes, in order of name.
 --     A claim waits only where it adds a lane that someone else is adding too.
 --   - Producers only insert, into messages, queue and wake. They wait only for
 --     an uncommitted write to a message with the same dedupe key.
 --   - A claim deletes a wake, or parks or unparks a row, only once it has locked the lane.
 --   - Rows of frozen, charges and journal are edited only under their message's lock.
---   - Two that both wait can deadlock, such as erase of an event and erase_old.
+--   - Two that both wait can deadlock, such as a retry and an UPDATE of the same message.
 --     PostgreSQL then rolls one back, and it can be run again.
 --   - The only advisory lock is the one that makes migrations and grants take turns.
 
@@ -114,7 +120,7 @@ END $$;
 CREATE OR REPLACE FUNCTION outbox.queue_reopened() RETURNS trigger
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    IF OLD.state <> ALL ('{failed,cancelled}') AND NOT (OLD.state = 'sent' AND outbox.may_repeat(OLD.destination)) THEN
+    IF OLD.state <> ALL ('{failed,cancelled}') AND NOT (OLD.state = 'sent' AND outbox.may_replay(OLD.destination, OLD.provider_id, OLD.delivery_at, OLD.sent_at)) THEN
         RAISE check_violation USING
             MESSAGE = format('a message that is %s cannot become pending: it could take effect twice', OLD.state),
             HINT = 'Use a new dedupe_key, or settle an unknown message with "dispatcher resolve".';
@@ -133,6 +139,42 @@ END $$;
 CREATE OR REPLACE TRIGGER queue_reopened AFTER UPDATE OF state ON outbox.messages
 FOR EACH ROW WHEN (NEW.state = 'pending' AND OLD.state <> 'pending')
 EXECUTE FUNCTION outbox.queue_reopened();
+
+-- Follows a message into any state but pending. The daemon's routines would not need
+-- it, but the schema's owner may set a state by hand.
+--
+-- Finishing a message ends its lease and its turn at once. The reply to a request
+-- that was in flight is then late, and changes no state.
+CREATE OR REPLACE FUNCTION outbox.queue_moved() RETURNS trigger
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
+BEGIN
+    IF NEW.state <> ALL ('{processing,unknown}') THEN
+        PERFORM outbox.dequeue(ARRAY[NEW.id]);
+        IF NEW.state = ANY ('{failed,cancelled}') THEN
+            -- It may be corrected and retried.
+            DELETE FROM outbox.frozen WHERE message_id = NEW.id;
+        END IF;
+        IF NEW.finished_at IS NULL THEN
+            -- Retention counts from this.
+            UPDATE outbox.messages SET finished_at = clock_timestamp() WHERE id = NEW.id;
+        END IF;
+        RETURN NULL;
+    END IF;
+
+    IF OLD.state <> ALL ('{pending,processing,unknown}') THEN
+        PERFORM outbox.check_rules(NEW);
+        PERFORM outbox.requeue(NEW);
+        UPDATE outbox.messages SET finished_at = NULL, doubt_since = coalesce(doubt_since, created_at) WHERE id = NEW.id;
+    END IF;
+    UPDATE outbox.queue SET watched = true WHERE message_id = NEW.id AND NOT watched;
+    RETURN NULL;
+END $$;
+
+-- outbox.record_delivered sets delivery_at, and has taken its rows out of the queue already.
+-- Leaving those out saves a call for each webhook.
+CREATE OR REPLACE TRIGGER queue_moved AFTER UPDATE OF state ON outbox.messages
+FOR EACH ROW WHEN (NEW.delivery_at IS NOT DISTINCT FROM OLD.delivery_at AND NEW.state <> OLD.state AND NEW.state <> 'pending')
+EXECUTE FUNCTION outbox.queue_moved();
 
 -- Checks an edit to a message, and carries it over to its queue row.
 CREATE OR REPLACE FUNCTION outbox.queue_edited() RETURNS trigger

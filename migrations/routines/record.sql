@@ -1,6 +1,6 @@
 -- Recording results, which ends their leases. A result counts only if its lease id is
 -- still the one in the queue row; otherwise it is "late", and is kept only as evidence.
--- A batch is one call of outbox.record, so a process that stalls or loses its
+-- A batch is one call of outbox.record_batch, so a process that stalls or loses its
 -- connection leaves no row locked.
 
 -- Keeps what a worker heard after it lost its lease. It alters no result. But a reply
@@ -10,9 +10,10 @@ LANGUAGE plpgsql AS $$
 BEGIN
     -- A process that never heard its commit succeed writes the batch again, and then
     -- finds its leases gone. An attempt that is already recorded is not late.
+    -- A deleted message gets no history, or the next one with its id would inherit that.
     IF entry.kind IS DISTINCT FROM 'attempt' OR EXISTS (
         SELECT FROM outbox.journal WHERE message_id = entry.message_id AND at = entry.at AND duration_ms IS NOT NULL
-    ) OR EXISTS (SELECT FROM outbox.messages WHERE id = entry.message_id AND delivery_at = entry.at) THEN
+    ) OR NOT EXISTS (SELECT FROM outbox.messages WHERE id = entry.message_id AND delivery_at IS DISTINCT FROM entry.at) THEN
         RETURN;
     END IF;
     entry.late := true;
@@ -25,7 +26,7 @@ BEGIN
 END $$;
 
 -- Applies one change: the message is finished, or goes back in the queue for later.
--- Returns false if the lease was lost.
+-- Returns false, and writes nothing, if the lease was lost.
 CREATE OR REPLACE FUNCTION outbox.record_change(c outbox.change) RETURNS boolean
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -36,22 +37,19 @@ DECLARE
 BEGIN
     entry.message_id := c.message_id;
     entry.late := false;
-    -- Fails at once if an application has locked the message. The process then writes
+    -- Fails at once if an application has locked a row to be written. The process then writes
     -- the rest of its batch without this change, and tries this one again later.
     PERFORM FROM outbox.messages
-    WHERE id = c.message_id AND EXISTS (SELECT FROM outbox.queue WHERE message_id = c.message_id AND lease_id = c.lease_id)
+    WHERE c.state IS NOT NULL AND id = c.message_id
+      AND EXISTS (SELECT FROM outbox.queue WHERE message_id = c.message_id AND lease_id = c.lease_id)
     FOR NO KEY UPDATE NOWAIT;
-    SELECT * INTO q FROM outbox.queue WHERE message_id = c.message_id AND lease_id = c.lease_id FOR UPDATE;
+    SELECT * INTO q FROM outbox.queue WHERE message_id = c.message_id AND lease_id = c.lease_id FOR UPDATE NOWAIT;
     IF NOT FOUND THEN
-        PERFORM outbox.record_late(entry, c.warning);
         RETURN false;
     END IF;
 
     INSERT INTO outbox.journal SELECT entry.* WHERE entry.kind IS NOT NULL;
-    IF c.state IS NULL THEN
-        SELECT state, priority, doubt_since INTO m FROM outbox.messages
-        WHERE id = c.message_id AND state = ANY ('{pending,processing,unknown}');
-    ELSE
+    IF c.state IS NOT NULL THEN
         UPDATE outbox.messages
         SET state = c.state, attempts = c.attempts, doubt_since = c.doubt_since,
             sent_at = CASE WHEN c.state = 'sent' THEN moment END,
@@ -59,8 +57,13 @@ BEGIN
             provider_id = coalesce(c.provider_id, provider_id),
             error_code = nullif(coalesce(c.error_code, error_code), ''),
             last_error = CASE WHEN c.error_code IS NULL THEN last_error ELSE nullif(c.last_error, '') END
-        WHERE id = c.message_id AND state = ANY ('{pending,processing,unknown}')
+        -- If the schema's owner has made the message processing or unknown meanwhile, it cannot be pending again.
+        WHERE id = c.message_id AND (state = 'pending' OR (state = ANY ('{processing,unknown}') AND c.state <> 'pending'))
         RETURNING state, priority, doubt_since INTO m;
+    END IF;
+    IF c.state IS NULL OR NOT FOUND THEN
+        SELECT state, priority, doubt_since INTO m FROM outbox.messages
+        WHERE id = c.message_id AND state = ANY ('{pending,processing,unknown}');
     END IF;
 
     IF c.request IS NOT NULL OR (c.charge).amount IS NOT NULL THEN
@@ -69,7 +72,7 @@ BEGIN
     IF c.thaw THEN
         DELETE FROM outbox.frozen WHERE message_id = c.message_id;
     END IF;
-    -- The message is finished: by this change or, if m is null, by the schema's owner, who edited or deleted it.
+    -- The message is finished: by this change or, if m is null, by an edit that fired no triggers.
     IF m.state IS NULL OR m.state <> ALL ('{pending,processing,unknown}') THEN
         PERFORM outbox.dequeue(ARRAY[c.message_id]);
         RETURN true;
@@ -91,7 +94,8 @@ BEGIN
 END $$;
 
 -- The common case, in a few statements for the whole batch: messages that may repeat,
--- and that their receivers accepted. Returns the ids whose leases were lost.
+-- and that their receivers accepted. Returns the ids whose leases were lost, and writes
+-- nothing for those.
 --
 -- The arrays run in parallel, and are sorted by id. If an id is there twice, its later
 -- claim comes last, and only that one can count.
@@ -132,18 +136,64 @@ BEGIN
     IF cardinality(done) < cardinality(ids) THEN
         FOR i IN 1 .. cardinality(ids) LOOP
             CONTINUE WHEN ids[i] = ANY (done) AND i = width_bucket(ids[i], ids);
-            PERFORM outbox.record_late(outbox.delivery_entry(ids[i], starts[i], tries[i], durations[i], statuses[i]), NULL);
             lost := lost || ids[i];
         END LOOP;
     END IF;
     RETURN lost;
 END $$;
 
+-- Whether a message has a key, given in UTF-8. After a TRUNCATE or a DELETE, its id may be another's.
+CREATE OR REPLACE FUNCTION outbox.has_key(message bigint, key bytea) RETURNS boolean
+LANGUAGE sql STABLE
+RETURN EXISTS (
+    SELECT FROM outbox.messages
+    WHERE id = message AND key = convert_to(dedupe_key, CASE getdatabaseencoding() WHEN 'SQL_ASCII' THEN 'SQL_ASCII' ELSE 'UTF8' END::name));
+
 -- Writes a batch of results, and returns the ids whose leases were lost. The first six
--- arguments are for outbox.record_delivered.
+-- arguments are for outbox.record_delivered. `keys` has the dedupe key of each delivery,
+-- and then of each change.
 --
 -- Lanes are locked last and in order of name, so two batches cannot deadlock over them.
 -- The planner's settings are there for the same reason as in outbox.claim.
+CREATE OR REPLACE FUNCTION outbox.record_batch(
+    ids bigint[], tokens bigint[], tries integer[], starts timestamptz[], durations integer[], statuses smallint[],
+    changes json, reports json, keys bytea[]
+) RETURNS bigint[]
+LANGUAGE plpgsql
+SET enable_seqscan = off SET enable_bitmapscan = off SET enable_hashjoin = off SET enable_mergejoin = off
+SET jit = off SET plan_cache_mode = force_generic_plan SET lock_timeout = '500ms'
+AS $$
+DECLARE
+    lost  bigint[] := '{}';
+    place integer := cardinality(ids);
+    c     outbox.change;
+    entry outbox.journal;
+    r     outbox.report;
+BEGIN
+    PERFORM outbox.commit_durably();
+    IF cardinality(ids) > 0 THEN
+        lost := outbox.record_delivered(ids, tokens, tries, starts, durations, statuses);
+    END IF;
+    IF lost <> '{}' THEN
+        PERFORM outbox.record_late(outbox.delivery_entry(ids[i], starts[i], tries[i], durations[i], statuses[i]), NULL)
+        FROM generate_subscripts(ids, 1) i WHERE CASE WHEN ids[i] = ANY (lost) THEN outbox.has_key(ids[i], keys[i]) END;
+    END IF;
+    FOR c IN SELECT * FROM json_populate_recordset(NULL::outbox.change, changes) LOOP
+        place := place + 1;
+        CONTINUE WHEN outbox.record_change(c);
+        lost := lost || c.message_id;
+        entry := c.entry;
+        entry.message_id := c.message_id;
+        PERFORM outbox.record_late(entry, c.warning) WHERE outbox.has_key(c.message_id, keys[place]);
+    END LOOP;
+    FOR r IN SELECT * FROM json_populate_recordset(NULL::outbox.report, reports) ORDER BY destination COLLATE "C" LOOP
+        PERFORM outbox.record_report(r);
+    END LOOP;
+    RETURN lost;
+END $$;
+
+-- The first release's outbox.record_batch, whose daemons send no keys. It cannot call
+-- that function: traits.sql says why.
 CREATE OR REPLACE FUNCTION outbox.record(
     ids bigint[], tokens bigint[], tries integer[], starts timestamptz[], durations integer[], statuses smallint[],
     changes json, reports json
@@ -153,18 +203,25 @@ SET enable_seqscan = off SET enable_bitmapscan = off SET enable_hashjoin = off S
 SET jit = off SET plan_cache_mode = force_generic_plan SET lock_timeout = '500ms'
 AS $$
 DECLARE
-    lost bigint[] := '{}';
-    c    outbox.change;
-    r    outbox.report;
+    lost  bigint[] := '{}';
+    c     outbox.change;
+    entry outbox.journal;
+    r     outbox.report;
 BEGIN
     PERFORM outbox.commit_durably();
     IF cardinality(ids) > 0 THEN
         lost := outbox.record_delivered(ids, tokens, tries, starts, durations, statuses);
     END IF;
+    IF lost <> '{}' THEN
+        PERFORM outbox.record_late(outbox.delivery_entry(ids[i], starts[i], tries[i], durations[i], statuses[i]), NULL)
+        FROM generate_subscripts(ids, 1) i WHERE ids[i] = ANY (lost);
+    END IF;
     FOR c IN SELECT * FROM json_populate_recordset(NULL::outbox.change, changes) LOOP
-        IF NOT outbox.record_change(c) THEN
-            lost := lost || c.message_id;
-        END IF;
+        CONTINUE WHEN outbox.record_change(c);
+        lost := lost || c.message_id;
+        entry := c.entry;
+        entry.message_id := c.message_id;
+        PERFORM outbox.record_late(entry, c.warning);
     END LOOP;
     FOR r IN SELECT * FROM json_populate_recordset(NULL::outbox.report, reports) ORDER BY destination COLLATE "C" LOOP
         PERFORM outbox.record_report(r);
