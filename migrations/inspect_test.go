@@ -113,3 +113,21 @@ func TestARoleThatMayCreateNothingStillSeesADamagedRoutine(t *testing.T) {
 		t.Errorf("Unchecked is %q", found.Unchecked)
 	}
 }
+
+func TestRoutinesThatWereDumpedAndRestoredDoNotDiffer(t *testing.T) {
+	t.Parallel()
+	conn := migrated(t, "outbox")
+	for range 2 {
+		err := pgx.BeginFunc(t.Context(), conn, func(tx pgx.Tx) error {
+			dumped, err := (&inspector{tx: tx, schema: "outbox", want: latest()}).definitions(t.Context(), "outbox")
+			for i, d := range dumped {
+				execute(t, conn, latest().routines[i].restoreSQL("outbox", d))
+			}
+			return err
+		})
+		if err != nil {
+			t.Fatal(err)
+		}
+		wantFindings(t, mustInspect(t, conn, "outbox", Thorough).Findings)
+	}
+}

@@ -100,7 +100,9 @@ func TestMigrateTakesFunctionsFromPublicAfterARestoreWithoutGrants(t *testing.T)
 	if want := "outbox.prune_inbox(interval) outbox.receive(text,text) outbox.retry(integer)"; callable != want {
 		t.Errorf("a receiver may run %.300s, want only its own and the application's: %s", callable, want)
 	}
-	noticed.expect(0, "PUBLIC may run", "run: dispatcher migrate")
+	if noticed.expect(0, "PUBLIC may run", "run: dispatcher migrate"); strings.Contains(noticed.Stdout, "differs") {
+		t.Errorf("a restore changes no routine: %s", noticed)
+	}
 	s.wantSoundSchema()
 }
 
