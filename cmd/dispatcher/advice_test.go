@@ -80,8 +80,11 @@ func TestDryRunNamesTheLineAndFieldOfEachPayloadThatCouldNotBeSent(t *testing.T)
 	s := newSite(t, apptest.Options{})
 	decimal := strings.Replace(apptest.ChargePayload, "1999", "19.99", 1)
 	for i, line := range [][2]string{
-		{apptest.Billing, apptest.ChargePayload}, {apptest.Billing, decimal}, {apptest.CRM, decimal},
-		{apptest.Email, apptest.EmailPayload}, {apptest.Email, `{"to": "ana@acme.test", "text": "Hello"}`},
+		{apptest.Billing, apptest.ChargePayload},
+		{apptest.Billing, decimal},
+		{apptest.CRM, decimal},
+		{apptest.Email, apptest.EmailPayload},
+		{apptest.Email, `{"to": "ana@acme.test", "text": "Hello"}`},
 	} {
 		s.Stdin += fmt.Sprintf(`{"dedupe_key": "k%d", "destination": %q, "payload": %s}`+"\n", i+1, line[0], line[1])
 	}

@@ -12,7 +12,7 @@ import (
 
 const cronForm = `write five fields (minute, hour, day of month, month, day of week), such as "0 2 * * *"`
 
-var parser = cron.NewParser(cron.Minute | cron.Hour | cron.Dom | cron.Month | cron.Dow | cron.Descriptor | cron.Extended)
+var parser = cron.MustNewParser(cron.Minute | cron.Hour | cron.Dom | cron.Month | cron.Dow | cron.Descriptor | cron.Extended)
 
 // The places of the five fields.
 const (

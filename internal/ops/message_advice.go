@@ -147,7 +147,7 @@ func (a adviser) pending() (string, []Command) {
 			[]Command{command("endpoint test", a.Destination), command("endpoint enable", a.Destination)}
 	case a.Obstacle == Unserved && a.unheard && a.DoubtSince == nil:
 		return "No dispatcher has ever served its destination. Start one that has it in its configuration. If the name is a mistake, " +
-			"correct it rather than cancel. " + KeyStaysTaken + " To correct it, " + CorrectDestination(a.schema, a.Destination),
+				"correct it rather than cancel. " + KeyStaysTaken + " To correct it, " + CorrectDestination(a.schema, a.Destination),
 			[]Command{listCommand(a.Destination, dedupe.StatePending)}
 	case a.Obstacle == Unserved:
 		return "No running dispatcher serves its destination. Start one that has it in its configuration.", []Command{command("run", "")}
