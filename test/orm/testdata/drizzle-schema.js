@@ -1,0 +1,1 @@
+// The application's own tables would be here. The outbox's must not be.
