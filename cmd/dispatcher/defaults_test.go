@@ -88,8 +88,13 @@ func TestFourDaemonsStartTogetherOnASerializableDatabase(t *testing.T) {
 
 func TestEverythingWorksWithTheDefaultsThatAnApplicationChose(t *testing.T) {
 	t.Parallel()
-	s := newSite(t, apptest.Options{DatabaseURL: pgtest.Database(t)})
-	// This trigger fails any write to the ledger that the defaults could have cut short, or that hides the application's own.
+	s := newSite(t, apptest.Options{DatabaseURL: pgtest.Database(t), Unmigrated: true})
+	setDatabaseDefaults(s, "default_transaction_isolation = 'repeatable read'", "statement_timeout = '20s'", "lock_timeout = '1ms'",
+		"idle_in_transaction_session_timeout = '1ms'", "search_path = ''", "DateStyle = 'German, DMY'", "IntervalStyle = sql_standard",
+		"TimeZone = 'Pacific/Chatham'", "bytea_output = escape", "standard_conforming_strings = off", "client_encoding = SJIS",
+		"extra_float_digits = -15", "array_nulls = off", "transform_null_equals = on", "quote_all_identifiers = on")
+	s.ok("migrate")
+	// This fails a write that a timeout could cut short, or that hides the application's time zone from its triggers.
 	s.Exec(`
 		CREATE FUNCTION public.watch() RETURNS trigger LANGUAGE plpgsql AS $$
 		DECLARE seen text := concat_ws(' ', current_setting('transaction_isolation'), current_setting('statement_timeout'),
@@ -99,10 +104,6 @@ func TestEverythingWorksWithTheDefaultsThatAnApplicationChose(t *testing.T) {
 			RETURN NULL;
 		END $$;
 		CREATE TRIGGER watch AFTER INSERT OR UPDATE ON outbox.messages FOR EACH ROW EXECUTE FUNCTION public.watch()`)
-	setDatabaseDefaults(s, "default_transaction_isolation = 'repeatable read'", "statement_timeout = '20s'", "lock_timeout = '1ms'",
-		"idle_in_transaction_session_timeout = '1ms'", "search_path = ''", "DateStyle = 'German, DMY'", "IntervalStyle = sql_standard",
-		"TimeZone = 'Pacific/Chatham'", "bytea_output = escape", "standard_conforming_strings = off", "client_encoding = SJIS",
-		"extra_float_digits = -15", "array_nulls = off", "transform_null_equals = on", "quote_all_identifiers = on")
 
 	s.Stdin = `{"dedupe_key": "hook\\é", "destination": "crm", "payload": {"name": "Zoë"}, "send_after": "2020-02-03T04:05:06Z"}
 		{"dedupe_key": "mail", "destination": "email", "payload": ` + apptest.EmailPayload + `}
@@ -119,4 +120,6 @@ func TestEverythingWorksWithTheDefaultsThatAnApplicationChose(t *testing.T) {
 	s.ok("status")
 	s.ok("check")
 	s.ok("endpoint", "add", s.ReceiverURL+"/path?a=b")
+	s.ok("job", "run", "sales", "--period", "s", "--", "true")
+	s.ok("job", "rerun", "sales", "s", "--reason", "again")
 }
