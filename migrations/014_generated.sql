@@ -1316,6 +1316,9 @@ BEGIN
     IF c.state IS NULL OR NOT FOUND THEN
         SELECT state, priority, doubt_since INTO m FROM outbox.messages
         WHERE id = c.message_id AND state = ANY ('{pending,processing,unknown}');
+        IF c.state <> 'pending' AND m.state <> c.state THEN
+            RAISE 'a trigger or policy on the messages skipped the update; a BEFORE UPDATE trigger must return NEW';
+        END IF;
     END IF;
 
     IF c.request IS NOT NULL OR (c.charge).amount IS NOT NULL THEN
@@ -1350,9 +1353,10 @@ CREATE OR REPLACE FUNCTION outbox.record_delivered(
 ) RETURNS bigint[]
 LANGUAGE plpgsql SET lock_timeout = '5ms' AS $$
 DECLARE
-    moment timestamptz := clock_timestamp();
-    done   bigint[];
-    lost   bigint[] := '{}';
+    moment  timestamptz := clock_timestamp();
+    done    bigint[];
+    written integer;
+    lost    bigint[] := '{}';
 BEGIN
     -- width_bucket(id, ids) is a binary search for the id's last position in the arrays.
     -- It stands in for a join, which could scan a whole table for each result if it was
@@ -1371,6 +1375,10 @@ BEGIN
         attempts = tries[width_bucket(id, ids)], delivery_at = starts[width_bucket(id, ids)],
         delivery_ms = durations[width_bucket(id, ids)], delivery_status = statuses[width_bucket(id, ids)]
     WHERE id = ANY (done);
+    GET DIAGNOSTICS written = ROW_COUNT;
+    IF written < cardinality(done) AND EXISTS (SELECT FROM outbox.messages WHERE id = ANY (done) AND state <> 'sent') THEN
+        RAISE 'a trigger or policy on the messages skipped the update; a BEFORE UPDATE trigger must return NEW';
+    END IF;
 
     -- The trigger notify_changed leaves these rows out, so that a batch asks this only once.
     IF EXISTS (SELECT FROM outbox.notify_rules WHERE event = 'message.sent') THEN

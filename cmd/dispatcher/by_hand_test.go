@@ -62,17 +62,11 @@ func TestReplyNeverCountsForANewRowWithTheSameID(t *testing.T) {
 	release := sync.OnceFunc(func() { close(replies) })
 	defer release()
 	var arrived atomic.Int32
-	var failed atomic.Bool
 	delayed := func(next http.Handler) string {
 		return s.Serve(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 			if r.Method == http.MethodPost {
 				arrived.Add(1)
 				<-replies
-			}
-			// This puts the first new row in doubt, so that it would believe an id that was heard for it.
-			if r.Header.Get("Idempotency-Key") == "new1" && !failed.Swap(true) {
-				w.WriteHeader(http.StatusBadGateway)
-				return
 			}
 			next.ServeHTTP(w, r)
 		}))
@@ -85,16 +79,18 @@ func TestReplyNeverCountsForANewRowWithTheSameID(t *testing.T) {
 	s.Until("both are in flight", func() bool { return arrived.Load() == 2 })
 
 	s.Exec(`TRUNCATE outbox.messages RESTART IDENTITY`)
-	s.Exec(`INSERT INTO outbox.messages (dedupe_key, destination, payload, send_after)
-		SELECT 'new' || i, 'email', $1::text::json, now() + interval '1 year' FROM generate_series(1, 2) i`, apptest.EmailPayload)
+	// The first is in doubt and past its key window, so it would believe an id that was heard for it.
+	s.Exec(`INSERT INTO outbox.messages (dedupe_key, destination, payload, send_after, doubt_since)
+		SELECT 'new' || i, 'email', $1::text::json, now() + interval '1 year', CASE i WHEN 1 THEN now() - interval '2 days' END
+		FROM generate_series(1, 2) i`, apptest.EmailPayload)
 	release()
 	s.Until("both replies have come", func() bool { return strings.Count(daemon.output(), "after its lease had ended") == 2 })
 	s.Exec(`UPDATE outbox.messages SET send_after = NULL`)
-	s.AwaitCount(dedupe.StateSent, 2)
-	if first, second := s.Resend.Effects("new1"), s.Resend.Effects("new2"); first != 1 || second != 1 {
-		t.Errorf("the new rows are sent, with %d and %d emails", first, second)
+	s.AwaitCount(dedupe.StatePending, 0)
+	if row := s.Row("new1"); row.State != dedupe.StateUnknown {
+		t.Errorf("the new row had %d emails, and is %+v", s.Resend.Effects("new1"), row)
 	}
-	if n := s.sql(`SELECT count(*) FROM outbox.attempts`); n != "3" {
-		t.Errorf("the two new rows have %s attempts", n)
+	if n := s.sql(`SELECT count(*) FROM outbox.attempts WHERE late`); n != "0" {
+		t.Errorf("the new rows' history has %s replies of the old", n)
 	}
 }

@@ -1,9 +1,11 @@
 package dispatch
 
 import (
+	"strings"
 	"testing"
 	"time"
 
+	"github.com/outbox-dispatcher/dispatcher/internal/dedupe"
 	"github.com/outbox-dispatcher/dispatcher/internal/outbox"
 )
 
@@ -90,5 +92,23 @@ func TestForeignKeyToAMessageIsNoLockInTheWay(t *testing.T) {
 	results.Deliveries, results.Changes = results.Deliveries[:1], []outbox.Change{claimed[1].Release()}
 	if lost, err := r.store.Record(t.Context(), results); err != nil || len(lost) != 0 {
 		t.Errorf("lost %v, with the error %v", lost, err)
+	}
+}
+
+func TestResultIsNotTakenAsWrittenWhenATriggerSkipsItsUpdate(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	r.fill("crm", 1, 10)
+	plan, _ := planClaim(workload{endpoints: endpoints, crews: []crewLoad{{name: "crm", settings: hooks}}}, noon)
+	m := r.claim(plan)[0]
+	r.exec(`CREATE FUNCTION outbox.veto() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RETURN NULL; END'`)
+	r.exec(`CREATE TRIGGER veto BEFORE UPDATE ON outbox.messages FOR EACH ROW EXECUTE FUNCTION outbox.veto()`)
+	for _, results := range []outbox.Results{
+		{Deliveries: []outbox.Delivery{{Message: m, Started: noon}}},
+		{Changes: []outbox.Change{m.Change(dedupe.Next{Row: dedupe.Row{State: dedupe.StateFailed}}, 0)}},
+	} {
+		if _, err := r.store.Record(t.Context(), results); err == nil || !strings.Contains(err.Error(), "must return NEW") {
+			t.Errorf("%+v: got %v", results, err)
+		}
 	}
 }

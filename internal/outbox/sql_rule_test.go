@@ -37,9 +37,9 @@ func loadAll(r *apptest.Rig) (all []*outbox.Message) {
 		all = append(all, &outbox.Message{ID: id})
 	}
 	// Load reads only what is leased, and these messages have the zero token.
-	r.Exec(`UPDATE outbox.queue SET lease_id = 0 WHERE lease_id IS NULL`)
+	r.Exec(`UPDATE outbox.queue SET lease_id = 0`)
 	r.Must(r.Store.Load(r.T.Context(), all))
-	r.Exec(`UPDATE outbox.queue SET lease_id = NULL WHERE lease_id = 0`)
+	r.Exec(`UPDATE outbox.queue SET lease_id = NULL`)
 	return all
 }
 
