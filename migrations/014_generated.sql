@@ -69,12 +69,11 @@ CREATE TABLE outbox.credentials (
 ALTER TABLE outbox.lanes ADD COLUMN refused text[], ADD COLUMN refusal text;
 
 CREATE TYPE outbox.reported_refusal AS (
-    kind     text,    -- equal for like refusals; has no space
+    kind     text,    -- the error code
     subject  text,    -- whose message it was, such as a customer
     trips_at integer, -- how many different subjects start a hold
     declined boolean, -- the provider did try the message
     probe    boolean,
-    code     text,
     reason   text,
     hold_for float8
 );
@@ -82,7 +81,7 @@ CREATE TYPE outbox.reported_refusal AS (
 ALTER TYPE outbox.report
     ADD ATTRIBUTE accepted boolean, -- null from the first release
     ADD ATTRIBUTE refusals outbox.reported_refusal[],
-    ADD ATTRIBUTE url text,
+    ADD ATTRIBUTE url_hash text,
     ADD ATTRIBUTE retried bigint[];
 
 -- A job's schedule, where it has a form that the first release cannot parse. It counts
@@ -203,6 +202,23 @@ BEGIN
     RETURN true;
 END $$;
 
+CREATE OR REPLACE FUNCTION outbox.freeze(id bigint, request bytea, charge outbox.charge) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    made_with text;
+BEGIN
+    IF request IS NOT NULL THEN
+        -- The daemon's role may not update this table.
+        DELETE FROM outbox.frozen WHERE message_id = id RETURNING credential INTO made_with;
+        INSERT INTO outbox.frozen VALUES (id, request, made_with);
+    END IF;
+    IF charge.amount IS NOT NULL THEN
+        INSERT INTO outbox.charges VALUES (id, charge.amount, charge.currency, charge.customer, charge.account)
+        ON CONFLICT (message_id) DO UPDATE
+        SET amount = excluded.amount, currency = excluded.currency, customer = excluded.customer, account = excluded.account;
+    END IF;
+END $$;
+
 CREATE OR REPLACE FUNCTION outbox.intend(ids bigint[], tokens bigint[], requests bytea[], charges json) RETURNS SETOF bigint
 LANGUAGE plpgsql
 SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off SET lock_timeout = '500ms'
@@ -235,6 +251,19 @@ BEGIN
         PERFORM outbox.freeze(ids[i], requests[i], charged[i]);
         RETURN NEXT ids[i];
     END LOOP;
+END $$;
+
+CREATE OR REPLACE FUNCTION outbox.begin_attempts(ids bigint[], tokens bigint[], requests bytea[], charges json, credentials text[])
+RETURNS SETOF bigint
+LANGUAGE plpgsql AS $$
+DECLARE
+    begun bigint[] := ARRAY(SELECT outbox.intend(ids, tokens, requests, charges));
+BEGIN
+    FOR i IN 1 .. cardinality(ids) LOOP
+        CONTINUE WHEN ids[i] <> ALL (begun);
+        PERFORM outbox.note_credential(ids[i], tokens[i], credentials[i]);
+    END LOOP;
+    RETURN QUERY SELECT unnest(begun);
 END $$;
 
 CREATE OR REPLACE FUNCTION outbox.claim(token bigint, plan jsonb) RETURNS SETOF outbox.lease
@@ -528,6 +557,61 @@ BEGIN
     SET next_at = lane.next_at, probes = lane.probes, held_until = lane.held_until, paced_by = rate,
         rate_at = CASE WHEN rate > 0 THEN lane.rate_at + make_interval(secs => taken / rate) ELSE moment END
     WHERE destination = lane.destination;
+END $$;
+
+CREATE OR REPLACE FUNCTION outbox.note_credential(id bigint, token bigint, credential text) RETURNS void
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET lock_timeout = '500ms' AS $$
+DECLARE
+    lane text := (SELECT destination FROM outbox.queue WHERE message_id = id AND lease_id = token FOR UPDATE);
+BEGIN
+    IF lane IS NULL THEN
+        RETURN;
+    END IF;
+    UPDATE outbox.frozen f SET credential = note_credential.credential
+    WHERE message_id = id AND f.credential IS DISTINCT FROM note_credential.credential;
+    IF NOT EXISTS (SELECT FROM outbox.credentials WHERE destination = lane AND fingerprint = credential) THEN
+        INSERT INTO outbox.credentials (destination, fingerprint) VALUES (lane, credential) ON CONFLICT DO NOTHING;
+    END IF;
+END $$;
+
+CREATE OR REPLACE FUNCTION outbox.note_witness(lane text, credential text, id bigint, object_id text) RETURNS void
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET lock_timeout = '500ms' AS $$
+BEGIN
+    UPDATE outbox.credentials
+    SET provider_id = object_id, account = (SELECT account FROM outbox.charges WHERE message_id = id)
+    WHERE destination = lane AND fingerprint = credential;
+END $$;
+
+CREATE OR REPLACE FUNCTION outbox.witness(id bigint, credential text) RETURNS TABLE (provider_id text, account text)
+LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    -- How many of the destination's messages are read on each side of this one.
+    most_read CONSTANT integer := 1000;
+    doubted  record;
+    sent_by  timestamptz;
+BEGIN
+    SELECT m.destination, m.doubt_since INTO doubted FROM outbox.messages m WHERE m.id = witness.id;
+    IF credential IS NOT NULL THEN
+        RETURN QUERY
+        SELECT c.provider_id, coalesce(c.account, '') FROM outbox.credentials c
+        WHERE c.destination = doubted.destination AND c.fingerprint = credential AND c.provider_id IS NOT NULL;
+        RETURN;
+    END IF;
+
+    SELECT greatest(doubted.doubt_since, coalesce(min(first_used_at), 'infinity')) INTO sent_by
+    FROM outbox.credentials WHERE destination = doubted.destination;
+    RETURN QUERY
+    SELECT near.provider_id, coalesce((SELECT c.account FROM outbox.charges c WHERE c.message_id = near.id), '')
+    FROM (
+        (SELECT m.id, m.provider_id, m.sent_at FROM outbox.messages m
+         WHERE m.destination = doubted.destination AND m.id < witness.id ORDER BY m.id DESC LIMIT most_read)
+        UNION ALL
+        (SELECT m.id, m.provider_id, m.sent_at FROM outbox.messages m
+         WHERE m.destination = doubted.destination AND m.id > witness.id ORDER BY m.id LIMIT most_read)
+    ) near
+    WHERE near.provider_id IS NOT NULL AND near.sent_at <= sent_by
+    ORDER BY near.sent_at > doubted.doubt_since, abs(date_part('epoch', near.sent_at) - date_part('epoch', doubted.doubt_since))
+    LIMIT 1;
 END $$;
 
 CREATE OR REPLACE FUNCTION outbox.url_fault(url text) RETURNS text
@@ -1471,6 +1555,49 @@ BEGIN
     RETURN lost;
 END $$;
 
+CREATE OR REPLACE FUNCTION outbox.count_refusals(INOUT lane outbox.lanes, refusals outbox.reported_refusal[], moment timestamptz)
+LANGUAGE plpgsql AS $$
+DECLARE
+    -- Keeps the lane's row small. It must be several times any refusal's trips_at.
+    most_refused CONSTANT integer := 200;
+    x     outbox.reported_refusal;
+    entry text;
+BEGIN
+    FOREACH x IN ARRAY refusals LOOP
+        entry := x.kind || ' ' || x.subject;
+        lane.refused := array_remove(lane.refused, entry) || entry;
+        lane.refused := lane.refused[greatest(cardinality(lane.refused) - most_refused, 0) + 1:];
+        CONTINUE WHEN lane.held_since IS NOT NULL AND lane.refusal IS NOT NULL;
+        CONTINUE WHEN (SELECT count(*) FROM unnest(lane.refused) e WHERE starts_with(e, x.kind || ' ')) < x.trips_at;
+
+        IF lane.held_since IS NULL THEN
+            lane.held_since := moment;
+            lane.probes := 0;
+        END IF;
+        lane.held_until := greatest(lane.held_until, moment + make_interval(secs => x.hold_for));
+        lane.refusal := x.kind;
+        lane.hold_code := x.kind;
+        lane.hold_reason := x.reason;
+    END LOOP;
+END $$;
+
+CREATE OR REPLACE FUNCTION outbox.judge_refused_probe(INOUT lane outbox.lanes, refusals outbox.reported_refusal[], moment timestamptz)
+LANGUAGE plpgsql AS $$
+DECLARE
+    x outbox.reported_refusal;
+BEGIN
+    SELECT * INTO x FROM unnest(refusals) WHERE probe;
+    IF x.declined AND x.kind <> lane.refusal THEN
+        lane.held_since := NULL;
+        lane.held_until := NULL;
+        lane.refusal := NULL;
+        lane.refused := NULL;
+    ELSE
+        -- A probe with no refusal, such as a look, has shown nothing. The next is due at once.
+        lane.held_until := moment + make_interval(secs => coalesce(x.hold_for, 0));
+    END IF;
+END $$;
+
 CREATE OR REPLACE FUNCTION outbox.paced_too_slowly(lane outbox.lanes, rate float8) RETURNS boolean
 LANGUAGE sql STABLE
 RETURN CASE WHEN lane.paced_by IS NULL THEN lane.rate_at > now() + interval '1 minute'
@@ -1695,6 +1822,13 @@ BEGIN
     UPDATE outbox.registrations SET stopped = true, seen_at = now() WHERE process = me;
 END $$;
 
+CREATE OR REPLACE FUNCTION outbox.has_moved(endpoint text, url_hash text) RETURNS boolean
+LANGUAGE sql STABLE
+RETURN EXISTS (
+    SELECT FROM outbox.endpoints
+    WHERE id = endpoint AND url_hash <> encode(sha256(convert_to(
+        url, CASE getdatabaseencoding() WHEN 'SQL_ASCII' THEN 'SQL_ASCII' ELSE 'UTF8' END)), 'hex'));
+
 CREATE OR REPLACE FUNCTION outbox.record_report(r outbox.report) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -1702,23 +1836,48 @@ DECLARE
     most_failing CONSTANT integer := 100;
     moment timestamptz := clock_timestamp();
     lane   outbox.lanes;
+    moved  boolean := false;
+    present_url text;
 BEGIN
     -- Plain success on a healthy lane has nothing to write, and so takes no lock.
     SELECT * INTO lane FROM outbox.lanes
     WHERE destination = r.destination
-      AND (failing_since IS NOT NULL OR num_nonnulls(r.probe, r.code, r.pause_for, r.unused_for) > 0)
+      AND num_nonnulls(failing_since, refused, r.probe, r.code, r.pause_for, r.unused_for, r.refusals, r.retried) > 0
     FOR UPDATE;
     IF NOT FOUND THEN
         RETURN;
     END IF;
 
+    -- What an endpoint's old URL answered says nothing of its new one, so its messages go on at once.
+    IF r.url_hash IS NOT NULL THEN
+        SELECT url INTO present_url FROM outbox.endpoints WHERE id = r.destination;
+        moved := outbox.has_moved(r.destination, r.url_hash);
+    END IF;
+    IF moved THEN
+        WITH hurried AS (
+            UPDATE outbox.queue SET due_at = least(due_at, moment)
+            WHERE message_id = ANY (ARRAY(
+                SELECT message_id FROM outbox.queue WHERE message_id = ANY (r.retried) AND lease_id IS NULL FOR UPDATE SKIP LOCKED))
+            RETURNING destination, rank, due_at
+        )
+        INSERT INTO outbox.wake (destination, rank, due_at) SELECT * FROM hurried WHERE rank < 4;
+        RETURN;
+    END IF;
+
+    IF coalesce(r.accepted, r.succeeded) THEN
+        lane.refused := NULL;
+        lane.refusal := NULL;
+    END IF;
     IF r.succeeded THEN
         lane.failing := '{}';
         lane.failing_since := NULL;
     END IF;
     -- Only a probe ends a hold: any other success may be of a request made before it.
     -- After a probe that did not pass, the next is due at once, unless a failure below says when.
-    IF r.probe = 'passed' THEN
+    -- The first release reports neither `accepted` nor refusals, and so calls no newer function.
+    IF r.probe = 'passed' AND NOT r.accepted AND lane.refusal IS NOT NULL AND lane.held_since IS NOT NULL THEN
+        lane := outbox.judge_refused_probe(lane, r.refusals, moment);
+    ELSIF r.probe = 'passed' THEN
         lane.held_since := NULL;
         lane.held_until := NULL;
     ELSIF r.probe IS NOT NULL AND lane.held_since IS NOT NULL THEN
@@ -1750,13 +1909,18 @@ BEGIN
             UPDATE outbox.endpoints
             SET disabled_at = moment,
                 disabled_reason = CASE WHEN r.disable_after = 0 THEN r.reason ELSE 'it kept failing: ' || r.reason END
-            WHERE id = (SELECT id FROM outbox.endpoints WHERE id = r.destination AND disabled_at IS NULL FOR NO KEY UPDATE SKIP LOCKED);
+            WHERE id = (SELECT id FROM outbox.endpoints WHERE id = r.destination AND disabled_at IS NULL AND url = coalesce(present_url, url)
+                        FOR NO KEY UPDATE SKIP LOCKED);
         END IF;
+    END IF;
+    IF r.refusals IS NOT NULL THEN
+        lane := outbox.count_refusals(lane, r.refusals, moment);
     END IF;
 
     UPDATE outbox.lanes
     SET failing = lane.failing, failing_since = lane.failing_since, failed_at = lane.failed_at, probes = lane.probes,
         held_since = lane.held_since, held_until = lane.held_until, hold_code = lane.hold_code, hold_reason = lane.hold_reason,
+        refused = lane.refused, refusal = lane.refusal,
         cooldown_until = greatest(cooldown_until, moment + make_interval(secs => r.pause_for)),
         rate_at = greatest(rate_at - make_interval(secs => coalesce(r.unused_for, 0)), least(rate_at, cooldown_until),
                            moment + make_interval(secs => r.pause_for))

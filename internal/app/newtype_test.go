@@ -22,6 +22,12 @@ func (*tickets) Close()                                          {}
 func (*tickets) Fields(*senders.Settings) []senders.Field        { return nil }
 func (p *tickets) Open(senders.Settings) (senders.Sender, error) { return p, nil }
 
+func (*tickets) Credential() senders.Credential { return senders.NewCredential("", "key") }
+
+func (*tickets) Recognise(context.Context, senders.WitnessRequest) senders.LookResult {
+	return senders.LookResult{Verdict: dedupe.NoMatch}
+}
+
 func (*tickets) Prepare(_ string, payload []byte) (senders.Prepared, error) {
 	return senders.Prepared{Frozen: payload}, nil
 }

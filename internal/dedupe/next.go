@@ -27,6 +27,8 @@ const (
 	CauseExpired  Cause = "expired"
 	CauseGaveUp   Cause = "gave_up"
 	CauseNotFound Cause = "not_found"
+	// CauseOtherAccount means that the look may have read another account than the request went to.
+	CauseOtherAccount Cause = "other_account"
 )
 
 // Next is a row as it should be recorded.
@@ -38,6 +40,8 @@ type Next struct {
 	Cause Cause
 	// Spent means that the request counts as an attempt.
 	Spent bool
+	// Vouched means that the credential in hand takes the place of Row.Credential.
+	Vouched bool
 }
 
 // SendResult is what a request showed.
@@ -76,6 +80,11 @@ func (p Policy) AfterSend(r Row, reply SendResult) Next {
 			if reply.Caution != "" {
 				r.Caution = reply.Caution
 			}
+			if reply.Caution == AwaitsApproval {
+				next := r.unknown("", reply.Started)
+				next.Spent = true
+				return next
+			}
 		}
 	case Retry:
 	}
@@ -111,6 +120,8 @@ type LookResult struct {
 	Outcome Outcome
 	// Listed is a time at or before which the provider's list was begun.
 	Listed, Ended time.Time
+	// SameAccount means that the look's credential could read an object made by Row.Credential.
+	SameAccount bool
 }
 
 // permitLife is short so that a permit in a restored backup has lapsed.
@@ -147,6 +158,12 @@ func (p Policy) AfterLook(r Row, s LookResult) Next {
 		return r.unknown(Cause(r.Caution), s.Ended)
 	case !r.InDoubt():
 		// No request is on record and none was found: permit the first.
+	case r.OtherCredential && !s.SameAccount:
+		return r.unknown(CauseOtherAccount, s.Ended)
+	case r.OtherCredential && p.RetriedInDoubt && s.Ended.Before(p.WindowEnd(r)):
+		// Retries go on under the key. The empty list is needed too, because no provider
+		// promises that an account's credentials share their idempotency keys.
+		return Next{Row: r, When: Again, Vouched: true}
 	case !p.ResentIfNotFound:
 		return r.unknown(CauseNotFound, s.Ended)
 	case !r.SendBefore.IsZero() && !s.Ended.Before(r.SendBefore):
@@ -164,7 +181,7 @@ func (p Policy) AfterLook(r Row, s LookResult) Next {
 		life = min(life, p.KeyWindow)
 	}
 	r.PermitUntil = s.Ended.Add(life)
-	return Next{Row: r, When: Again}
+	return Next{Row: r, When: Again, Vouched: r.OtherCredential}
 }
 
 // afterFailedLook never fails a row: it was looked at because it may have had

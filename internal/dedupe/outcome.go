@@ -58,12 +58,26 @@ const (
 	KeyReused Caution = "key_reused"
 	// LateReply means that a worker heard of an effect after losing its lease.
 	LateReply Caution = "late_reply"
+	// AwaitsApproval means that the provider has kept the request, and may carry it
+	// out at any later time. The message is unknown at once.
+	AwaitsApproval Caution = "approval_required"
 	// GaveUp means that the retries ran out while the message was in doubt.
 	GaveUp Caution = "gave_up"
 )
 
 // forbidsSend reports whether even a retry under the live key is ruled out.
-func (c Caution) forbidsSend() bool { return c == StoredError || c == KeyReused || c == GaveUp }
+func (c Caution) forbidsSend() bool {
+	return c == StoredError || c == KeyReused || c == GaveUp || c == AwaitsApproval
+}
+
+// Late is the caution to store if its reply came after the lease was lost. The message is then
+// still pending, so this must be a caution that the first release obeys too.
+func (c Caution) Late() Caution {
+	if c == AwaitsApproval {
+		return StoredError
+	}
+	return c
+}
 
 // Verdict is what a look at the provider showed. The zero value proves nothing.
 type Verdict uint8

@@ -52,6 +52,9 @@ type Row struct {
 	Unanswered bool
 	// Credential is the fingerprint of the credential that made the last request, if that was stored.
 	Credential string
+	// OtherCredential means that the message is in doubt, and that the credential in hand is
+	// not known to be that one. Another account would not know the idempotency key.
+	OtherCredential bool
 }
 
 // InDoubt reports whether a message that must not repeat may have had its effect.
@@ -104,7 +107,7 @@ func (p Policy) Decide(r Row, now time.Time) Decision {
 		return Decision{Step: Skip, Next: Next{Row: r}}
 	case r.State != StatePending:
 		return Decision{Step: Look}
-	case r.InDoubt() && (expired || spent || r.Caution.forbidsSend()):
+	case r.InDoubt() && (expired || spent || r.Caution.forbidsSend() || r.OtherCredential):
 		return Decision{Step: Look}
 	case expired && overdue && !permitted && r.FirstDue().Before(r.SendBefore):
 		// Cancelling would promise that it had no effect, but a restored backup

@@ -4,18 +4,19 @@ import (
 	"time"
 
 	"github.com/outbox-dispatcher/dispatcher/internal/outbox"
+	"github.com/outbox-dispatcher/dispatcher/internal/senders"
 )
 
 // beginAndSend sends a message that must not repeat. The attempt is committed before
 // the request is made, so whoever takes the message after a crash finds it in doubt.
-func (e *Engine) beginAndSend(p phases, t *task, notAfter time.Time) {
+func (e *Engine) beginAndSend(p phases, t *task, credential senders.Credential, notAfter time.Time) {
 	prepared, err := t.Request(t.crew.dest.Provider)
 	if err != nil {
 		t.skip(t.RefusePayload(err))
 		return
 	}
 	t.Body = nil // The request replaces it, and either can be 10 MiB.
-	a := outbox.Attempt{Message: t.Message, Charge: (*outbox.Charge)(prepared.Charge)}
+	a := outbox.Attempt{Message: t.Message, Charge: (*outbox.Charge)(prepared.Charge), Credential: credential.Fingerprint}
 	if !t.Frozen {
 		a.Request = prepared.Frozen
 	}
@@ -23,7 +24,7 @@ func (e *Engine) beginAndSend(p phases, t *task, notAfter time.Time) {
 	switch begun, err := e.beginAttempt(a); {
 	case begun:
 		t.Attempts++
-		e.send(p, t, started, prepared.Frozen, notAfter)
+		e.send(p, t, started, senders.Request{Body: prepared.Frozen, Credential: credential}, notAfter)
 	default:
 		e.notBegun(t, err)
 	}

@@ -19,6 +19,11 @@ func (e *Engine) decide(p phases, t *task) {
 	}
 
 	s := t.settings()
+	var credential senders.Credential
+	if !s.MayRepeat {
+		credential = t.crew.dest.Provider.Credential()
+		t.UseCredential(credential.Fingerprint)
+	}
 	switch decision := s.Policy().Decide(t.Row, t.Now()); {
 	case decision.Step == dedupe.Skip:
 		c := t.Change(decision.Next, 0)
@@ -26,10 +31,12 @@ func (e *Engine) decide(p phases, t *task) {
 			c.Explain(decision.Next.Cause, "", "")
 		}
 		t.skip(c)
+	case t.Unreadable != nil:
+		t.skip(t.RefusePayload(t.Unreadable))
 	case decision.Step == dedupe.Send && s.MayRepeat:
-		e.send(p, t, t.Now(), t.Body, decision.NotAfter)
+		e.send(p, t, t.Now(), senders.Request{Body: t.Body}, decision.NotAfter)
 	case decision.Step == dedupe.Send:
-		e.beginAndSend(p, t, decision.NotAfter)
+		e.beginAndSend(p, t, credential, decision.NotAfter)
 	case s.MayRepeat:
 		// The row was inserted as processing or unknown. There is no provider to
 		// look at, so it waits for a person.

@@ -12,15 +12,21 @@ type health uint8
 
 const (
 	unused      health = iota // nothing: no request was made, or none was finished
-	undecided                 // nothing: a look used the rate, but only a send can tell
+	undecided                 // nothing: a look or a replay used the rate, but only a fresh request can tell
 	answered                  // it answers, but the reply was about this message alone
 	healthy                   // it works
-	refusing                  // a receiver's 3xx or 4xx
+	refusing                  // a receiver's 3xx or 4xx, or a provider's senders.Refusal
 	failing                   // a 5xx, or no reply
 	unavailable               // it said that no request will succeed for now
 )
 
 func sendHealth(r senders.Result) health {
+	switch {
+	case r.Replayed:
+		return undecided
+	case r.Refusal.Limit > 0 && r.Outcome != dedupe.Held:
+		return refusing
+	}
 	switch r.Outcome {
 	case dedupe.Sent, dedupe.Processing, dedupe.Declined:
 		return healthy
@@ -51,6 +57,8 @@ func lookHealth(look senders.LookResult, permitted bool) health {
 		return unused
 	case look.Verdict != dedupe.Inconclusive:
 		return healthy
+	case r.Refusal.Limit > 0:
+		return refusing
 	case r.Outcome == dedupe.Throttled || r.Outcome == dedupe.Held:
 		return unavailable
 	case r.Status >= http.StatusInternalServerError:
@@ -70,5 +78,6 @@ func (t *task) raisesAlarm(failures int) bool {
 	// A claim takes few of the endpoints that are failing. So one timeout must be
 	// on record before this endpoint gets more messages to hang on.
 	hung := t.Endpoint != nil && t.result.Code == senders.CodeTimeout
-	return t.health == unavailable || t.result.Cooldown > 0 || (t.health == failing && (hung || failures >= failingRun))
+	run := t.refused() && failures >= t.result.Refusal.Limit
+	return t.health == unavailable || run || t.result.Cooldown > 0 || (t.health == failing && (hung || failures >= failingRun))
 }

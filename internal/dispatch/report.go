@@ -21,14 +21,23 @@ type reporter struct {
 // reports takes the tasks in the order in which they ended.
 func (rp reporter) reports(batch []*task) []outbox.Report {
 	var all []outbox.Report
-	index := map[string]int{}
+	// An endpoint whose URL has changed gets a report for each URL.
+	type target struct{ name, url string }
+	index := map[target]int{}
 	for _, t := range batch {
-		i, seen := index[t.crew.name]
+		to := target{name: t.crew.name}
+		if t.Endpoint != nil {
+			to.url = t.Endpoint.URL
+		}
+		i, seen := index[to]
 		if !seen {
-			i, index[t.crew.name] = len(all), len(all)
+			i, index[to] = len(all), len(all)
 			all = append(all, outbox.Report{Destination: t.crew.name})
 		}
 		rp.add(&all[i], t)
+		if t.Endpoint != nil && t.health != healthy && t.health != unused {
+			all[i].URLHash, all[i].Retried = dedupe.Hash(to.url), append(all[i].Retried, t.ID)
+		}
 	}
 	return all
 }
@@ -40,7 +49,22 @@ func (rp reporter) add(r *outbox.Report, t *task) {
 	outright := r.Code != "" && r.TripsAt == 0
 	probe := outbox.ProbePassed
 
-	switch t.health {
+	health := t.health
+	switch {
+	case t.accepted():
+		r.Accepted, r.Refusals = true, nil
+	case t.refused():
+		r.Refusals = append(r.Refusals, rp.refusal(t))
+	}
+	// Like refusals make a run of their own. For the run of failures, they are answers.
+	if health == refusing && t.result.Refusal.Limit > 0 {
+		health = answered
+		if t.result.Outcome == dedupe.Declined {
+			health = healthy
+		}
+	}
+
+	switch health {
 	case unused:
 		probe = outbox.ProbeUnused
 		if rate := t.settings().Rate; rate > 0 {

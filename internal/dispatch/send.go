@@ -11,9 +11,10 @@ import (
 
 // send makes the one request of an attempt. It writes nothing after notAfter, or
 // after the lease ends. Both started and notAfter are by the database's clock.
-func (e *Engine) send(p phases, t *task, started time.Time, body []byte, notAfter time.Time) {
+// The caller gives the request its body and its credential.
+func (e *Engine) send(p phases, t *task, started time.Time, req senders.Request, notAfter time.Time) {
 	d := t.crew.dest
-	req := senders.Request{Key: t.Key, Body: body, NotAfter: t.leaseEnd, Endpoint: (*senders.Endpoint)(t.Endpoint)}
+	req.Key, req.NotAfter, req.Endpoint = t.Key, t.leaseEnd, (*senders.Endpoint)(t.Endpoint)
 	if !notAfter.IsZero() && t.Local(notAfter).Before(req.NotAfter) {
 		req.NotAfter = t.Local(notAfter)
 	}
@@ -23,7 +24,7 @@ func (e *Engine) send(p phases, t *task, started time.Time, body []byte, notAfte
 	if !senders.Passed(req.NotAfter) {
 		var end func(string, senders.Result)
 		req.Traceparent, end = e.Tracer.Start(outbox.KindAttempt, t.Message)
-		result = d.Sender.Send(ctx, req)
+		result = spareProbe(t, d.Sender.Send(ctx, req))
 		end(result.Outcome.String(), result)
 	}
 	cancel()
@@ -48,21 +49,30 @@ func (e *Engine) send(p phases, t *task, started time.Time, body []byte, notAfte
 	// Only a change can clear the doubt that a message was inserted with.
 	if delivery := result.Outcome == dedupe.Sent && d.Settings.MayRepeat && !t.InDoubt(); !delivery {
 		e.conclude(t, interrupted)
+		if e.endsAtOldURL(p.sending, t) {
+			e.conclude(t, true)
+		}
+	}
+	if !d.Settings.MayRepeat && t.accepted() && result.ProviderID != "" {
+		if err := d.Reconciler.Witness(p.sending, t.Message, req.Credential.Fingerprint, result.ProviderID); err != nil {
+			e.Log.Warn("cannot note which account the API key is of", "destination", t.Destination, "error", err)
+		}
 	}
 }
 
-// conclude turns the result of a task's request into a change.
-func (e *Engine) conclude(t *task, interrupted bool) {
+// conclude turns the result of a task's request into a change. Excused means that the
+// request was cut short, or went to the wrong place: the message is then due again at once.
+func (e *Engine) conclude(t *task, excused bool) {
 	s, result, now := t.settings(), t.result, t.Now()
 	next := s.Policy().AfterSend(t.Row, dedupe.SendResult{
 		Outcome: result.Outcome, Caution: result.Caution, Started: t.started, Ended: now,
-		Excused: interrupted || t.Probe > 0,
+		Excused: excused || t.Probe > 0,
 	})
 	var wait time.Duration
 	switch {
 	case next.When == dedupe.Watch:
 		wait = t.WatchDelay(next.State, e.ReconcileInterval)
-	case next.When == dedupe.Backoff && (interrupted || (result.Outcome == dedupe.Gone && t.Endpoint != nil)):
+	case next.When == dedupe.Backoff && (excused || (result.Outcome == dedupe.Gone && t.Endpoint != nil)):
 		// The message keeps its place, for the next process or for when the endpoint is enabled again.
 		next.When = dedupe.Again
 	default:
@@ -77,7 +87,10 @@ func (e *Engine) conclude(t *task, interrupted bool) {
 		// Only a message in doubt must be sent again exactly as it was. Any other may be edited.
 		c.Thaw = !next.InDoubt()
 	}
-	c.ProviderID, c.Warning = result.ProviderID, result.Caution
+	if result.NextRequest != "" && !next.State.Finished() {
+		c.Request, c.Thaw = []byte(result.NextRequest), false
+	}
+	c.ProviderID, c.Warning = result.ProviderID, result.Caution.Late()
 	c.Explain(next.Cause, result.Code, result.Detail)
 	c.Entry = &outbox.Entry{
 		At: t.started, Kind: outbox.KindAttempt, Outcome: result.Outcome.String(), Attempt: t.Attempts,

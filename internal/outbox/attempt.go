@@ -12,6 +12,8 @@ type Attempt struct {
 	// Request is the request to freeze, or nil if it is frozen already.
 	Request []byte
 	Charge  *Charge
+	// Credential is the fingerprint of the credential that the request will use.
+	Credential string
 }
 
 // BeginAttempts counts each attempt, freezes its request and puts its message in
@@ -21,6 +23,7 @@ type Attempt struct {
 func (s *Store) BeginAttempts(ctx context.Context, attempts []Attempt) ([]int64, error) {
 	ids, tokens := make([]int64, len(attempts)), make([]int64, len(attempts))
 	requests, charges := make([][]byte, len(attempts)), make([]any, len(attempts))
+	credentials := make([]string, len(attempts))
 	var size int
 	for i, a := range attempts {
 		// The SQL takes an empty object, and not null, for "no charge".
@@ -28,7 +31,9 @@ func (s *Store) BeginAttempts(ctx context.Context, attempts []Attempt) ([]int64,
 		if a.Charge != nil {
 			charges[i] = a.Charge
 		}
+		credentials[i] = a.Credential
 		size += len(a.Request)
 	}
-	return queryWithin(ctx, s, timeoutFor(size), pgx.RowTo[int64], `SELECT outbox.intend($1, $2, $3, $4)`, ids, tokens, requests, charges)
+	return queryWithin(ctx, s, timeoutFor(size), pgx.RowTo[int64],
+		`SELECT outbox.begin_attempts($1, $2, $3, $4, $5)`, ids, tokens, requests, proseJSON[any](charges), credentials)
 }

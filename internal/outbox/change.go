@@ -27,7 +27,8 @@ type Change struct {
 	// ErrorCode is nil to keep the last error. See Explain.
 	ErrorCode *string `json:"error_code,omitempty"`
 	LastError string  `json:"last_error,omitempty"`
-	// Request and Charge are stored for a charge that a look found.
+	// Request and Charge are stored for a charge that a look found. Request also
+	// replaces the frozen one, when a reply calls for that.
 	Request []byte  `json:"request,omitempty"`
 	Charge  *Charge `json:"charge,omitempty"`
 	// Thaw drops the frozen request, so that the next one is built from the payload.
@@ -126,13 +127,15 @@ func (m *Message) Release() Change {
 
 // causes say in words what the rule's error codes mean.
 var causes = map[dedupe.Cause]string{
-	dedupe.CauseExpired:                "send_before passed",
-	dedupe.CauseGaveUp:                 "gave up after retry.give_up_after",
-	dedupe.CauseNotFound:               "a request may have reached the provider, but its list does not show the message",
-	dedupe.Cause(dedupe.ProviderError): "the provider answered 500, and may still complete the request",
-	dedupe.Cause(dedupe.StoredError):   "the provider keeps answering 500 for this key, and may still complete the request",
-	dedupe.Cause(dedupe.KeyReused):     "the provider has seen this key with another request, which may have had its effect",
-	dedupe.Cause(dedupe.LateReply):     "a worker heard the provider accept it, too late to record that",
+	dedupe.CauseExpired:                 "send_before passed",
+	dedupe.CauseGaveUp:                  "gave up after retry.give_up_after",
+	dedupe.CauseNotFound:                "a request may have reached the provider, but its list does not show the message",
+	dedupe.CauseOtherAccount:            "a request may have reached the provider, and nothing shows that the present API key is of the same account",
+	dedupe.Cause(dedupe.AwaitsApproval): "the provider waits for an approval, and may then complete the request",
+	dedupe.Cause(dedupe.ProviderError):  "the provider answered 500, and may still complete the request",
+	dedupe.Cause(dedupe.StoredError):    "the provider keeps answering 500 for this key, and may still complete the request",
+	dedupe.Cause(dedupe.KeyReused):      "the provider has seen this key with another request, which may have had its effect",
+	dedupe.Cause(dedupe.LateReply):      "a worker heard the provider accept it, too late to record that",
 }
 
 // Explain sets error_code and last_error from the rule's cause, or else from

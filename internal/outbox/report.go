@@ -1,5 +1,11 @@
 package outbox
 
+import (
+	"context"
+
+	"github.com/outbox-dispatcher/dispatcher/internal/dedupe"
+)
+
 // Report is what a batch of results says about a destination. It is the SQL
 // type outbox.report, with times in seconds.
 type Report struct {
@@ -26,6 +32,37 @@ type Report struct {
 	// DisableAfter is how long an endpoint may keep failing. It is nil for a
 	// configured destination, which is never disabled.
 	DisableAfter *float64 `json:"disable_after,omitempty"`
+
+	// Accepted means that the provider took a request, which ends the lane's run of
+	// refusals. A look can succeed while every request is refused.
+	Accepted bool `json:"accepted"`
+	// Refusals are those after the last request that was accepted.
+	Refusals []Refusal `json:"refusals,omitempty"`
+
+	// URLHash is the dedupe.Hash of where an endpoint's requests went, unless they all
+	// succeeded. If it has another URL by now, the report is ignored and Retried are due at once.
+	URLHash string  `json:"url_hash,omitempty"`
+	Retried []int64 `json:"retried,omitempty"`
+}
+
+// Refusal is one of a run that may hold a destination. It is the SQL type outbox.reported_refusal.
+type Refusal struct {
+	// Kind is the error code, and Subject a hash of whose message it was.
+	Kind    string `json:"kind"`
+	Subject string `json:"subject"`
+	// TripsAt is how many different subjects of this kind start a hold.
+	TripsAt int `json:"trips_at"`
+	// Declined means that the provider did try the message.
+	Declined bool `json:"declined"`
+	Probe    bool `json:"probe"`
+	// Reason and HoldFor are for the hold, if there is one.
+	Reason  string  `json:"reason"`
+	HoldFor float64 `json:"hold_for"`
+}
+
+// Moved reports whether an endpoint's URL is no longer this one.
+func (s *Store) Moved(ctx context.Context, endpoint, url string) (bool, error) {
+	return Value[bool](ctx, s, `SELECT outbox.has_moved($1, $2)`, endpoint, dedupe.Hash(url))
 }
 
 // Probe is how a held destination's probe ended.

@@ -15,6 +15,8 @@ import (
 type Provider interface {
 	outbox.Preparer
 	Look(ctx context.Context, req senders.LookRequest) senders.LookResult
+	Credential() senders.Credential
+	Recognise(ctx context.Context, req senders.WitnessRequest) senders.LookResult
 }
 
 // Reconciler makes the looks for one destination.
@@ -27,6 +29,14 @@ type Reconciler struct {
 	LeaseMargin time.Duration
 	// Interval is the first wait between looks at a processing or unknown message.
 	Interval time.Duration
+
+	witnessed witnessed
+}
+
+// reading is what all the requests of one look share.
+type reading struct {
+	credential senders.Credential
+	pace       func(context.Context) error
 }
 
 // Look makes one look at a leased message, and returns the change to record.
@@ -40,22 +50,52 @@ func (r *Reconciler) Look(ctx context.Context, m *outbox.Message, prepaid bool) 
 	leased, stopRenewing := r.keepLease(ctx, m)
 	defer stopRenewing()
 
-	started := m.Now()
-	look := r.readProvider(leased, m, prepared.Frozen, prepaid)
+	started, with := m.Now(), reading{r.Provider.Credential(), r.pacer(prepaid)}
+	m.UseCredential(with.credential.Fingerprint)
+	if r.inherit(leased, m, with) && r.Settings.Policy().Decide(m.Row, m.Now()).Step != dedupe.Look {
+		return m.Release(), senders.LookResult{}
+	}
+
+	look, sameAccount := r.readProvider(leased, m, prepared.Frozen, with), false
+	listEnded := m.Now()
+	if look.Verdict == dedupe.NoMatch && m.OtherCredential && m.State == dedupe.StatePending {
+		account := r.recognise(leased, m, with)
+		if sameAccount = account.Verdict == dedupe.Match; !sameAccount && account.Verdict != dedupe.NoMatch {
+			look = account
+		}
+	}
 	if ctx.Err() != nil && look.Verdict == dedupe.Inconclusive {
 		return m.Release(), look
 	}
-	return r.conclude(m, prepared, look, started, m.Now()), look
+
+	ended := m.Now()
+	// A list can permit a send only if it was begun after the last request had
+	// settled, so its time must err early. It is taken as the time of the claim,
+	// or earlier still if the look used a list that another look had begun.
+	seen := dedupe.LookResult{
+		Verdict: look.Verdict, Outcome: look.Result.Outcome, SameAccount: sameAccount,
+		Listed: m.Claimed.Add(min(0, listEnded.Sub(started)-look.Age)), Ended: ended,
+	}
+	next := r.Settings.Policy().AfterLook(m.Row, seen)
+	if next.Vouched {
+		if err := r.Store.Vouch(leased, m, with.credential.Fingerprint); err != nil {
+			look, next = databaseFault(err), dedupe.Next{Row: m.Row}
+		}
+	}
+	return r.conclude(m, prepared, look, next, started, ended), look
 }
 
-func (r *Reconciler) readProvider(ctx context.Context, m *outbox.Message, frozen []byte, prepaid bool) senders.LookResult {
+func (r *Reconciler) readProvider(ctx context.Context, m *outbox.Message, frozen []byte, with reading) senders.LookResult {
 	s := &r.Settings
 	if s.FinalAtOnce && m.Caution == dedupe.LateReply && m.ProviderID != "" {
 		// A worker that had lost its lease heard this id. Such a provider gives an
 		// id only for what it has accepted, so there is nothing more to read.
 		return senders.LookResult{Verdict: dedupe.Match, Result: senders.Result{Outcome: dedupe.Sent, ProviderID: m.ProviderID}}
 	}
-	req := senders.LookRequest{Key: m.Key, Frozen: frozen, Since: m.DoubtSince, Timeout: s.Timeout, Pace: r.pacer(prepaid)}
+	req := senders.LookRequest{
+		Key: m.Key, Frozen: frozen, HeardID: m.ProviderID, Caution: m.Caution, Since: m.DoubtSince,
+		Credential: with.credential, Timeout: s.Timeout, Pace: with.pace,
+	}
 	if !s.WindowFromDoubt || s.LookFirst > 0 {
 		req.Since = m.CreatedAt.Add(-s.LookFirst)
 	}
@@ -68,13 +108,10 @@ func (r *Reconciler) readProvider(ctx context.Context, m *outbox.Message, frozen
 }
 
 // conclude turns a look's result into a change.
-func (r *Reconciler) conclude(m *outbox.Message, prepared senders.Prepared, look senders.LookResult, started, ended time.Time) outbox.Change {
+func (r *Reconciler) conclude(
+	m *outbox.Message, prepared senders.Prepared, look senders.LookResult, next dedupe.Next, started, ended time.Time,
+) outbox.Change {
 	result, took := look.Result, ended.Sub(started)
-	// A list can permit a send only if it was begun after the last request had
-	// settled, so its time must err early. It is taken as the time of the claim,
-	// or earlier still if the look used a list that another look had begun.
-	listed := m.Claimed.Add(min(0, took-look.Age))
-	next := r.Settings.Policy().AfterLook(m.Row, dedupe.LookResult{Verdict: look.Verdict, Outcome: result.Outcome, Listed: listed, Ended: ended})
 	wait := max(r.Settings.Retry.Delay(m.Waits), result.RetryAfter)
 	if next.When == dedupe.Watch {
 		wait = m.WatchDelay(next.State, r.Interval)
@@ -93,6 +130,9 @@ func (r *Reconciler) conclude(m *outbox.Message, prepared senders.Prepared, look
 	// and audits need one, whatever happens to its payload.
 	if !m.Frozen && prepared.Charge != nil && (look.Verdict == dedupe.Match || next.InDoubt()) {
 		c.Request, c.Charge = prepared.Frozen, (*outbox.Charge)(prepared.Charge)
+	}
+	if result.NextRequest != "" && next.State == dedupe.StatePending {
+		c.Request, c.Charge, c.ProviderID = []byte(result.NextRequest), (*outbox.Charge)(prepared.Charge), result.ProviderID
 	}
 	// Any other look keeps the stored error, which says why the message is in its state.
 	if next.State != m.State || (next.State == dedupe.StatePending && look.Verdict == dedupe.Inconclusive) {

@@ -29,6 +29,8 @@ type Request struct {
 	Traceparent string
 	// Endpoint is set for a customer's endpoint, and nil for a configured destination.
 	Endpoint *Endpoint
+	// Credential is the one that a Provider must use. The zero value is its present one.
+	Credential Credential
 }
 
 // Endpoint is a row of outbox.endpoints.
@@ -60,6 +62,24 @@ type Result struct {
 	Caution  dedupe.Caution
 	// Notice is a warning about the message, for the log. It changes no outcome. See Notices.
 	Notice string
+
+	// Refusal is set if many results like this one would point at the account.
+	Refusal Refusal
+	// Replayed means that the refusal is one that the provider had stored under the
+	// idempotency key. It says nothing of how the destination is now.
+	Replayed bool
+	// NextRequest, if set, replaces the frozen request. It is for a refusal that
+	// left an object behind, which the next attempt must complete and not make again.
+	NextRequest string
+}
+
+// Refusal makes a result count towards a hold. Results are alike if their codes are.
+type Refusal struct {
+	// Subject is whom the message is for, such as a customer. If it is empty, each message is its own.
+	Subject string
+	// Limit is how many different subjects, with no request accepted in between, hold
+	// the destination. With 0 the result does not count.
+	Limit int
 }
 
 // Provider is a Sender whose effects must never repeat. Every Sender without the
@@ -71,6 +91,11 @@ type Provider interface {
 	Prepare(key string, payload []byte) (Prepared, error)
 	// Look asks the provider what became of a message. It only reads.
 	Look(ctx context.Context, req LookRequest) LookResult
+	// Credential returns the present credential, with no request.
+	Credential() Credential
+	// Recognise reads an object that another credential made. The verdict is Match if it is
+	// there, and NoMatch if the provider says that this credential has no such object.
+	Recognise(ctx context.Context, req WitnessRequest) LookResult
 }
 
 // Prepared is a request ready to be stored and sent.
@@ -97,6 +122,11 @@ type LookRequest struct {
 	Frozen []byte
 	// ProviderID, when set, is fetched instead of listing.
 	ProviderID string
+	// HeardID is an object that an earlier reply named, if any. Caution is the message's.
+	HeardID string
+	Caution dedupe.Caution
+	// Credential is as in Request.
+	Credential Credential
 	// Since is the earliest time at which the effect could have happened. The
 	// provider adds its own margin for clock skew.
 	Since time.Time

@@ -10,12 +10,18 @@ BEGIN
     END IF;
 END $$;
 
--- Stores the request that every retry must send, unless one is stored already, and
--- what an audit needs to know of a charge. Either may be null.
+-- Stores the request that every retry must send, and what an audit needs to know of a
+-- charge. Either may be null. A request replaces another only when a reply has called for that.
 CREATE OR REPLACE FUNCTION outbox.freeze(id bigint, request bytea, charge outbox.charge) RETURNS void
 LANGUAGE plpgsql AS $$
+DECLARE
+    made_with text;
 BEGIN
-    INSERT INTO outbox.frozen SELECT id, request WHERE request IS NOT NULL ON CONFLICT DO NOTHING;
+    IF request IS NOT NULL THEN
+        -- The daemon's role may not update this table.
+        DELETE FROM outbox.frozen WHERE message_id = id RETURNING credential INTO made_with;
+        INSERT INTO outbox.frozen VALUES (id, request, made_with);
+    END IF;
     IF charge.amount IS NOT NULL THEN
         INSERT INTO outbox.charges VALUES (id, charge.amount, charge.currency, charge.customer, charge.account)
         ON CONFLICT (message_id) DO UPDATE
@@ -61,4 +67,18 @@ BEGIN
         PERFORM outbox.freeze(ids[i], requests[i], charged[i]);
         RETURN NEXT ids[i];
     END LOOP;
+END $$;
+
+-- outbox.intend, which also commits the fingerprint of each attempt's credential.
+CREATE OR REPLACE FUNCTION outbox.begin_attempts(ids bigint[], tokens bigint[], requests bytea[], charges json, credentials text[])
+RETURNS SETOF bigint
+LANGUAGE plpgsql AS $$
+DECLARE
+    begun bigint[] := ARRAY(SELECT outbox.intend(ids, tokens, requests, charges));
+BEGIN
+    FOR i IN 1 .. cardinality(ids) LOOP
+        CONTINUE WHEN ids[i] <> ALL (begun);
+        PERFORM outbox.note_credential(ids[i], tokens[i], credentials[i]);
+    END LOOP;
+    RETURN QUERY SELECT unnest(begun);
 END $$;

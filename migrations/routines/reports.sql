@@ -1,5 +1,14 @@
 -- A report is what one batch of results says about a destination's health.
 
+-- Whether an endpoint has another URL than the one with this SHA-256. A URL can hold a
+-- token, so a report has only its hash.
+CREATE OR REPLACE FUNCTION outbox.has_moved(endpoint text, url_hash text) RETURNS boolean
+LANGUAGE sql STABLE
+RETURN EXISTS (
+    SELECT FROM outbox.endpoints
+    WHERE id = endpoint AND url_hash <> encode(sha256(convert_to(
+        url, CASE getdatabaseencoding() WHEN 'SQL_ASCII' THEN 'SQL_ASCII' ELSE 'UTF8' END)), 'hex'));
+
 -- Applies a report to its lane: starts, extends or ends a hold, sets a cooldown, gives
 -- back unused rate, and disables an endpoint that keeps failing.
 CREATE OR REPLACE FUNCTION outbox.record_report(r outbox.report) RETURNS void
@@ -9,23 +18,48 @@ DECLARE
     most_failing CONSTANT integer := 100;
     moment timestamptz := clock_timestamp();
     lane   outbox.lanes;
+    moved  boolean := false;
+    present_url text;
 BEGIN
     -- Plain success on a healthy lane has nothing to write, and so takes no lock.
     SELECT * INTO lane FROM outbox.lanes
     WHERE destination = r.destination
-      AND (failing_since IS NOT NULL OR num_nonnulls(r.probe, r.code, r.pause_for, r.unused_for) > 0)
+      AND num_nonnulls(failing_since, refused, r.probe, r.code, r.pause_for, r.unused_for, r.refusals, r.retried) > 0
     FOR UPDATE;
     IF NOT FOUND THEN
         RETURN;
     END IF;
 
+    -- What an endpoint's old URL answered says nothing of its new one, so its messages go on at once.
+    IF r.url_hash IS NOT NULL THEN
+        SELECT url INTO present_url FROM outbox.endpoints WHERE id = r.destination;
+        moved := outbox.has_moved(r.destination, r.url_hash);
+    END IF;
+    IF moved THEN
+        WITH hurried AS (
+            UPDATE outbox.queue SET due_at = least(due_at, moment)
+            WHERE message_id = ANY (ARRAY(
+                SELECT message_id FROM outbox.queue WHERE message_id = ANY (r.retried) AND lease_id IS NULL FOR UPDATE SKIP LOCKED))
+            RETURNING destination, rank, due_at
+        )
+        INSERT INTO outbox.wake (destination, rank, due_at) SELECT * FROM hurried WHERE rank < 4;
+        RETURN;
+    END IF;
+
+    IF coalesce(r.accepted, r.succeeded) THEN
+        lane.refused := NULL;
+        lane.refusal := NULL;
+    END IF;
     IF r.succeeded THEN
         lane.failing := '{}';
         lane.failing_since := NULL;
     END IF;
     -- Only a probe ends a hold: any other success may be of a request made before it.
     -- After a probe that did not pass, the next is due at once, unless a failure below says when.
-    IF r.probe = 'passed' THEN
+    -- The first release reports neither `accepted` nor refusals, and so calls no newer function.
+    IF r.probe = 'passed' AND NOT r.accepted AND lane.refusal IS NOT NULL AND lane.held_since IS NOT NULL THEN
+        lane := outbox.judge_refused_probe(lane, r.refusals, moment);
+    ELSIF r.probe = 'passed' THEN
         lane.held_since := NULL;
         lane.held_until := NULL;
     ELSIF r.probe IS NOT NULL AND lane.held_since IS NOT NULL THEN
@@ -57,13 +91,18 @@ BEGIN
             UPDATE outbox.endpoints
             SET disabled_at = moment,
                 disabled_reason = CASE WHEN r.disable_after = 0 THEN r.reason ELSE 'it kept failing: ' || r.reason END
-            WHERE id = (SELECT id FROM outbox.endpoints WHERE id = r.destination AND disabled_at IS NULL FOR NO KEY UPDATE SKIP LOCKED);
+            WHERE id = (SELECT id FROM outbox.endpoints WHERE id = r.destination AND disabled_at IS NULL AND url = coalesce(present_url, url)
+                        FOR NO KEY UPDATE SKIP LOCKED);
         END IF;
+    END IF;
+    IF r.refusals IS NOT NULL THEN
+        lane := outbox.count_refusals(lane, r.refusals, moment);
     END IF;
 
     UPDATE outbox.lanes
     SET failing = lane.failing, failing_since = lane.failing_since, failed_at = lane.failed_at, probes = lane.probes,
         held_since = lane.held_since, held_until = lane.held_until, hold_code = lane.hold_code, hold_reason = lane.hold_reason,
+        refused = lane.refused, refusal = lane.refusal,
         cooldown_until = greatest(cooldown_until, moment + make_interval(secs => r.pause_for)),
         rate_at = greatest(rate_at - make_interval(secs => coalesce(r.unused_for, 0)), least(rate_at, cooldown_until),
                            moment + make_interval(secs => r.pause_for))

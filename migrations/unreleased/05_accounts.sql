@@ -19,12 +19,11 @@ CREATE TABLE outbox.credentials (
 ALTER TABLE outbox.lanes ADD COLUMN refused text[], ADD COLUMN refusal text;
 
 CREATE TYPE outbox.reported_refusal AS (
-    kind     text,    -- equal for like refusals; has no space
+    kind     text,    -- the error code
     subject  text,    -- whose message it was, such as a customer
     trips_at integer, -- how many different subjects start a hold
     declined boolean, -- the provider did try the message
     probe    boolean,
-    code     text,
     reason   text,
     hold_for float8
 );
@@ -32,5 +31,5 @@ CREATE TYPE outbox.reported_refusal AS (
 ALTER TYPE outbox.report
     ADD ATTRIBUTE accepted boolean, -- null from the first release
     ADD ATTRIBUTE refusals outbox.reported_refusal[],
-    ADD ATTRIBUTE url text,
+    ADD ATTRIBUTE url_hash text,
     ADD ATTRIBUTE retried bigint[];

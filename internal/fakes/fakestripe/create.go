@@ -53,10 +53,15 @@ func (s *Server) create(c call) reply {
 	if problem != nil && !s.opts.KeyBeforeValidation {
 		return *problem
 	}
+	return s.once(c, problem, func() reply { return s.execute(c, intent) })
+}
 
+// once executes a request under its idempotency key, with the lock held, unless the key
+// is known. A problem is a validation error, which is given only for a new key.
+func (s *Server) once(c call, problem *reply, execute func() reply) reply {
 	s.mu.Lock()
 	keys, now := s.account(c.scope).keys, s.opts.Now()
-	stored := &storedKey{fingerprint: s.log[c.Key][c.N-1].Version + " " + c.body, first: now, running: true}
+	stored := &storedKey{fingerprint: s.log[c.Key][c.N-1].Version + " " + c.ID + " " + c.body, first: now, running: true}
 	if old := keys[c.Key]; old != nil && (old.running || now.Sub(old.first) < s.opts.KeyTTL) {
 		defer s.mu.Unlock()
 		return old.repeat(stored.fingerprint)
@@ -73,7 +78,7 @@ func (s *Server) create(c call) reply {
 
 	s.lock()
 	defer s.mu.Unlock()
-	stored.answer, stored.running = s.execute(c, intent), false
+	stored.answer, stored.running = execute(), false
 	return stored.answer
 }
 
@@ -108,15 +113,26 @@ func (s *Server) execute(c call, intent Intent) reply {
 		s.late = append(s.late, lateIntent{intent, intent.Created.Add(c.fault.AppearAfter)})
 		return internalError()
 	}
+	if c.fault.Kind == Refuse && !c.fault.Refusal.WithIntent {
+		return c.fault.Refusal.reply(nil)
+	}
 	created := s.add(intent)
+	if c.fault.Kind == Refuse {
+		return c.fault.Refusal.reply(created)
+	}
 	if c.fault.Kind == Error500Charged {
 		return internalError()
 	}
-	if problem := created.cardError(); problem != nil {
-		problem.PaymentIntent = created.json()
+	return created.tried()
+}
+
+// tried is the reply for an intent whose payment method has just been tried.
+func (r *record) tried() reply {
+	if problem := r.cardError(); problem != nil {
+		problem.PaymentIntent = r.json()
 		return failure(http.StatusPaymentRequired, *problem)
 	}
-	return encode(http.StatusOK, created.json())
+	return encode(http.StatusOK, r.json())
 }
 
 // parseCreate gives the intent that a request would make, or the validation error.

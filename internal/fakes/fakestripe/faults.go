@@ -11,21 +11,24 @@ type Op string
 // The operations that the fake serves.
 const (
 	OpCreate   Op = "create"
+	OpConfirm  Op = "confirm"
 	OpRetrieve Op = "retrieve"
 	OpList     Op = "list"
 	OpCustomer Op = "customer"
 )
 
+func (op Op) writes() bool { return op == OpCreate || op == OpConfirm }
+
 // Call describes a request to the fault hook.
 type Call struct {
 	Op Op
-	// Key is a create's idempotency key.
+	// Key is the idempotency key of a create or a confirm.
 	Key string
-	// N counts from 1: a create among those with its key, a read among those of its Op.
+	// N counts from 1: a write among those with its key, a read among those of its Op.
 	N int
 	// Account is the Stripe-Account header.
 	Account string
-	// ID is the intent or customer to fetch, or the customer to list by.
+	// ID is the intent or customer to fetch or confirm, or the customer to list by.
 	ID string
 	// StartingAfter is set on every page of a list but the first.
 	StartingAfter string
@@ -64,6 +67,8 @@ const (
 	Unauthorized
 	// Custom replies with Fault.Status, Header and Body, with nothing done.
 	Custom
+	// Refuse answers a create or a confirm with Fault.Refusal, and stores that under its key.
+	Refuse
 )
 
 // Fault is what happens to one request. The zero value is no fault.
@@ -81,6 +86,8 @@ type Fault struct {
 	Status int
 	Header http.Header
 	Body   string
+	// Refusal goes with Refuse.
+	Refusal Refusal
 }
 
 // SetFaults installs a hook that is asked about every request; nil removes it.
@@ -107,8 +114,8 @@ func (f Fault) refusal(op Op) (answer reply, refused bool) {
 	case Custom:
 		return reply{status: f.Status, header: f.Header, body: []byte(f.Body)}, true
 	case Error500, Error500Charged, Error500Late:
-		return internalError(), op != OpCreate
-	case None, DropAfter, Truncate, EmptyObject, BadGatewayAfter:
+		return internalError(), !op.writes()
+	case None, DropAfter, Truncate, EmptyObject, BadGatewayAfter, Refuse:
 	}
 	return reply{}, false
 }

@@ -1,6 +1,7 @@
 package fakestripe
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"maps"
@@ -59,7 +60,7 @@ func (r *record) json() *intentJSON {
 	return &intentJSON{
 		ID: r.ID, Object: "payment_intent", Amount: r.Amount, Currency: r.Currency, Customer: r.Customer,
 		ClientSecret: r.ID + "_secret_fake", Created: r.Created.Unix(), Livemode: r.Live,
-		Metadata: metadata, Status: r.Status, LastPaymentError: r.cardError(),
+		Metadata: metadata, Status: r.Status, LastPaymentError: cmp.Or(r.refusal, r.cardError()),
 	}
 }
 

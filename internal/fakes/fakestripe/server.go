@@ -151,6 +151,8 @@ func route(r *http.Request) (call, bool) {
 	switch {
 	case r.Method == http.MethodPost && r.URL.Path == "/v1/payment_intents":
 		c.Op, c.Key = OpCreate, r.Header.Get("Idempotency-Key")
+	case r.Method == http.MethodPost && isIntent && strings.HasSuffix(intent, "/confirm"):
+		c.Op, c.Key, c.ID = OpConfirm, r.Header.Get("Idempotency-Key"), strings.TrimSuffix(intent, "/confirm")
 	case r.Method != http.MethodGet:
 		return c, false
 	case r.URL.Path == "/v1/payment_intents":
@@ -173,7 +175,7 @@ func (s *Server) arrive(c *call, r *http.Request) (requestID string, hook func(C
 	s.requests++
 	s.counts[c.Op]++
 	c.N = s.counts[c.Op]
-	if c.Op == OpCreate {
+	if c.Op.writes() {
 		s.log[c.Key] = append(s.log[c.Key], Request{
 			At: s.opts.Now(), Account: c.Account, Version: r.Header.Get("Stripe-Version"), Body: c.body,
 		})
@@ -183,7 +185,7 @@ func (s *Server) arrive(c *call, r *http.Request) (requestID string, hook func(C
 }
 
 func (s *Server) answered(c call, answer reply) {
-	if c.Op != OpCreate {
+	if !c.Op.writes() {
 		return
 	}
 	s.mu.Lock()
@@ -198,6 +200,9 @@ func (s *Server) serve(c call, r *http.Request) reply {
 	}
 	if c.Op == OpCreate {
 		return s.create(c)
+	}
+	if c.Op == OpConfirm {
+		return s.confirm(c)
 	}
 	s.run(c)
 	s.lock()
@@ -235,7 +240,7 @@ func (s *Server) admit(c call) (answer reply, refused bool) {
 			Type: typeInvalid, Code: "account_invalid",
 			Message: fmt.Sprintf("The provided key does not have access to account '%s'.", c.Account),
 		}), true
-	case state == KeyWriteOnly && c.Op != OpCreate, state == KeyNoCustomers && c.Op == OpCustomer:
+	case state == KeyWriteOnly && !c.Op.writes(), state == KeyNoCustomers && c.Op == OpCustomer:
 		return failure(http.StatusForbidden, apiError{
 			Type: typeInvalid, Message: "The provided key does not have the required permissions for this endpoint.",
 		}), true

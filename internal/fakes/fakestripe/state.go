@@ -37,6 +37,8 @@ type Intent struct {
 type record struct {
 	Intent
 	seq int
+	// refusal is the last error, if that was no decline.
+	refusal *apiError
 }
 
 func (r *record) scope() scope { return scope{r.Account, r.Live} }
@@ -116,7 +118,7 @@ func (s *Server) Settle(id, status string) bool {
 	if r == nil {
 		return false
 	}
-	r.Status, r.DeclineCode = status, ""
+	r.Status, r.DeclineCode, r.refusal = status, "", nil
 	if status == StatusDeclined {
 		r.DeclineCode = "insufficient_funds"
 	}

@@ -19,6 +19,7 @@ const (
 	codeSuspendedKey  = "api_key_suspended"
 	codeWrongBaseURL  = "wrong_base_url"
 	codeInvalidKey    = "invalid_idempotency_key"
+	codeEmailNotFound = "email_not_found"
 	codeUnexpected    = "unexpected_reply"
 )
 

@@ -70,7 +70,7 @@ func (s *Sender) Send(ctx context.Context, req senders.Request) senders.Result {
 		// The SDK would leave the header out, and a retry would send twice.
 		return senders.Result{Outcome: dedupe.Rejected, Code: codeInvalidKey, Detail: "the dedupe key is empty"}
 	}
-	return s.call(ctx, s.currentKey(), http.MethodPost, "emails", req, func(body []byte) (string, bool) {
+	return s.call(ctx, req.Credential.Or(s.Credential).Key.Reveal(), http.MethodPost, "emails", req, func(body []byte) (string, bool) {
 		var accepted struct {
 			ID string `json:"id"`
 		}

@@ -71,7 +71,7 @@ type look struct {
 // with that tag is a Match: a second would not make the message any less sent.
 func (s *Sender) Look(ctx context.Context, req senders.LookRequest) senders.LookResult {
 	l := &look{
-		sender: s, req: req, apiKey: s.currentKey(), started: time.Now(),
+		sender: s, req: req, apiKey: req.Credential.Or(s.Credential).Key.Reveal(), started: time.Now(),
 		tag: dedupe.Hash(req.Key), since: req.Since.Add(-skewMargin),
 	}
 	if req.ProviderID == "" {
@@ -158,7 +158,7 @@ func (l *look) join(shared *sharedScan) {
 func (l *look) byID(ctx context.Context) *senders.LookResult {
 	id := l.req.ProviderID
 	if !validID(id) {
-		return lookResult(dedupe.Unavailable, "email_not_found", "the provider id is not an id of Resend's")
+		return lookResult(dedupe.Unavailable, codeEmailNotFound, "the provider id is not an id of Resend's")
 	}
 	tag, failed := l.fetchTag(ctx, id)
 	switch {
@@ -182,7 +182,7 @@ func (l *look) fetchTag(ctx context.Context, id string) (string, *senders.LookRe
 	})
 	if failed != nil {
 		if failed.Result.Status == http.StatusNotFound {
-			return "", lookResult(dedupe.Inconclusive, "email_not_found", "Resend does not show the email "+id)
+			failed = lookResult(dedupe.Inconclusive, codeEmailNotFound, "Resend does not show the email "+id)
 		}
 		return "", failed
 	}

@@ -18,6 +18,7 @@ import (
 // Our own error codes. Where Stripe gives one, it is passed on instead.
 const (
 	codeAccountInvalid    = "account_invalid"
+	codeAccountRestricted = "account_restricted"
 	codeAmountMismatch    = "amount_mismatch"
 	codeCustomerDeleted   = "customer_deleted"
 	codeCustomerNotFound  = "customer_not_found"
@@ -44,8 +45,7 @@ var configurationCodes = []sdk.ErrorCode{
 }
 
 // otherMode matches the error for a live id with a test key, or the reverse. Its
-// code is that of any unknown id. Only the text shows that the API key is wrong,
-// and so would fail every message.
+// code is that of any unknown id. Only the text shows that the API key may be wrong.
 var otherMode = regexp.MustCompile(`(?i)exists in (live|test) ?mode`)
 
 // apiError is the part of Stripe's error object that is safe to keep.
@@ -93,41 +93,11 @@ func (e apiError) describe(summary string) string {
 	return summary
 }
 
-// created classifies the reply to a create.
-func (r reply) created() senders.Result {
-	if r.ok() {
-		return r.intentResult(r.body, nil)
-	}
-	problem := r.problem()
-	switch {
-	case r.status == http.StatusInternalServerError:
-		// The status is enough, even if the body was lost: Stripe may still
-		// complete this payment, whatever an intent in the reply says now.
-		caution := dedupe.ProviderError
-		if r.header.Get("Idempotent-Replayed") == "true" {
-			caution = dedupe.StoredError
-		}
-		return senders.Result{
-			Code: string(caution), Caution: caution,
-			Detail: problem.describe("Stripe answered 500 and may yet complete the payment"),
-		}
-	case problem.Type == sdk.ErrorTypeIdempotency && !r.keyInUse(problem):
-		return senders.Result{
-			Code: string(dedupe.KeyReused), Caution: dedupe.KeyReused,
-			Detail: problem.describe("another request used this key and may have charged"),
-		}
-	case problem.carriesIntent() && !r.keyInUse(problem) && !r.serverError():
-		return r.intentResult(problem.Intent, &problem)
-	}
-	return r.refusal(problem)
-}
-
-func (r reply) intentResult(body []byte, problem *apiError) senders.Result {
+func (r reply) intentResult(body []byte) senders.Result {
 	var intent intentJSON
 	if json.Unmarshal(body, &intent) != nil || !intent.valid() {
 		return r.unreadable("a PaymentIntent")
 	}
-	intent.LastError = cmp.Or(problem, intent.LastError)
 	return intent.result()
 }
 
@@ -148,7 +118,7 @@ func (r reply) serverError() bool {
 	return r.status >= 500 || r.status == http.StatusFailedDependency || r.status == http.StatusRequestTimeout
 }
 
-// refusal classifies a failed create or read that says nothing about an intent.
+// refusal classifies a failed request by what any kind of request can meet.
 func (r reply) refusal(problem apiError) senders.Result {
 	if r.failure != nil {
 		return *r.failure
@@ -180,7 +150,7 @@ func (r reply) refusal(problem apiError) senders.Result {
 	case forbidden:
 		return is(dedupe.Held, codeForbidden, "api_key lacks a permission")
 	case problem.Type == sdk.ErrorTypeInvalidRequest && otherMode.MatchString(problem.Message):
-		return is(dedupe.Held, codeWrongMode, "api_key is for the other mode")
+		return is(dedupe.Held, codeWrongMode, "an id and api_key are of different modes, live and test")
 	case r.status/100 == 3, r.status == http.StatusMethodNotAllowed, r.status == http.StatusProxyAuthRequired,
 		r.status == http.StatusNotFound && problem.Code != sdk.ErrorCodeResourceMissing:
 		return is(dedupe.Held, codeWrongAddress, fmt.Sprintf("HTTP %d, so check base_url and any proxy", r.status))

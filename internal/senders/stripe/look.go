@@ -1,12 +1,15 @@
 package stripe
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
 	"net/url"
 	"strings"
 	"time"
+
+	sdk "github.com/stripe/stripe-go/v85"
 
 	"github.com/outbox-dispatcher/dispatcher/internal/dedupe"
 	"github.com/outbox-dispatcher/dispatcher/internal/senders"
@@ -18,7 +21,15 @@ const skewMargin = 24 * time.Hour
 
 // Look finds out what became of a charge.
 func (s *Sender) Look(ctx context.Context, req senders.LookRequest) senders.LookResult {
-	charge, err := ChargeOf(req.Frozen)
+	look := s.using(req.Credential).look(ctx, req)
+	if look.Result.Code == codeWrongMode {
+		look.Result = otherModeResult(look.Result)
+	}
+	return look
+}
+
+func (s *Sender) look(ctx context.Context, req senders.LookRequest) senders.LookResult {
+	charge, err := ChargeOf(requestOf(req.Frozen).Create)
 	if err != nil {
 		return senders.LookResult{Result: senders.Result{Code: codeUnreadableRequest, Detail: err.Error()}}
 	}
@@ -32,24 +43,29 @@ func (s *Sender) Look(ctx context.Context, req senders.LookRequest) senders.Look
 	}
 
 	begun := time.Now()
-	result := r.lookByKey(ctx, dedupe.WireKey(req.Key), charge, req.Since.Add(-skewMargin))
+	result := r.lookByKey(ctx, req, charge)
 	// Take the longer of the two clocks. Round(0) selects the wall clock, which
 	// unlike the monotonic one counts time that the machine spent suspended.
 	result.Age = max(time.Since(begun), time.Since(begun.Round(0)))
 	return result
 }
 
-func (r reader) lookByKey(ctx context.Context, billingKey string, charge senders.Charge, since time.Time) senders.LookResult {
+func (r reader) lookByKey(ctx context.Context, req senders.LookRequest, charge senders.Charge) senders.LookResult {
 	var (
-		firstID string
-		result  senders.LookResult
+		billingKey = dedupe.WireKey(req.Key)
+		firstID    string
+		result     senders.LookResult
 	)
-	listErr := r.list(ctx, charge.Customer, since, func(intent intentJSON, answer reply) bool {
+	listErr := r.list(ctx, charge.Customer, req.Since.Add(-skewMargin), func(intent intentJSON, answer reply) bool {
 		switch {
 		case dedupe.WireOf(intent.Metadata.BillingKey) != billingKey || intent.ID == firstID:
 			return true
 		case firstID == "":
 			firstID, result = intent.ID, answer.judge(intent, charge)
+			if result.Verdict == dedupe.Match && untried(intent, req) {
+				next := requestOf(req.Frozen).confirming(intent.ID)
+				result = senders.LookResult{Verdict: dedupe.NoMatch, Result: senders.Result{ProviderID: intent.ID, NextRequest: next}}
+			}
 			return true
 		}
 		result = senders.LookResult{Verdict: dedupe.Conflict, Result: answer.finish(senders.Result{
@@ -73,6 +89,15 @@ func (r reader) lookByKey(ctx context.Context, billingKey string, charge senders
 		return senders.LookResult{Result: listErr.Result}
 	}
 	return senders.LookResult{Verdict: dedupe.NoMatch}
+}
+
+// untried reports whether an intent was refused before its payer was asked. It is
+// then no decline: the charge has yet to be made, by confirming this intent.
+func untried(intent intentJSON, req senders.LookRequest) bool {
+	problem := cmp.Or(intent.LastError, &apiError{})
+	unpaid := intent.Status == sdk.PaymentIntentStatusRequiresPaymentMethod || intent.Status == sdk.PaymentIntentStatusRequiresConfirmation
+	return unpaid && !problem.aboutPayer() &&
+		(problem.aboutAccount() || problem.passes() || intent.ID == req.HeardID || req.Caution == dedupe.AwaitsApproval)
 }
 
 // absentCustomer fetches a customer. Unless Stripe shows that it exists, absent

@@ -118,7 +118,7 @@ func TestEmptyListIsTrustedOnlyForACustomerThatExists(t *testing.T) {
 		r.SetCustomer("cus_1", fakestripe.CustomerMissing)
 		wantLookResult(t, r.look(""), dedupe.Inconclusive, dedupe.Doubt, "customer_not_found")
 		r.SetCustomer("cus_1", fakestripe.CustomerOtherMode)
-		wantLookResult(t, r.look(""), dedupe.Inconclusive, dedupe.Held, "wrong_mode")
+		wantLookResult(t, r.look(""), dedupe.Inconclusive, dedupe.Blocked, "wrong_mode")
 		r.SetCustomer("cus_1", fakestripe.CustomerDeleted)
 		wantLookResult(t, r.look(""), dedupe.Unavailable, dedupe.Doubt, "customer_deleted")
 	}

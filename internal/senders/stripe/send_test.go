@@ -89,7 +89,7 @@ func TestRetryAfterAnyFaultChargesOnce(t *testing.T) {
 		"402 with no error":   {canned(402, "{}"), dedupe.Doubt, "unexpected_reply", 0},
 		"200 with no id":      {canned(200, `{"status": "succeeded"}`), dedupe.Doubt, "unreadable_reply", 0},
 		"400 with paid":       {carrying(400, `{"id": "pi_1", "status": "succeeded"}`), dedupe.Sent, "", 0},
-		"400 with unpaid":     {carrying(400, `{"id": "pi_1", "status": "requires_action"}`), dedupe.Declined, "odd", 0},
+		"400 with unpaid":     {carrying(400, `{"id": "pi_1", "status": "requires_action"}`), dedupe.Rejected, "odd", 0},
 		"400 with odd intent": {carrying(400, `"pi_1"`), dedupe.Doubt, "unreadable_reply", 0},
 		"503 with unpaid":     {carrying(503, `{"id": "pi_1", "status": "requires_action"}`), dedupe.Doubt, "server_error", 0},
 	} {
@@ -203,7 +203,7 @@ func TestFaultsOfTheRowAndOfTheDestinationAreToldApart(t *testing.T) {
 		code    string
 	}{
 		"revoked key":      {func(r *rig) { r.SetAPIKey(apiKey, fakestripe.KeyRevoked) }, dedupe.Held, "invalid_api_key"},
-		"wrong mode":       {func(r *rig) { r.SetCustomer("cus_1", fakestripe.CustomerOtherMode) }, dedupe.Held, "wrong_mode"},
+		"wrong mode":       {func(r *rig) { r.SetCustomer("cus_1", fakestripe.CustomerOtherMode) }, dedupe.Blocked, "wrong_mode"},
 		"deleted customer": {func(r *rig) { r.SetCustomer("cus_1", fakestripe.CustomerDeleted) }, dedupe.Rejected, "resource_missing"},
 		"revoked account":  {func(r *rig) { r.SetAccountRevoked("acct_1", true) }, dedupe.Blocked, "account_invalid"},
 		"403 for account":  {func(r *rig) { r.fail(fakestripe.OpCreate, 1, stripeError(403, invalidRequest, "")) }, dedupe.Blocked, "forbidden"},
