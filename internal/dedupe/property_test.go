@@ -1,6 +1,7 @@
 package dedupe_test
 
 import (
+	"cmp"
 	"flag"
 	"os"
 	"slices"
@@ -63,6 +64,10 @@ type world struct {
 	// amnesia follows a restore that did not put the row in doubt. Nothing may
 	// repeat even then, but the row cannot know that it had no effect.
 	amnesia bool
+	// credential is every worker's, unless changesCredentials. A world with that has no
+	// restores, since one can forget which account a request went to.
+	credential         string
+	changesCredentials bool
 }
 
 func oneOf[T any](w *world, label string, values ...T) T {
@@ -70,7 +75,8 @@ func oneOf[T any](w *world, label string, values ...T) T {
 }
 
 func newWorld(t *rapid.T, traits dedupe.Traits) *world {
-	w := &world{t: t, now: epoch, provider: provider{ignoresKeys: !traits.RetriedInDoubt}}
+	w := &world{t: t, now: epoch, provider: provider{ignoresKeys: !traits.RetriedInDoubt, kept: map[string]keptReply{}}}
+	w.credential, w.changesCredentials = "a1", oneOf(w, "credentials change", false, false, true)
 	traits.ResentIfNotFound = traits.ResentIfNotFound && oneOf(w, "on_no_match: send", true, true, false)
 	w.policy = dedupe.Policy{
 		Traits:      traits,
@@ -127,7 +133,7 @@ func (w *world) live() {
 		}
 	}
 
-	w.healthy = true
+	w.healthy, w.credential = true, cmp.Or(w.db.Credential, w.credential)
 	w.provider.finishProcessing(dedupe.Sent)
 	for range 5 {
 		w.claim().run(toTheEnd)
@@ -155,7 +161,7 @@ func (w *world) pass(d time.Duration) {
 // restore goes back to a backup, with or without reconcile --after-restore.
 // Surviving one takes a key and a window that runs from when the message became due.
 func (w *world) restore() {
-	if w.policy.WindowFromDoubt || !w.policy.RetriedInDoubt {
+	if w.policy.WindowFromDoubt || !w.policy.RetriedInDoubt || w.changesCredentials {
 		return
 	}
 	w.db, w.amnesia = oneOf(w, "backup", w.backups...), true

@@ -18,16 +18,25 @@ type provider struct {
 	errors   []*storedError
 	underway []request
 
-	// The key replays one of these two until it expires.
-	keyUntil time.Time
-	keptWork *effect
-	keptErr  *storedError
+	// kept is by credential: at worst, even one account's credentials do not share their keys.
+	kept map[string]keptReply
 }
+
+// keptReply is what the key replays until it expires: an effect or an error.
+type keptReply struct {
+	until time.Time
+	work  *effect
+	err   *storedError
+}
+
+// accountOf a credential is its first letter.
+func accountOf(credential string) string { return credential[:min(len(credential), 1)] }
 
 // effect is one email or one PaymentIntent.
 type effect struct {
-	status   dedupe.Outcome
-	listedAt time.Time
+	status     dedupe.Outcome
+	listedAt   time.Time
+	credential string
 }
 
 // storedError is a 500 from Stripe, whose payment may yet be completed.
@@ -37,6 +46,7 @@ type storedError struct {
 	// settledAt. Later than that is a risk which the guarantees state.
 	recorded, forgotten bool
 	closed              bool
+	credential          string
 }
 
 // request is a send that reaches the provider. Its status is what becomes of it
@@ -44,6 +54,7 @@ type storedError struct {
 type request struct {
 	status             dedupe.Outcome
 	arrivesAt, shownAt time.Time
+	credential         string
 }
 
 // answer is what comes back.
@@ -54,20 +65,20 @@ type answer struct {
 }
 
 func (p *provider) serve(r request) answer {
-	if !p.ignoresKeys && r.arrivesAt.Before(p.keyUntil) {
-		if p.keptErr != nil {
-			return answer{dedupe.Doubt, dedupe.StoredError, p.keptErr}
+	if kept := p.kept[r.credential]; !p.ignoresKeys && r.arrivesAt.Before(kept.until) {
+		if kept.err != nil {
+			return answer{dedupe.Doubt, dedupe.StoredError, kept.err}
 		}
-		return answer{outcome: p.keptWork.status}
+		return answer{outcome: kept.work.status}
 	}
-	p.keyUntil, p.keptWork, p.keptErr = r.arrivesAt.Add(keyLife), nil, nil
+	until := r.arrivesAt.Add(keyLife)
 	if r.status == dedupe.Doubt {
-		p.keptErr = &storedError{settledAt: r.shownAt}
-		p.errors = append(p.errors, p.keptErr)
-		return answer{dedupe.Doubt, dedupe.ProviderError, p.keptErr}
+		err := &storedError{settledAt: r.shownAt, credential: r.credential}
+		p.kept[r.credential], p.errors = keptReply{until: until, err: err}, append(p.errors, err)
+		return answer{dedupe.Doubt, dedupe.ProviderError, err}
 	}
-	p.keptWork = &effect{r.status, r.shownAt}
-	p.effects = append(p.effects, p.keptWork)
+	work := &effect{r.status, r.shownAt, r.credential}
+	p.kept[r.credential], p.effects = keptReply{until: until, work: work}, append(p.effects, work)
 	return answer{outcome: r.status}
 }
 
@@ -85,7 +96,7 @@ func (p *provider) completeErrors(now time.Time) {
 	for _, e := range p.errors {
 		if !e.closed && ((e.recorded && !e.forgotten) || !now.After(e.settledAt)) {
 			e.closed = true
-			p.effects = append(p.effects, &effect{dedupe.Sent, now})
+			p.effects = append(p.effects, &effect{dedupe.Sent, now, e.credential})
 		}
 	}
 }
@@ -98,10 +109,10 @@ func (p *provider) finishProcessing(status dedupe.Outcome) {
 	}
 }
 
-func (p *provider) list(now time.Time) dedupe.LookResult {
+func (p *provider) list(now time.Time, credential string) dedupe.LookResult {
 	look := dedupe.LookResult{Verdict: dedupe.NoMatch, Listed: now}
 	for _, e := range p.effects {
-		if !e.listedAt.After(now) {
+		if !e.listedAt.After(now) && accountOf(e.credential) == accountOf(credential) {
 			look.Verdict, look.Outcome = dedupe.Match, e.status
 		}
 	}

@@ -25,6 +25,7 @@ type worker struct {
 	row                dedupe.Row
 	leaseEnd, notAfter time.Time
 	mayWrite           bool
+	credential         string
 }
 
 // claim waits until the row is due, and leases it. It returns nil if it never will be.
@@ -39,7 +40,11 @@ func (w *world) claim() *worker {
 	}
 	db.firstClaim = cmp.Or(db.firstClaim, w.now)
 	db.TriedFor = w.now.Sub(db.firstClaim)
-	k := &worker{row: db.Row, leaseEnd: w.now.Add(lease)}
+	k := &worker{row: db.Row, leaseEnd: w.now.Add(lease), credential: w.credential}
+	if w.changesCredentials && !w.healthy {
+		k.credential = oneOf(w, "credential", "a1", "a1", "a2", "b1")
+	}
+	k.row.OtherCredential = db.InDoubt() && db.Credential != "" && db.Credential != k.credential
 	db.owner, db.started, db.due = k, false, k.leaseEnd
 	w.workers = append(w.workers, k)
 
@@ -72,7 +77,7 @@ func (w *world) beginAttempt(k *worker) {
 		return
 	}
 	db.started, db.DoubtSince, db.DoubtUntil, db.PermitUntil = true, cmp.Or(db.DoubtSince, w.now), db.due, time.Time{}
-	k.mayWrite = true
+	db.Credential, k.mayWrite = k.credential, true
 	k.step = func() { w.send(k, started) }
 }
 
@@ -85,7 +90,7 @@ func (w *world) send(k *worker, started time.Time) {
 	if w.now.Before(k.row.SendAfter) || (!k.row.SendBefore.IsZero() && !w.now.Before(k.row.SendBefore)) {
 		w.t.Fatalf("a request at %v is outside send_after and send_before: %+v", w.now, k.row)
 	}
-	got := w.transmit()
+	got := w.transmit(k.credential)
 	next := w.policy.AfterSend(k.row, dedupe.SendResult{
 		Outcome: got.outcome, Caution: got.caution, Started: started, Ended: w.now,
 		Excused: !w.healthy && oneOf(w, "excused", false, true),
@@ -103,8 +108,8 @@ func (w *world) send(k *worker, started time.Time) {
 }
 
 // transmit is the network and the provider's moods.
-func (w *world) transmit() answer {
-	r := request{dedupe.Sent, w.now, w.now}
+func (w *world) transmit(credential string) answer {
+	r := request{dedupe.Sent, w.now, w.now, credential}
 	if w.healthy {
 		return w.provider.serve(r)
 	}
@@ -127,7 +132,8 @@ func (w *world) transmit() answer {
 }
 
 func (w *world) look(k *worker) {
-	look := w.provider.list(w.now)
+	look := w.provider.list(w.now, k.credential)
+	look.SameAccount = k.row.OtherCredential && accountOf(k.row.Credential) == accountOf(k.credential) && oneOf(w, "witness", true, false)
 	if !w.healthy {
 		switch oneOf(w, "list", "whole", "whole", "whole", "failed", "throttled", "unavailable") {
 		case "failed":
@@ -155,6 +161,9 @@ func (w *world) record(k *worker, next dedupe.Next, heard bool) bool {
 	db.State, db.DoubtSince, db.DoubtUntil, db.PermitUntil = next.State, next.DoubtSince, next.DoubtUntil, next.PermitUntil
 	if next.Caution != k.row.Caution {
 		db.Caution = cmp.Or(next.Caution, db.Caution)
+	}
+	if next.Vouched {
+		db.Credential = k.credential
 	}
 	if heard {
 		db.LostLeases = 0

@@ -104,21 +104,26 @@ func newRig(t *testing.T, kind senders.Type) *rig {
 	}))
 	t.Cleanup(r.server.Close)
 
-	config, settings := kind.NewConfig(), kind.Defaults
+	r.sender = r.open(r.server.URL, secret.New(r.credential))
+	return r
+}
+
+// open builds another sender of the rig's type.
+func (r *rig) open(address string, credential secret.Value) senders.Sender {
+	t, config, settings := r.t, r.NewConfig(), r.Defaults
 	for _, field := range config.Fields(&settings) {
 		switch {
 		case field.Secret != nil:
-			must(t, field.Accept(r.credential))
-			*field.Secret = secret.New(r.credential)
+			must(t, field.Accept(credential.Reveal()))
+			*field.Secret = credential
 		case field.Key == r.addressKey:
-			must(t, field.Accept(r.server.URL))
+			must(t, field.Accept(address))
 		}
 	}
-	var err error
-	r.sender, err = config.Open(settings)
+	sender, err := config.Open(settings)
 	must(t, err)
-	t.Cleanup(r.sender.Close)
-	return r
+	t.Cleanup(sender.Close)
+	return sender
 }
 
 func (r *rig) inject(f fault) { r.fault.Store(&f) }
