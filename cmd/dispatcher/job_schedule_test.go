@@ -50,6 +50,9 @@ func TestScheduleThatACrontabReadsDifferentlyIsWarnedOfAndKeepsItsMeaning(t *tes
 	}
 	catchUp().expect(0, suggested, "period: day", "2025-06-01 ", "2025-06-02 ")
 	s.ok("check").expect(0, "warning", suggested)
+	s.ok("run", "--drain")
+	s.Exec(`UPDATE outbox.jobs SET expected_since = now() - interval '14 days'`)
+	s.ok("run", "--drain").expect(0, suggested)
 
 	s.configure(`jobs: {report: {schedule: "` + suggested + `", period: day}}`)
 	if r := catchUp().expect(0, "2025-06-01 ", "2025-07-06 "); strings.Contains(r.Stderr, "Warning") {

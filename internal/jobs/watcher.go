@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"slices"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -19,20 +20,6 @@ type Watcher struct {
 	// Every is how often Check is called.
 	Every time.Duration
 	Log   *slog.Logger
-}
-
-// Register records the jobs' definitions. It is for start-up alone, so that old
-// and new processes in a rolling deploy do not undo each other's.
-func (w Watcher) Register(ctx context.Context) error {
-	for _, job := range w.Jobs {
-		if err := w.Ledger.Register(ctx, job); err != nil {
-			return err
-		}
-		for _, warning := range job.Warnings() {
-			w.Log.Warn("check the set-up", "warning", warning)
-		}
-	}
-	return nil
 }
 
 // Check records and logs the problems that are new.
@@ -123,6 +110,11 @@ func (w Watcher) check(ctx context.Context, name string) error {
 		ON CONFLICT DO NOTHING RETURNING period, kind, attempt, detail`, name, alerts)
 	for _, a := range alerts {
 		w.Log.Warn("a job's period needs attention", "job", name, "period", a.Period, "kind", a.Kind, "attempt", a.Attempt, "detail", a.Detail)
+	}
+	if slices.ContainsFunc(alerts, func(a alert) bool { return a.Kind == Missed }) {
+		for _, warning := range job.Warnings() {
+			w.Log.Warn("the job's schedule may explain its missed periods", "job", name, "warning", warning)
+		}
 	}
 	return err
 }

@@ -14,7 +14,7 @@ import (
 // watchSince registers a job as if a daemon had first seen it some time ago.
 func (b books) watchSince(job jobs.Job, since time.Time) jobs.Watcher {
 	w := jobs.Watcher{Ledger: b.Ledger, Jobs: []jobs.Job{job}, Every: time.Minute, Log: slog.New(slog.DiscardHandler)}
-	b.Must(w.Register(b.T.Context()))
+	b.Must(b.Register(b.T.Context(), job))
 	b.Exec(`UPDATE outbox.jobs SET first_seen_at = $1, expected_since = $1, min_since = $1`, since)
 	return w
 }
@@ -82,11 +82,11 @@ func TestScheduleChangeKeepsOldGapsAndInventsNone(t *testing.T) {
 	b, ctx := newBooks(t), t.Context()
 	job, last := farFromNow(t)
 	w := b.watchSince(job, last.AddDate(0, 0, -2))
-	b.Must(w.Register(ctx))
+	b.Must(b.Register(ctx, w.Jobs[0]))
 	b.Must(w.Check(ctx))
 	w.Jobs[0] = define(t, "* * * * *", "UTC", jobs.Minute)
 	w.Jobs[0].Grace = time.Hour
-	b.Must(w.Register(ctx))
+	b.Must(b.Register(ctx, w.Jobs[0]))
 	b.Must(w.Check(ctx))
 	b.expect("3", `SELECT count(*)::text FROM outbox.job_alerts`)
 	if s := b.summary(); s.Problems[jobs.Missed] != 3 || s.Schedule != "* * * * *" {
