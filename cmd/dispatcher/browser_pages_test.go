@@ -33,15 +33,14 @@ func TestBrowserListsEveryEndpointThatIsNotGettingThrough(t *testing.T) {
 		d.ReceiverURL, apptest.WebhookSecret)
 
 	// A daemon with no patience gives up on some webhooks, and leaves one that timed out.
-	impatient := strings.Replace(d.configText(), "endpoints:\n", "endpoints:\n  timeout: 300ms\n", 1)
-	first := d.start("run", "--config", d.write("impatient.yaml", impatient))
+	first := d.start("run", "--config", d.configWithTimeout("1s", ""))
 	d.Enqueue("fine", "ep_fine", apptest.WebhookPayload)
 	d.Enqueue("silent", "ep_silent", apptest.WebhookPayload)
 	d.EnqueueMany("lost", "ep_gave_up", apptest.WebhookPayload, 3)
 	d.Until("they give up", func() bool {
 		d.Exec(`UPDATE outbox.queue SET tried_since = now() - interval '30 days' WHERE message_id IN (
 			SELECT message_id FROM outbox.queue WHERE destination = 'ep_gave_up' AND tried_since > now() - interval '1 day' FOR UPDATE SKIP LOCKED)`)
-		return d.Count(dedupe.StateFailed) == 3 && d.Row("silent").ErrorCode == "timeout"
+		return d.Count(dedupe.StateFailed) == 3 && d.Row("silent").ErrorCode == "timeout" && d.Count(dedupe.StateSent) == 1
 	})
 	first.signal(syscall.SIGTERM).wait()
 	// The next daemons wait on that one for long, so it is in flight and not between tries.

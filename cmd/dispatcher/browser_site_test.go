@@ -36,10 +36,10 @@ func newDesk(t *testing.T) *desk {
 // signIn starts two daemons behind a proxy that gives them turns, as a load balancer
 // would. So a double click, or an action and the page after it, never stays in one process.
 func (d *desk) signIn(extraConfig string) {
-	d.configure("admin_token: " + adminToken + "\n" + extraConfig)
+	config := d.configWithTimeout("2m", "admin_token: "+adminToken+"\n"+extraConfig)
 	var daemons []*url.URL
 	for range 2 {
-		address, err := url.Parse(d.start("run").url())
+		address, err := url.Parse(d.start("run", "--config", config).url())
 		d.Must(err)
 		daemons = append(daemons, address)
 	}
@@ -66,6 +66,11 @@ func (d *desk) signIn(extraConfig string) {
 	})
 	d.root, d.tab = strings.Replace(proxy, "127.0.0.1", browsertest.Host, 1), browsertest.Start(d.T)
 	d.tab.Expect("Needs attention", d.open("/sign-in?token="+adminToken))
+}
+
+// configWithTimeout writes a file in which endpoints have a timeout, and returns its path.
+func (d *desk) configWithTimeout(timeout, extra string) string {
+	return d.write(timeout+".yaml", strings.Replace(d.configText(), "endpoints:\n", "endpoints:\n  timeout: "+timeout+"\n", 1)+extra)
 }
 
 func (d *desk) open(path string) browsertest.Step { return chromedp.Navigate(d.root + path) }

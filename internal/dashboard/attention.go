@@ -1,7 +1,6 @@
 package dashboard
 
 import (
-	"cmp"
 	"context"
 	"net/url"
 	"slices"
@@ -25,7 +24,7 @@ type concernRow struct {
 }
 
 func newConcernRow(c ops.Concern) concernRow {
-	r := concernRow{Kind: c.Kind, Subject: cmp.Or(c.Subject(), "Database"), Why: sentence(c.Message), Link: concernLink(c)}
+	r := concernRow{Kind: c.Kind, Subject: c.Subject(), Why: sentence(c.Message), Link: concernLink(c)}
 	if r.Link == attentionPath && c.Command.Name != "" {
 		r.Command = strings.Join(slices.Concat([]string{"dispatcher", c.Command.Name}, strings.Fields(c.Command.Argument), c.Command.Flags), " ")
 	}

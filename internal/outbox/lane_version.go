@@ -70,8 +70,13 @@ func (s *Store) ChangeLaneAt(ctx context.Context, destination string, action Lan
 	}
 	changed, err := s.Exec(ctx, sql+` WHERE l.destination = $1 AND (`+laneVersionColumns+`) = ($2, $3, $4, $5)`,
 		destination, v.PausedAt, v.ResumedAt, v.HeldAt, v.ProbeAskedAt)
-	if err == nil && changed == 0 {
+	switch {
+	case err != nil:
+		return err
+	case changed == 0:
 		return ErrMoved
+	case action == PauseLane:
+		return nil
 	}
-	return err
+	return s.endIdleHold(ctx, destination)
 }
