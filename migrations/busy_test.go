@@ -88,3 +88,22 @@ func TestMigratorsTakeTheFirstReleasesLock(t *testing.T) {
 		t.Errorf("an older binary would not wait for %s", got)
 	}
 }
+
+func TestAnUpgradeHoldsNoTableThatAProducerNeedsWhileItWaitsForThatProducer(t *testing.T) {
+	t.Parallel()
+	url := pgtest.Database(t)
+	conn, producer := connect(t, url), connect(t, url)
+	mustReach(t, conn.Config(), "outbox", embedded()[:firstRelease])
+	// An insert has this lock before its trigger goes on to the other tables.
+	execute(t, producer, "BEGIN; LOCK outbox.messages IN ROW EXCLUSIVE MODE")
+	config, done := conn.Config(), make(chan error, 1)
+	go func() {
+		_, err := Up(t.Context(), config, "outbox")
+		done <- err
+	}()
+	waitFor(t, conn, someoneWaits)
+	execute(t, producer, "LOCK outbox.wake, outbox.queue IN ROW EXCLUSIVE MODE NOWAIT; COMMIT")
+	if err := <-done; err != nil {
+		t.Fatal(err)
+	}
+}

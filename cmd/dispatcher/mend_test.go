@@ -54,6 +54,8 @@ func TestMessagesAreDeliveredAndErasedUnderAPublicationOfAllTables(t *testing.T)
 
 	s.Exec(`ALTER TABLE outbox.wake REPLICA IDENTITY DEFAULT`)
 	s.run("check").expect(1, "outbox.wake has no replica identity", "cannot take up a wake", "run: dispatcher migrate")
+	// Change data capture often asks for this. PostgreSQL 18 then refuses to update the table.
+	s.Exec(`ALTER TABLE outbox.lanes REPLICA IDENTITY FULL`)
 	s.ok("migrate").expect(0, "Mended: the table outbox.wake")
 	s.wantSoundSchema()
 	if n := len(s.Resend.Emails()); n != 1 {

@@ -1,5 +1,6 @@
--- Producers write to messages and then to wake, and claims go from wake to lanes. Taking
--- the tables in that order lets each of them finish. In any other order, a busy
--- client would hold the next table while it waited for this migration, at every try.
+-- Producers write to messages and then to wake. Claims go from wake to lanes, and
+-- loading a message from frozen to journal. Taking the tables in that order lets each
+-- of them finish. In another order, a busy client would hold the next table while
+-- it waited for this migration, at almost every try.
 LOCK TABLE outbox.messages IN EXCLUSIVE MODE;
-LOCK TABLE outbox.wake, outbox.lanes;
+LOCK TABLE outbox.wake, outbox.lanes, outbox.frozen, outbox.journal;
