@@ -95,20 +95,10 @@ func checkAPIKey(key string) error {
 
 // Send creates and confirms the PaymentIntent of a frozen request.
 func (s *Sender) Send(ctx context.Context, req senders.Request) senders.Result {
-	stored, err := thaw(req.Body)
-	if err != nil {
-		return senders.Result{Outcome: dedupe.Blocked, Code: codeUnreadableRequest, Detail: err.Error()}
-	}
-	answer := s.do(ctx, call{
-		method: http.MethodPost, path: intentsPath, body: stored.Body, account: stored.Account,
-		version: stored.APIVersion, idempotencyKey: dedupe.WireKey(req.Key), notAfter: req.NotAfter,
-	})
-	result := answer.finish(answer.created())
-	result.Notice = s.notices.Give(time.Now(), noticeSuffixCut, func() bool { return suffixIsCut(stored.Body) })
-	return result
+	return s.send(ctx, req)
 }
 
-// call is one request. Only a create has the last four fields.
+// call is one request. Only a create or a confirm has the last four fields.
 type call struct {
 	method, path, account         string
 	body, version, idempotencyKey string
