@@ -1,7 +1,7 @@
 version: "2"
 
 run:
-  build-tags: [interop, pgbouncer, browser, chaos, release]
+  build-tags: [interop, pgbouncer, browser, chaos, release, orm]
 
 formatters:
   enable: [gofumpt]
@@ -61,7 +61,7 @@ linters:
             - {pkg: github.com/outbox-dispatcher/dispatcher/internal/senders, desc: *up}
             - {pkg: github.com/outbox-dispatcher/dispatcher/internal/dedupe, desc: *up}
         leaves:
-          files: ["**/internal/{secret,duration,strictjson,bom}/**", "**/migrations/*.go", "!$test"]
+          files: ["**/internal/{secret,duration,strictjson,bom,dburl}/**", "**/migrations/*.go", "!$test"]
           list-mode: lax
           allow: [github.com/outbox-dispatcher/dispatcher/internal/bom]
           deny:
