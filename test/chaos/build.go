@@ -19,6 +19,7 @@ type edit struct{ file, old, replacement string }
 const (
 	windowEnd  = "func (p Policy) WindowEnd(r Row) time.Time {"
 	doubtLimit = "func (p Policy) DoubtLimit() time.Duration {"
+	troubles   = "func (w *Watchdog) Troubles() []outbox.Trouble {"
 	stableKey  = "dedupe.WireKey(req.Key)"
 	freshKey   = "dedupe.FreshKey()"
 )
@@ -30,6 +31,7 @@ var sabotages = map[string][]edit{
 		{"internal/dedupe/rule.go", windowEnd, windowEnd + " return time.Time{};"},
 		{"internal/dedupe/rule.go", doubtLimit, doubtLimit + " return time.Hour;"},
 	},
+	"watchdog": {{"internal/watchdog/watchdog.go", troubles, troubles + " return nil;"}},
 	"key": {
 		{"internal/dedupe/wire.go", "\nimport (", "\nimport (\n\"crypto/rand\""},
 		{"internal/dedupe/wire.go", "\n// WireKey ", "\nfunc FreshKey() string { return rand.Text() }\n// WireKey "},

@@ -20,7 +20,7 @@ type database struct {
 }
 
 func startDatabase(ctx context.Context) (*database, error) {
-	server, err := localpg.Start(ctx, localpg.Options{Progress: os.Stderr})
+	server, err := localpg.Start(ctx, localpg.Options{Progress: os.Stderr, Settings: map[string]string{"max_prepared_transactions": "1"}})
 	if err != nil {
 		return nil, err
 	}

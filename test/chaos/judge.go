@@ -16,11 +16,13 @@ const (
 	duplicateEmail offence = iota
 	duplicateCharge
 	lost
+	stuckUnseen
 	unfinished
 	mismatch
 	disorder
 	unexplained
 	stray
+	erased
 	unproven
 	offences
 )
@@ -29,12 +31,14 @@ var offenceNames = [offences]string{
 	duplicateEmail:  "duplicate emails",
 	duplicateCharge: "duplicate charges",
 	lost:            "lost messages",
+	stuckUnseen:     "stuck unseen",
+	erased:          "erased before their retention",
 	unfinished:      "left pending or processing",
 	mismatch:        "ledger differs from the provider",
 	disorder:        "out of order",
 	unexplained:     "unknown with no cause",
 	stray:           "rows or effects never committed",
-	unproven:        "types with no adoption after key expiry",
+	unproven:        "safeguards that were never needed",
 }
 
 // verdict is the comparison of the ledger with the providers' records.
@@ -68,6 +72,9 @@ func judge(messages []message, ledger map[string]row, effects map[string][]effec
 			continue
 		}
 		v.states[m.destination][r.State]++
+		if r.Erased {
+			v.find(erased, m.key, "one process's short retention won")
+		}
 		v.checkState(m, r, effects[m.key])
 		v.checkFate(m, r, effects[m.key])
 	}
@@ -137,10 +144,11 @@ func (v *verdict) checkState(m message, r row, effects []effect) {
 }
 
 // checkFate keeps a dispatcher from passing by giving up. No fault lasts as
-// long as give_up_after, so only a bad payload or a deadline ends a message.
+// long as give_up_after, so only a bad payload, a deadline or the application ends a message.
 func (v *verdict) checkFate(m message, r row, effects []effect) {
 	ended := r.State == dedupe.StateFailed || r.State == dedupe.StateCancelled
 	switch {
+	case r.Code == byHand:
 	case m.fate == malformed:
 		if r.Code != "invalid_payload" || len(effects) > 0 {
 			v.find(mismatch, m.key, "a bad payload is %s (%s)", r.State, r.Code)

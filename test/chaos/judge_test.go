@@ -89,10 +89,10 @@ func TestJudgeFindsEachBrokenPromise(t *testing.T) {
 					t.Errorf("%s: found is %t: %q", offenceNames[o], found, v.findings[o])
 				}
 			}
-			if err := v.conclude(io.Discard, false); (err == nil) != (c.want == nil) {
+			if err := v.conclude(io.Discard, ""); (err == nil) != (c.want == nil) {
 				t.Errorf("the run ends with %v", err)
 			}
-			if v.conclude(io.Discard, true) == nil {
+			if v.conclude(io.Discard, "key") == nil {
 				t.Error("a sabotage passed without duplicates of both types")
 			}
 		})
@@ -109,5 +109,27 @@ func TestSeedRepeatsMessagesAndFaults(t *testing.T) {
 	}
 	if slices.Equal(faults(1), faults(2)) || slices.Equal(workload(1, 1000), workload(2, 1000)) {
 		t.Error("two seeds gave one run")
+	}
+}
+
+func TestAStuckMessageIsSeenOnlyIfStatusHasJustGivenAReason(t *testing.T) {
+	for name, c := range map[string]struct {
+		listed concern
+		ago    time.Duration
+		unseen bool
+	}{
+		"its destination is stalled": {concern{"stalled", "hooks"}, 0, false},
+		"the database has errors":    {concern{"database_error", ""}, seenWithin, false},
+		"it was held a while ago":    {concern{"held", "hooks"}, 2 * seenWithin, true},
+		"another destination":        {concern{"stalled", "email"}, 0, true},
+		"other messages have failed": {concern{"failed", "hooks"}, 0, true},
+	} {
+		l, now := lookout{listedAt: map[string]time.Time{}, stuck: map[string]bool{}}, time.Now()
+		l.note(now.Add(-c.ago), []idleRow{{"k", "hooks", stuckAfter - time.Second}}, []concern{c.listed})
+		l.note(now, []idleRow{{"k", "hooks", stuckAfter}}, nil)
+		var v verdict
+		if l.judge(&v); (len(v.findings[stuckUnseen]) == 1) != c.unseen {
+			t.Errorf("%s: %q", name, v.findings)
+		}
 	}
 }

@@ -20,11 +20,12 @@ type row struct {
 	Code, ProviderID string
 	// AdoptedAt is set if a look, and no reply, first told of the effect.
 	AdoptedAt *time.Time
+	Erased    bool
 }
 
 func readLedger(ctx context.Context, url string) (map[string]row, error) {
 	rows, err := query[row](ctx, url, `
-		SELECT dedupe_key, state, coalesce(error_code, ''), coalesce(provider_id, ''), adopted.at
+		SELECT dedupe_key, state, coalesce(error_code, ''), coalesce(provider_id, ''), adopted.at, payload IS NULL
 		FROM outbox.messages m
 		LEFT JOIN (
 			SELECT message_id, min(at) FILTER (WHERE kind = 'look' AND outcome = 'match') AS at
@@ -40,13 +41,14 @@ func readLedger(ctx context.Context, url string) (map[string]row, error) {
 }
 
 // evidence shows that the faults caught work in flight.
-type evidence struct{ LostLeases, LateReplies, Looks int }
+type evidence struct{ LostLeases, LateReplies, Looks, Strays int }
 
 func readEvidence(ctx context.Context, url string) (evidence, error) {
 	rows, err := query[evidence](ctx, url, `
 		SELECT count(*) FILTER (WHERE error_code = 'lease_expired'),
 		       count(*) FILTER (WHERE late),
-		       count(*) FILTER (WHERE kind = 'look')
+		       count(*) FILTER (WHERE kind = 'look'),
+		       count(*) FILTER (WHERE outcome = 'queued_by_watchdog')
 		FROM outbox.journal`)
 	if err != nil {
 		return evidence{}, err
@@ -80,12 +82,33 @@ func dumpJournal(ctx context.Context, url, path string) error {
 	return errors.Join(err, file.Close())
 }
 
-func query[T any](ctx context.Context, url, sql string, args ...any) ([]T, error) {
-	conn, err := pgx.Connect(ctx, url)
+func query[T any](ctx context.Context, url, sql string, args ...any) (all []T, err error) {
+	err = connected(ctx, url, func(conn *pgx.Conn) error {
+		rows, _ := conn.Query(ctx, sql, args...) // CollectRows returns the error.
+		all, err = pgx.CollectRows(rows, pgx.RowToStructByPos[T])
+		return err
+	})
+	return all, err
+}
+
+func execute(ctx context.Context, url, sql string) error {
+	return connected(ctx, url, func(conn *pgx.Conn) error {
+		_, err := conn.Exec(ctx, sql)
+		return err
+	})
+}
+
+// connected is for the run's own sessions, which do without the database's strict isolation.
+func connected(ctx context.Context, url string, use func(*pgx.Conn) error) error {
+	cfg, err := pgx.ParseConfig(url)
 	if err != nil {
-		return nil, err
+		return err
+	}
+	cfg.RuntimeParams["default_transaction_isolation"] = "read committed"
+	conn, err := pgx.ConnectConfig(ctx, cfg)
+	if err != nil {
+		return err
 	}
 	defer conn.Close(ctx)
-	rows, _ := conn.Query(ctx, sql, args...) // CollectRows returns the error.
-	return pgx.CollectRows(rows, pgx.RowToStructByPos[T])
+	return use(conn)
 }

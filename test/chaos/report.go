@@ -22,8 +22,9 @@ type report struct {
 	evidence   evidence
 	faults     [kinds]int
 	// backlog is what was pending when the faults ended.
-	backlog, resolved     int
-	underFaults, draining time.Duration
+	backlog, resolved         int
+	stuck, meddled, strangers int
+	underFaults, draining     time.Duration
 }
 
 func (r *report) print(out io.Writer) {
@@ -61,6 +62,10 @@ func (r *report) print(out io.Writer) {
 	line("emails adopted after key expiry", r.adopted[email])
 	line("charges adopted after key expiry", r.adopted[billing])
 	line("webhooks received more than once", r.repeatedWebhooks)
+	line("rows that the application locked or changed", r.meddled)
+	line("messages that the watchdog queued", r.evidence.Strays)
+	line("daemons with other settings that were let in", r.strangers)
+	line("messages stuck for a minute", r.stuck)
 	line("ordered pairs compared", r.ordered)
 
 	fmt.Fprintf(table, "\nLedger\t%s\t%s\t%s\n", destinationNames[email], destinationNames[billing], destinationNames[hooks])
@@ -87,9 +92,15 @@ func (v *verdict) total() (n int) {
 }
 
 // conclude returns nil for a clean run, or for a sabotage that was caught.
-func (v *verdict) conclude(out io.Writer, sabotaged bool) error {
+func (v *verdict) conclude(out io.Writer, sabotage string) error {
 	emails, charges := len(v.findings[duplicateEmail]), len(v.findings[duplicateCharge])
+	sabotaged, unseen := sabotage != "", len(v.findings[stuckUnseen])
 	switch {
+	case sabotage == "watchdog" && unseen > 0:
+		fmt.Fprintf(out, "\nPASS: the judge caught the sabotage, with %d stuck unseen\n", unseen)
+		return nil
+	case sabotage == "watchdog":
+		return errors.New("the sabotage should have left a message stuck unseen")
 	case sabotaged && emails > 0 && charges > 0:
 		fmt.Fprintf(out, "\nPASS: the judge caught the sabotage, with %d duplicate emails and %d duplicate charges\n", emails, charges)
 		return nil

@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
@@ -20,6 +21,11 @@ type world struct {
 	// links has one for each process, and last the producers'.
 	links    [processes + 1]*link
 	faultLog *log.Logger
+	dir      string
+	// meddled counts the rows that the application's faults have met.
+	meddled atomic.Int64
+	// strangers counts the daemons with other settings that started, and were not refused.
+	strangers int
 }
 
 // run leaves its folder behind if it fails.
@@ -53,7 +59,7 @@ func runIn(ctx context.Context, dir string, o options) error {
 	}
 	defer faultLog.Close()
 
-	w := &world{faultLog: log.New(faultLog, "", log.Ltime|log.Lmicroseconds|log.LUTC)}
+	w := &world{dir: dir, faultLog: log.New(faultLog, "", log.Ltime|log.Lmicroseconds|log.LUTC)}
 	if w.db, err = startDatabase(ctx); err != nil {
 		return err
 	}
@@ -73,7 +79,7 @@ func runIn(ctx context.Context, dir string, o options) error {
 		return err
 	}
 	r.print(os.Stdout)
-	if err = r.conclude(os.Stdout, o.sabotage != ""); err != nil {
+	if err = r.conclude(os.Stdout, o.sabotage); err != nil {
 		if dumpErr := dumpJournal(ctx, w.db.url(), filepath.Join(dir, "journal.csv")); dumpErr != nil {
 			fmt.Fprintln(os.Stderr, "The journal could not be saved:", dumpErr)
 		}
@@ -81,7 +87,7 @@ func runIn(ctx context.Context, dir string, o options) error {
 	return err
 }
 
-// install writes each process's configuration and creates the schema.
+// install writes each process's configuration and sets up the database.
 func (w *world) install(ctx context.Context, dir, binary string) (err error) {
 	for i := range w.links {
 		if w.links[i], err = newLink(ctx, w.db); err != nil {
@@ -98,7 +104,10 @@ func (w *world) install(ctx context.Context, dir, binary string) (err error) {
 	if out, err := w.daemons[0].command(ctx, "migrate").CombinedOutput(); err != nil {
 		return fmt.Errorf("dispatcher migrate: %w\n%s", err, out)
 	}
-	return nil
+	if err := execute(ctx, w.db.url(), unarranged); err != nil {
+		return err
+	}
+	return w.forget(ctx)
 }
 
 // play produces under faults, lets the dispatchers finish in peace, and judges.
@@ -112,6 +121,8 @@ func (w *world) play(ctx context.Context, o options, fail func(error)) (_ *repor
 	defer services.Wait()
 	defer stopServing()
 	services.Go(func() { w.providers.bank(serving, messages) })
+	watched := &lookout{listedAt: map[string]time.Time{}, stuck: map[string]bool{}}
+	services.Go(func() { w.watch(serving, watched) })
 	for _, d := range w.daemons {
 		services.Go(func() {
 			if err := d.supervise(serving); err != nil {
@@ -123,6 +134,11 @@ func (w *world) play(ctx context.Context, o options, fail func(error)) (_ *repor
 	r, start := &report{providers: w.providers}, time.Now()
 	producing.Go(func() {
 		if err := r.production.run(ctx, w.links[processes].url(), o.seed, messages, length); err != nil {
+			fail(err)
+		}
+	})
+	producing.Go(func() {
+		if err := w.remember(ctx); err != nil {
 			fail(err)
 		}
 	})
@@ -155,7 +171,8 @@ func (w *world) play(ctx context.Context, o options, fail func(error)) (_ *repor
 		ledger[key] = resolvedRow
 	}
 	r.resolved = len(resolved)
-	r.verdict = judge(messages, ledger, w.providers.effects())
+	r.verdict = judge(append(messages, forgotten), ledger, w.providers.effects())
+	r.stuck, r.meddled, r.strangers = watched.judge(&r.verdict), int(w.meddled.Load()), w.strangers
 	if n := r.production.readded.Load(); n > 0 {
 		r.find(lost, "", "reruns added %d rows whose commits had been acknowledged", n)
 	}

@@ -26,6 +26,12 @@ const (
 	storm429
 	storm5xx
 	blackOut
+	lockRows
+	editRows
+	finishRows
+	strayRows
+	refuseResults
+	otherDaemon
 	kinds
 )
 
@@ -51,12 +57,20 @@ var kindTable = [kinds]struct {
 	storm429:     {"429 storm", "provider", destinations, time.Second, 2 * time.Second, 0},
 	storm5xx:     {"5xx storm", "provider", destinations, time.Second, 2 * time.Second, 0},
 	blackOut:     {"outage past the key's life", "provider", destinations, outage, outage, 2 * time.Second},
+
+	lockRows:      {"an application locks rows", "application", destinations, lease, 6 * lease, 0},
+	editRows:      {"an application edits rows, and commits late", "application", destinations, lease, 3 * lease, 0},
+	finishRows:    {"rows cancelled by hand", "application", hooks, 0, 0, 0},
+	strayRows:     {"rows missing from the queue", "application", destinations, 0, 0, 0},
+	refuseResults: {"an application's trigger raises", "application", destinations, 0, 0, 0},
+	otherDaemon:   {"a daemon with other settings", "stranger", 1, 3 * time.Second, 5 * time.Second, 0},
 }
 
 // deck is dealt in a new order again and again. Each deal has an outage of each provider.
 var deck = []kind{
 	kill, kill, kill, freeze, freeze, stall, stall, crash, failover, loseRequests, loseRequests,
 	loseReplies, loseReplies, storm429, storm429, storm5xx, storm5xx, blackOut, blackOut, blackOut,
+	lockRows, lockRows, editRows, editRows, finishRows, strayRows, refuseResults, otherDaemon, otherDaemon,
 }
 
 // fault is one scheduled event.
@@ -66,13 +80,15 @@ type fault struct {
 	at, length time.Duration
 	// cut makes a stall end by breaking the link's connections.
 	cut bool
+	// variant picks a stranger's settings.
+	variant int
 }
 
 func (f fault) part() string { return fmt.Sprint(kindTable[f.kind].part, " ", f.target) }
 
 // plan returns the faults in order of time, and when the last will have ended.
 func plan(seed uint64, count int) (faults []fault, end time.Duration) {
-	const gap = 1300 * time.Millisecond
+	const gap = 1000 * time.Millisecond
 	random := rand.New(rand.NewPCG(seed, 2))
 	freeAt := map[string]time.Duration{}
 	var hand []fault
@@ -95,7 +111,7 @@ func deal(random *rand.Rand) []fault {
 	for i, k := range deck {
 		spec := kindTable[k]
 		hand[i] = fault{
-			kind: k, target: random.IntN(spec.parts), cut: random.IntN(2) == 0,
+			kind: k, target: random.IntN(spec.parts), cut: random.IntN(2) == 0, variant: i % len(otherSettings),
 			length: spec.shortest + time.Duration(random.Int64N(int64(spec.longest-spec.shortest)+1)),
 		}
 		if k == blackOut {
@@ -152,6 +168,18 @@ func (w *world) inject(ctx context.Context, f fault) (err error) {
 		err = w.db.failOver(ctx, f.length)
 	case blackOut:
 		w.providers.weather[f.target].blackOut(ctx, func() int { return w.providers.effectCount(f.target) })
+	case lockRows:
+		w.meddle(ctx, lockSQL, f, f.length)
+	case editRows:
+		w.meddle(ctx, editSQL, f, f.length)
+	case finishRows:
+		w.meddle(ctx, finishSQL, f, 0)
+	case strayRows:
+		w.meddle(ctx, straySQL, f, 0)
+	case refuseResults:
+		w.meddle(ctx, closeSQL, f, 0)
+	case otherDaemon:
+		err = w.stranger(ctx, f)
 	default:
 		w.providers.weather[f.target].storm(ctx, spell{mishap: storms[f.kind], share: 0.7}, f.length)
 	}

@@ -1,0 +1,102 @@
+//go:build unix
+
+package main
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+)
+
+// unarranged makes the database one that was set up for an application, and not for an outbox.
+const unarranged = `
+	CREATE PUBLICATION everything FOR ALL TABLES;
+	DO $$ BEGIN EXECUTE format('ALTER DATABASE %I SET default_transaction_isolation = serializable', current_database()); END $$;
+
+	CREATE TABLE public.closed_books (destination text PRIMARY KEY, until timestamptz NOT NULL);
+	CREATE FUNCTION public.book() RETURNS trigger LANGUAGE plpgsql AS $$
+	BEGIN
+		IF EXISTS (SELECT FROM public.closed_books WHERE destination = NEW.destination AND until > clock_timestamp()) THEN
+			RAISE 'the books are closed';
+		END IF;
+		RETURN NULL;
+	END $$;
+	CREATE TRIGGER book AFTER UPDATE OF state ON outbox.messages
+	FOR EACH ROW WHEN (NEW.state = 'sent' AND NEW.id % 10 = 0) EXECUTE FUNCTION public.book()`
+
+// byHand is the error code of a message that the application's owner has cancelled with an UPDATE.
+const byHand = "by_hand"
+
+// The application's statements take a destination. Those that are in flight come first in its queue.
+const (
+	queued = `ARRAY(SELECT message_id FROM outbox.queue WHERE destination = $1 ORDER BY rank LIMIT 300)`
+
+	lockSQL = `SELECT FROM outbox.messages WHERE id = ANY (` + queued + `) FOR UPDATE`
+	editSQL = `UPDATE outbox.messages SET priority = 1 + priority % 3 WHERE id = ANY (` + queued + `)`
+	// Only an email or charge that is in no doubt is known to have had no effect.
+	finishSQL = `UPDATE outbox.messages SET state = 'cancelled', error_code = '` + byHand + `'
+		WHERE id = ANY (` + queued + `) AND id % 10 = 0 AND state = 'pending' AND doubt_since IS NULL AND destination <> 'hooks'`
+	// This leaves messages as an insert with triggers off does. Those with an ordering key would lose their place.
+	straySQL = `DELETE FROM outbox.queue WHERE message_id = ANY (ARRAY(
+		SELECT message_id FROM outbox.queue
+		WHERE destination = $1 AND attempts = 0 AND lease_id IS NULL AND ordering_key IS NULL LIMIT 5 FOR UPDATE SKIP LOCKED))`
+	closeSQL = `INSERT INTO public.closed_books VALUES ($1, now() + interval '5 seconds')
+		ON CONFLICT (destination) DO UPDATE SET until = excluded.until`
+)
+
+// meddle runs a statement of the application's in a transaction, which it keeps open for the
+// time given. It tries again until the statement meets a row, or for as long as an outage lasts.
+func (w *world) meddle(ctx context.Context, sql string, f fault, open time.Duration) {
+	for deadline := time.Now().Add(outage); time.Now().Before(deadline) && ctx.Err() == nil; sleep(ctx, 20*time.Millisecond) {
+		var rows int64
+		// An error is another fault's doing, such as a crash of the database.
+		_ = connected(ctx, w.db.url(), func(conn *pgx.Conn) error {
+			return pgx.BeginFunc(ctx, conn, func(tx pgx.Tx) error {
+				tag, err := tx.Exec(ctx, sql, destinationNames[f.target])
+				if rows = tag.RowsAffected(); rows > 0 {
+					sleep(ctx, open)
+				}
+				return err
+			})
+		})
+		if rows > 0 {
+			w.meddled.Add(rows)
+			return
+		}
+	}
+}
+
+// forgotten is a webhook that the application edits in a transaction which it then forgets
+// to end. So every run has a message that is stuck for over a minute.
+var forgotten = message{key: "hooks/forgotten", payload: "{}", destination: hooks, priority: 1}
+
+const forgottenFor = stuckAfter + 15*time.Second
+
+// forget prepares that transaction, so that its locks outlive crashes of the database.
+func (w *world) forget(ctx context.Context) error {
+	return connected(ctx, w.db.url(), func(conn *pgx.Conn) error {
+		if _, err := conn.Exec(ctx, insertMessage, forgotten.key, destinationNames[hooks], forgotten.payload, 1, "", false); err != nil {
+			return err
+		}
+		_, err := conn.Exec(ctx, "BEGIN; UPDATE outbox.messages SET priority = 2; PREPARE TRANSACTION 'forgotten'")
+		return err
+	})
+}
+
+// remember ends it, when the time has come and the database is up.
+func (w *world) remember(ctx context.Context) error {
+	sleep(ctx, forgottenFor)
+	for deadline := time.Now().Add(patience); ; sleep(ctx, 200*time.Millisecond) {
+		left, err := query[struct{ Name string }](ctx, w.db.url(), "SELECT gid FROM pg_prepared_xacts")
+		if err == nil && len(left) == 0 {
+			return nil
+		} else if err == nil {
+			err = execute(ctx, w.db.url(), "COMMIT PREPARED 'forgotten'")
+		}
+		if err != nil && (ctx.Err() != nil || time.Now().After(deadline)) {
+			return fmt.Errorf("end the forgotten transaction: %w", err)
+		}
+	}
+}
