@@ -137,3 +137,17 @@ func TestAfterLookAtItsBoundaries(t *testing.T) {
 		}
 	}
 }
+
+func TestAMessageThatMayRepeatIsSentEvenIfItWasInsertedInDoubt(t *testing.T) {
+	t.Parallel()
+	row := doubted(Row{TriedFor: giveUp, SendBefore: age(3 * window)})
+	if d := webhook.Decide(row, age(2*window)); d.Step != Send {
+		t.Errorf("the step is %v", d.Step)
+	}
+	gaveUp := webhook.AfterSend(row, SendResult{Outcome: Doubt, Started: age(window), Ended: age(window)})
+	for _, next := range []Next{gaveUp, webhook.Decide(row, age(4*window)).Next} {
+		if next.State != StateFailed || next.InDoubt() {
+			t.Errorf("it ends as %+v", next)
+		}
+	}
+}
