@@ -62,11 +62,6 @@ func (r reply) charged(customer string) (result senders.Result, unpaid bool) {
 	return result, !problem.aboutPayer()
 }
 
-func (r reply) created() senders.Result {
-	result, _ := r.charged("")
-	return result
-}
-
 func cautioned(caution dedupe.Caution, detail string) senders.Result {
 	return senders.Result{Code: string(caution), Caution: caution, Detail: detail}
 }
