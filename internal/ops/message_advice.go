@@ -64,7 +64,7 @@ func (a adviser) unknown() (string, []Command) {
 	if a.typ.Advice.Unknown != nil {
 		step = a.typ.Advice.Unknown(a.Key, a.errorCode())
 	}
-	if a.errorCode() == "other_account" {
+	if a.errorCode() == string(dedupe.CauseOtherAccount) {
 		step = "Its request was made with an earlier API key, so check in that key's account, or put that key back and run \"dispatcher reconcile\". " + step
 	}
 	if _, tried := a.lastAttempt(); !tried {

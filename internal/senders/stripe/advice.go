@@ -24,7 +24,7 @@ func afterUnknown(key, errorCode string) string {
 	case string(dedupe.KeyReused):
 		return "Stripe has seen this key with another request. Find that request in Stripe's logs. " +
 			"If it made this charge, resolve it as sent. If not, resolve it as failed, and charge under a new key."
-	case "approval_required":
+	case string(dedupe.AwaitsApproval):
 		return "Stripe waits for someone to approve it in its Dashboard, and may then make the payment itself. That payment is adopted when it appears. " +
 			"Resolve it as failed only once the approval is rejected or has expired; it can then be retried."
 	case codeMultipleMatches:
