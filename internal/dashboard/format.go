@@ -97,7 +97,7 @@ func tone(word any) string {
 	switch fmt.Sprint(word) {
 	case "sent", "ok", "done", "match":
 		return "good"
-	case "failed", "rejected", "held", "gone", "unserved", "stalled", "needs fix", "missed", "stuck", "conflict":
+	case "failed", "rejected", "held", "gone", "unserved", "stalled", "needs fix", "missed", "stuck", "conflict", "database error":
 		return "bad"
 	case "unknown", "doubt":
 		return "doubt"
