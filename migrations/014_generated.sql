@@ -1066,6 +1066,19 @@ BEGIN
     ORDER BY message_id FOR UPDATE;
 END $$;
 
+CREATE OR REPLACE FUNCTION outbox.key_fault(key text, longest integer) RETURNS text
+LANGUAGE sql STABLE
+RETURN CASE
+    WHEN key IS NULL OR length(key) NOT BETWEEN 1 AND longest
+        THEN 'must be 1 to ' || longest::text || ' characters long'
+    WHEN key ~ '[\x01-\x1f\x7f]' THEN 'must not hold control characters'
+    -- Some encodings have letters at these codes, so the test is made in UTF-8, which SQL_ASCII is taken to hold.
+    WHEN key ~ '[\x80-\x9f]'
+         AND encode(convert_to(key, CASE getdatabaseencoding() WHEN 'SQL_ASCII' THEN 'SQL_ASCII' ELSE 'UTF8' END), 'hex') ~ '^(..)*c2[89]'
+        THEN 'must not hold control characters'
+    WHEN key <> btrim(key) THEN 'must not start or end with a space'
+END;
+
 CREATE OR REPLACE FUNCTION outbox.check_rules(m outbox.messages) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
