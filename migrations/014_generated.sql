@@ -48,8 +48,9 @@ CREATE TABLE outbox.registrations (
 ALTER TABLE outbox.lanes
     -- The last heartbeat that came with a registration. A later served_at is the first release's.
     ADD COLUMN registered_at timestamptz,
-    -- When one type last replaced another.
+    -- When one type last replaced another, and that other, unless its messages may repeat.
     ADD COLUMN retyped_at timestamptz,
+    ADD COLUMN former_type text,
     -- rate_at is the later of two waits. These tell them apart: the rate that last moved
     -- it, or 0 for no limit, and the end of the wait that a reply asked for.
     ADD COLUMN paced_by float8,
@@ -1720,7 +1721,12 @@ BEGIN
     IF rival IS NOT NULL THEN
         RETURN rival;
     END IF;
-    SELECT type, served_at INTO lane FROM outbox.lanes WHERE destination = name AND type <> wanted;
+    SELECT type, outbox.has_trait(l, 'may_repeat') AS repeats,
+           served_at IS NULL OR wanted IN (former_type, traits ->> 'type')
+           OR EXISTS (SELECT FROM outbox.registrations r WHERE r.scope = name AND r.type = wanted AND NOT r.drain)
+           -- The first release kept no record of what it overwrote. A provider refuses a payload that is not its own.
+           OR (traits IS NULL AND outbox.has_trait(l, 'may_repeat')) AS going_back
+    INTO lane FROM outbox.lanes l WHERE destination = name AND type <> wanted;
     -- If a running process has the same type, the lane was overwritten, and is about to be mended.
     IF NOT FOUND OR EXISTS (SELECT FROM outbox.registrations r WHERE r.scope = name AND r.type = wanted AND outbox.is_running(r)) THEN
         RETURN NULL;
@@ -1728,7 +1734,8 @@ BEGIN
         RETURN format('the destination "%s" has type %s here, but type %s in a dispatcher of an older release; '
                       'correct this configuration, or stop that dispatcher and wait a minute', name, wanted, lane.type);
     ELSIF EXISTS (SELECT FROM outbox.queue q WHERE q.destination = name AND (
-        lane.served_at IS NOT NULL OR (SELECT doubt_since IS NOT NULL FROM outbox.messages WHERE id = q.message_id))) THEN
+        lane.going_back IS NOT TRUE
+        OR (NOT lane.repeats AND (SELECT doubt_since IS NOT NULL FROM outbox.messages WHERE id = q.message_id)))) THEN
         RETURN format('the destination "%s" cannot become type %s while messages of its old type, %s, are unfinished or in doubt; '
                       'send, cancel or resolve those first, or give the new destination another name', name, wanted, lane.type);
     END IF;
@@ -2259,9 +2266,10 @@ RETURN provider_id IS NULL AND (delivery_at IS NOT NULL OR (
     outbox.may_repeat(name) AND NOT EXISTS (SELECT FROM outbox.lanes l WHERE l.destination = name AND l.retyped_at >= sent_at)));
 
 CREATE OR REPLACE FUNCTION outbox.note_new_type() RETURNS trigger
-LANGUAGE plpgsql AS $$
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     NEW.retyped_at := clock_timestamp();
+    NEW.former_type := CASE WHEN NOT outbox.has_trait(OLD, 'may_repeat') THEN OLD.type END;
     RETURN NEW;
 END $$;
 

@@ -20,8 +20,8 @@ import (
 const (
 	// unregisterTimeout is short, since a shutdown waits for it. A registration lapses anyway.
 	unregisterTimeout = time.Second
-	// A lane that must be mended again this soon has something that keeps changing it.
-	mendedAgainWithin = 5 * time.Minute
+	// A lane that must be mended twice in this time has something that keeps changing it.
+	mendedTwiceWithin = 5 * time.Minute
 )
 
 // registrar keeps this process's settings in the database, beside those of the others.
@@ -36,8 +36,9 @@ type registrar struct {
 	// recorded has the jobs whose stored definitions are this process's.
 	recorded []string
 	// locked is what the last heartbeat found locked.
-	locked   []string
-	mendedAt map[string]time.Time
+	locked []string
+	// mendedAt has the last two times that each destination's lane was mended, the earlier first.
+	mendedAt map[string][2]time.Time
 }
 
 func newRegistrar(cfg *config.Config, store *outbox.Store, drain bool, log *slog.Logger) *registrar {
@@ -51,7 +52,7 @@ func newRegistrar(cfg *config.Config, store *outbox.Store, drain bool, log *slog
 	for _, job := range cfg.Jobs {
 		mine.Jobs = append(mine.Jobs, job.Name)
 	}
-	return &registrar{store: store, mine: mine, jobs: cfg.Jobs, log: log, mendedAt: map[string]time.Time{}}
+	return &registrar{store: store, mine: mine, jobs: cfg.Jobs, log: log, mendedAt: map[string][2]time.Time{}}
 }
 
 // place is where a person finds this process. It is ASCII, which any database can store.
@@ -109,10 +110,12 @@ func (r *registrar) renew(ctx context.Context) error {
 	failed := errors.Join(beat.Failed, r.recordJobs(ctx, beat.Jobs))
 	for name, had := range beat.Mended {
 		r.log.Warn("a destination's row in the table lanes was deleted or overwritten, and has been restored", "destination", name, "type_found", had)
-		if time.Since(r.mendedAt[name]) < mendedAgainWithin {
+		r.mendedAt[name] = [2]time.Time{r.mendedAt[name][1], time.Now()}
+	}
+	for name, at := range r.mendedAt {
+		if time.Since(at[0]) < mendedTwiceWithin {
 			failed = errors.Join(failed, fmt.Errorf("the destination %q keeps losing its type; stop whatever edits the table lanes", name))
 		}
-		r.mendedAt[name] = time.Now()
 	}
 	// A busy lane can be missed once by chance.
 	for _, name := range beat.Locked {

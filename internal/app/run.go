@@ -11,6 +11,7 @@ import (
 	"github.com/outbox-dispatcher/dispatcher/internal/dispatch"
 	"github.com/outbox-dispatcher/dispatcher/internal/jobs"
 	"github.com/outbox-dispatcher/dispatcher/internal/metrics"
+	"github.com/outbox-dispatcher/dispatcher/internal/ops"
 	"github.com/outbox-dispatcher/dispatcher/internal/outbox"
 	"github.com/outbox-dispatcher/dispatcher/internal/tracing"
 )
@@ -39,7 +40,7 @@ func Run(ctx context.Context, cfg *config.Config, o Options) error {
 		return err
 	}
 	defer store.Close()
-	if err := checkDatabase(ctx, store, o.Migrate); err != nil {
+	if err := checkDatabase(ctx, store, o); err != nil {
 		return err
 	}
 	cfg, maxIdle := fitOpenFiles(cfg, openFileLimit(), o.Log)
@@ -119,11 +120,12 @@ func Run(ctx context.Context, cfg *config.Config, o Options) error {
 }
 
 // checkDatabase fails unless the schema is new enough, and this role can write to it.
-func checkDatabase(ctx context.Context, store *outbox.Store, migrate bool) error {
-	if migrate {
+func checkDatabase(ctx context.Context, store *outbox.Store, o Options) error {
+	if o.Migrate {
 		if _, err := store.Migrate(ctx); err != nil {
 			return err
 		}
+		ops.Mend(ctx, store, o.Log)
 	}
 	if _, err := store.Check(ctx); err != nil {
 		return err

@@ -30,7 +30,7 @@ func Destinations(ctx context.Context, cfg *config.Config, store *outbox.Store) 
 		}
 		// Looks take their slots of the rate from the lane, and an audit finds destinations by it.
 		if !c.Settings.MayRepeat {
-			if err := store.Register(ctx, c.Name, c.Type.Name, c.Settings.Policy(), c.Retention); err != nil {
+			if err := store.AddLane(ctx, c.Name); err != nil {
 				return nil, err
 			}
 		}

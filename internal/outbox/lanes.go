@@ -88,7 +88,10 @@ func (s *Store) Busy(ctx context.Context, destinations []string) (bool, error) {
 			  AND (held_since IS NULL
 			       OR (held_until < now() + interval '1 minute'
 			           AND held_since > now() - CASE hold_code WHEN 'rate_limited' THEN interval '2 minutes' ELSE '10 seconds' END))
-			  AND (least(next_at[0], next_at[1], next_at[2], next_at[3]) <= now()
+			  -- next_at can be early until the next claim, which a rate may put off for long.
+			  AND ((least(next_at[0], next_at[1], next_at[2], next_at[3]) <= now()
+			        AND (SELECT true FROM outbox.queue WHERE destination = l.destination AND rank IN (0, 1, 2, 3) AND due_at <= now()
+			             ORDER BY rank, due_at LIMIT 1))
 			       OR (SELECT true FROM outbox.queue WHERE destination = l.destination AND rank = 0 AND lease_id IS NOT NULL
 			           ORDER BY due_at LIMIT 1)))`, destinations)
 }

@@ -43,6 +43,10 @@ RETURN (
     FROM outbox.registrations r WHERE r.scope = name AND r.type <> wanted AND outbox.is_running(r) LIMIT 1);
 
 -- Why a process that gives a destination this type may not start, or null if it may.
+--
+-- Unfinished messages were written for the lane's type, and so keep it from changing. But a
+-- wrong configuration or an edit may have changed it while there were none. So going back is
+-- allowed, unless a request of the present type is in doubt.
 CREATE OR REPLACE FUNCTION outbox.type_conflict(name text, wanted text) RETURNS text
 LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
@@ -52,7 +56,12 @@ BEGIN
     IF rival IS NOT NULL THEN
         RETURN rival;
     END IF;
-    SELECT type, served_at INTO lane FROM outbox.lanes WHERE destination = name AND type <> wanted;
+    SELECT type, outbox.has_trait(l, 'may_repeat') AS repeats,
+           served_at IS NULL OR wanted IN (former_type, traits ->> 'type')
+           OR EXISTS (SELECT FROM outbox.registrations r WHERE r.scope = name AND r.type = wanted AND NOT r.drain)
+           -- The first release kept no record of what it overwrote. A provider refuses a payload that is not its own.
+           OR (traits IS NULL AND outbox.has_trait(l, 'may_repeat')) AS going_back
+    INTO lane FROM outbox.lanes l WHERE destination = name AND type <> wanted;
     -- If a running process has the same type, the lane was overwritten, and is about to be mended.
     IF NOT FOUND OR EXISTS (SELECT FROM outbox.registrations r WHERE r.scope = name AND r.type = wanted AND outbox.is_running(r)) THEN
         RETURN NULL;
@@ -60,7 +69,8 @@ BEGIN
         RETURN format('the destination "%s" has type %s here, but type %s in a dispatcher of an older release; '
                       'correct this configuration, or stop that dispatcher and wait a minute', name, wanted, lane.type);
     ELSIF EXISTS (SELECT FROM outbox.queue q WHERE q.destination = name AND (
-        lane.served_at IS NOT NULL OR (SELECT doubt_since IS NOT NULL FROM outbox.messages WHERE id = q.message_id))) THEN
+        lane.going_back IS NOT TRUE
+        OR (NOT lane.repeats AND (SELECT doubt_since IS NOT NULL FROM outbox.messages WHERE id = q.message_id)))) THEN
         RETURN format('the destination "%s" cannot become type %s while messages of its old type, %s, are unfinished or in doubt; '
                       'send, cancel or resolve those first, or give the new destination another name', name, wanted, lane.type);
     END IF;

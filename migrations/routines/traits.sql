@@ -36,9 +36,10 @@ RETURN provider_id IS NULL AND (delivery_at IS NOT NULL OR (
     outbox.may_repeat(name) AND NOT EXISTS (SELECT FROM outbox.lanes l WHERE l.destination = name AND l.retyped_at >= sent_at)));
 
 CREATE OR REPLACE FUNCTION outbox.note_new_type() RETURNS trigger
-LANGUAGE plpgsql AS $$
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     NEW.retyped_at := clock_timestamp();
+    NEW.former_type := CASE WHEN NOT outbox.has_trait(OLD, 'may_repeat') THEN OLD.type END;
     RETURN NEW;
 END $$;
 

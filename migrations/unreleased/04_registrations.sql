@@ -22,8 +22,9 @@ CREATE TABLE outbox.registrations (
 ALTER TABLE outbox.lanes
     -- The last heartbeat that came with a registration. A later served_at is the first release's.
     ADD COLUMN registered_at timestamptz,
-    -- When one type last replaced another.
+    -- When one type last replaced another, and that other, unless its messages may repeat.
     ADD COLUMN retyped_at timestamptz,
+    ADD COLUMN former_type text,
     -- rate_at is the later of two waits. These tell them apart: the rate that last moved
     -- it, or 0 for no limit, and the end of the wait that a reply asked for.
     ADD COLUMN paced_by float8,
