@@ -1286,7 +1286,8 @@ BEGIN
 END $$;
 
 CREATE OR REPLACE FUNCTION outbox.queue_moved() RETURNS trigger
-LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
+SET enable_seqscan = off SET jit = off SET plan_cache_mode = force_generic_plan AS $$
 BEGIN
     IF NEW.state <> ALL ('{processing,unknown}') THEN
         PERFORM outbox.dequeue(ARRAY[NEW.id]);
@@ -1311,7 +1312,9 @@ BEGIN
 END $$;
 
 CREATE OR REPLACE TRIGGER queue_moved AFTER UPDATE OF state ON outbox.messages
-FOR EACH ROW WHEN (NEW.delivery_at IS NOT DISTINCT FROM OLD.delivery_at AND NEW.state <> OLD.state AND NEW.state <> 'pending')
+FOR EACH ROW
+WHEN (NEW.delivery_at IS NOT DISTINCT FROM OLD.delivery_at AND NEW.state <> OLD.state AND NEW.state <> 'pending'
+      AND (NEW.state <> 'cancelled' OR NEW.error_code IS DISTINCT FROM 'endpoint_removed'))
 EXECUTE FUNCTION outbox.queue_moved();
 
 CREATE OR REPLACE FUNCTION outbox.queue_edited() RETURNS trigger

@@ -71,6 +71,10 @@ func (r Results) withoutText() Results {
 	for i := range r.Reports {
 		report := &r.Reports[i]
 		report.Code, report.Reason = url.PathEscape(report.Code), replace(report.Reason)
+		report.Refusals = slices.Clone(report.Refusals)
+		for j := range report.Refusals {
+			report.Refusals[j].Reason = replace(report.Refusals[j].Reason)
+		}
 	}
 	return r
 }

@@ -146,7 +146,8 @@ EXECUTE FUNCTION outbox.queue_reopened();
 -- Finishing a message ends its lease and its turn at once. The reply to a request
 -- that was in flight is then late, and changes no state.
 CREATE OR REPLACE FUNCTION outbox.queue_moved() RETURNS trigger
-LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
+SET enable_seqscan = off SET jit = off SET plan_cache_mode = force_generic_plan AS $$
 BEGIN
     IF NEW.state <> ALL ('{processing,unknown}') THEN
         PERFORM outbox.dequeue(ARRAY[NEW.id]);
@@ -170,10 +171,13 @@ BEGIN
     RETURN NULL;
 END $$;
 
--- outbox.record_delivered sets delivery_at, and has taken its rows out of the queue already.
--- Leaving those out saves a call for each webhook.
+-- Two routines finish messages by the thousand, and take them out of the queue themselves.
+-- Leaving their rows out saves a call for each: outbox.record_delivered sets delivery_at,
+-- and outbox.cancel_backlog sets the code endpoint_removed.
 CREATE OR REPLACE TRIGGER queue_moved AFTER UPDATE OF state ON outbox.messages
-FOR EACH ROW WHEN (NEW.delivery_at IS NOT DISTINCT FROM OLD.delivery_at AND NEW.state <> OLD.state AND NEW.state <> 'pending')
+FOR EACH ROW
+WHEN (NEW.delivery_at IS NOT DISTINCT FROM OLD.delivery_at AND NEW.state <> OLD.state AND NEW.state <> 'pending'
+      AND (NEW.state <> 'cancelled' OR NEW.error_code IS DISTINCT FROM 'endpoint_removed'))
 EXECUTE FUNCTION outbox.queue_moved();
 
 -- Checks an edit to a message, and carries it over to its queue row.
