@@ -49,8 +49,9 @@ func (m migrator) mend(ctx context.Context, want expectation) (repairs Repairs, 
 		found, err := want.inspect(ctx, m.conn, m.schema, Thorough)
 		if blocked(err) {
 			// The migrations are in place, so a busy table must not fail a deployment.
-			repairs.Left = append(found.Findings, Finding{Topic: TopicTables,
-				Problem: "a table was locked, so the schema was inspected only in part", Fix: "run dispatcher migrate again later"})
+			repairs.Left = append(found.Findings, Finding{
+				Topic: TopicTables, Problem: "a table was locked, so the schema was inspected only in part", Fix: "run dispatcher migrate again later",
+			})
 			return repairs, nil
 		}
 		if err != nil {
