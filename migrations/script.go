@@ -67,10 +67,14 @@ END;`
 // that is revoked before the commit; functions that were there before may
 // belong to the application, and stay as they are. A new function goes to the
 // owner of the tables, whoever migrates, since that role's triggers call it.
+// So does a new table, view or type, since that role's functions use it. Each of
+// those has a row in pg_type.
 const applySQL = `
 DECLARE
     existing oid[] := ARRAY(SELECT oid FROM pg_catalog.pg_proc WHERE pronamespace = '%[1]s'::regnamespace);
+    types    oid[] := ARRAY(SELECT oid FROM pg_catalog.pg_type WHERE typnamespace = '%[1]s'::regnamespace);
     created  regprocedure;
+    handover text;
 BEGIN%[2]s
     FOR created IN
         SELECT oid FROM pg_catalog.pg_proc WHERE pronamespace = '%[1]s'::regnamespace AND oid <> ALL (existing)
@@ -78,6 +82,15 @@ BEGIN%[2]s
         EXECUTE 'REVOKE ALL ON ROUTINE ' || created::text || ' FROM PUBLIC';
         EXECUTE 'ALTER ROUTINE ' || created::text || ' OWNER TO '
             || (SELECT relowner::regrole::text FROM pg_catalog.pg_class WHERE oid = '%[1]s.messages'::regclass);
+    END LOOP;
+    FOR handover IN
+        SELECT concat('ALTER ', CASE WHEN c.relkind <> 'c' THEN 'TABLE ' ELSE 'TYPE ' END, t.oid::regtype, ' OWNER TO ', ledger.relowner::regrole)
+        FROM pg_catalog.pg_type t
+        JOIN pg_catalog.pg_class ledger ON ledger.oid = pg_catalog.to_regclass('%[1]s.messages') AND ledger.relowner <> t.typowner
+        LEFT JOIN pg_catalog.pg_class c ON c.oid = t.typrelid
+        WHERE t.typnamespace = ledger.relnamespace AND t.typtype IN ('c', 'd', 'e') AND t.oid <> ALL (types)
+    LOOP
+        EXECUTE handover;
     END LOOP;
 END;`
 
