@@ -52,29 +52,6 @@ func (s *Store) DropLease(ctx context.Context, m *Message) error {
 	return err
 }
 
-// EndStaleDoubt marks as unknown the messages that have been in doubt for longer
-// than the policy allows while their destination is paused or held, since no look can
-// settle them. They stay due, and so get a look when the destination is back.
-func (s *Store) EndStaleDoubt(ctx context.Context, destination string, policy dedupe.Policy, stoppedFor time.Duration) (int64, error) {
-	return s.Exec(ctx, `
-		WITH stale AS (
-			SELECT m.id FROM outbox.queue q JOIN outbox.messages m ON m.id = q.message_id
-			WHERE q.destination = $1 AND q.rank = 0 AND (q.lease_id IS NULL OR q.due_at <= now())
-			  AND m.state = 'pending' AND m.doubt_since <= now() - $2::interval
-			  AND coalesce(q.doubt_until <= now() - $4::interval, true)
-			  AND EXISTS (SELECT FROM outbox.lanes WHERE destination = $1 AND stopped_since <= now() - $3::interval)
-			LIMIT 5000
-			FOR NO KEY UPDATE SKIP LOCKED
-		), watched AS (
-			UPDATE outbox.queue SET watched = true, lease_id = NULL, permit_until = NULL, waits = 0
-			WHERE message_id = ANY (ARRAY(SELECT id FROM stale))
-		)
-		UPDATE outbox.messages
-		SET state = 'unknown', error_code = 'not_checked',
-		    last_error = 'a request may have reached the provider, and the destination has been paused or held for too long to check'
-		WHERE id = ANY (ARRAY(SELECT id FROM stale))`, destination, policy.DoubtLimit(), stoppedFor, policy.DoubtGrace())
-}
-
 // DoubtAll puts every pending, due message of a destination in doubt, as of
 // when it became due. It is for a restored database, which has forgotten
 // attempts. Leases and permits from before the restore end.
