@@ -18,6 +18,7 @@ import (
 	"github.com/outbox-dispatcher/dispatcher/internal/app/apptest"
 	"github.com/outbox-dispatcher/dispatcher/internal/dedupe"
 	"github.com/outbox-dispatcher/dispatcher/internal/fakes/receiver"
+	"github.com/outbox-dispatcher/dispatcher/internal/localpg/pgtest"
 	"github.com/outbox-dispatcher/dispatcher/internal/outbox"
 	"github.com/outbox-dispatcher/dispatcher/internal/secret"
 	"github.com/outbox-dispatcher/dispatcher/migrations"
@@ -187,7 +188,7 @@ func TestEventsAreTakenUpToTheirLimitsAndRefusedPastThem(t *testing.T) {
 			t.Errorf("%s: %v, want %q", values, err, want)
 		}
 	}
-	s.Exec(insert + `(repeat('k', 200), repeat('𝄞', 255), to_json(repeat('x', 10483710)))`)
+	s.Exec(insert+`(repeat('k', 200), repeat($1, 255), to_json(repeat('x', 10483710)))`, pgtest.WidestCharacter())
 	if n := s.Count(dedupe.StatePending); n != 1 {
 		t.Errorf("the largest event made %d messages", n)
 	}

@@ -77,7 +77,7 @@ func TestInboxRefusesBadArgumentsAndOtherRoles(t *testing.T) {
 		refused(r, "webhook_id must be", `SELECT outbox.receive('a', `+blank+`)`)
 		refused(r, "source must be", `SELECT outbox.receive(`+blank+`, 'id')`)
 	}
-	refused(r, "webhook_id must be", receiveSQL, "a", strings.Repeat("é", 512)+"x")
+	refused(r, "webhook_id must be", `SELECT outbox.receive('a', repeat('é', 1024 / octet_length('é')) || 'x')`)
 	refused(r, "source must be", receiveSQL, strings.Repeat("s", 256), "id")
 	refused(r, "older_than must be", `SELECT outbox.prune_inbox(NULL)`)
 	refused(r, "older_than must be", `SELECT outbox.prune_inbox('-1 second')`)

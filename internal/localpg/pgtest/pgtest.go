@@ -158,6 +158,14 @@ func EncodedDatabase(t testing.TB, encoding string) string {
 	return address
 }
 
+// WidestCharacter takes as many bytes of UTF-8 as any that the tests' databases can hold.
+func WidestCharacter() string {
+	if os.Getenv(encodingVariable) == "LATIN1" {
+		return "é"
+	}
+	return "𝄞"
+}
+
 func createDatabase(adminURL, encoding string) (databaseURL string, drop func() error, err error) {
 	address, err := url.Parse(adminURL)
 	if err != nil || !strings.HasPrefix(address.Scheme, "postgres") {
