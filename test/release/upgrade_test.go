@@ -162,6 +162,10 @@ func (s *site) resendFrozen(name string, first, second version) {
 		if sends[0].body != sends[1].body {
 			s.t.Errorf("%s: %s froze\n%s\nand %s sent\n%s", key, first.name, sends[0].body, second.name, sends[1].body)
 		}
+		// The current version may add a header, so the release's request goes first.
+		if first.name == current.name {
+			slices.Reverse(sends)
+		}
 		sends[0].facts().mustSurviveIn(s.t, sends[1].facts())
 	}
 }
