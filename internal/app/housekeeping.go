@@ -34,9 +34,9 @@ type housekeeper struct {
 }
 
 const (
-	// longestSweepPeriod bounds how late an expired message is ended, and a destination
+	// longestExpiryPeriod bounds how late an expired message is ended, and a destination
 	// that nobody serves is logged, however long reconcile_interval is.
-	longestSweepPeriod = 30 * time.Second
+	longestExpiryPeriod = 30 * time.Second
 	// flushEvery is how far the dashboard's charts can lag.
 	flushEvery = 2 * time.Second
 	// warnEvery is how often a risky set-up is logged again.
@@ -57,8 +57,8 @@ func (h *housekeeper) run(ctx context.Context) {
 	var group sync.WaitGroup
 	for _, c := range []chore{
 		{"register this process's settings", outbox.HeartbeatEvery, h.registrar.renew},
-		{"find destinations that nobody serves", min(h.cfg.ReconcileInterval, longestSweepPeriod), h.logUnserved},
-		{"end what is past its time", min(h.cfg.ReconcileInterval, longestSweepPeriod), h.sweep},
+		{"find destinations that nobody serves", min(h.cfg.ReconcileInterval, longestExpiryPeriod), h.logUnserved},
+		{"end what is past its time", min(h.cfg.ReconcileInterval, longestExpiryPeriod), h.expire},
 		{"compare the jobs' schedules with their runs", h.cfg.ReconcileInterval, h.watchJobs},
 		{"record activity", flushEvery, h.tally.flush},
 		{"sample the backlog", outbox.ActivityBucket, h.tally.sample},
@@ -118,9 +118,9 @@ func (h *housekeeper) logUnserved(ctx context.Context) error {
 	return nil
 }
 
-// sweep acts on the messages that are past a deadline while nothing claims them, as
+// expire acts on the messages that are past a deadline while nothing claims them, as
 // when their destination is paused. It ends the expired, and makes old doubt unknown.
-func (h *housekeeper) sweep(ctx context.Context) error {
+func (h *housekeeper) expire(ctx context.Context) error {
 	_, failed := h.store.Expire(ctx)
 	for _, d := range h.destinations {
 		if d.Reconciler == nil || outbox.Unreachable(failed) {
@@ -184,7 +184,7 @@ func (h *housekeeper) warn(ctx context.Context) error {
 // afterDrain finishes the chores, which a short run may have cut off, and names
 // what the drain had to leave.
 func (h *housekeeper) afterDrain(ctx context.Context) error {
-	if err := errors.Join(h.sweep(ctx), h.watchJobs(ctx), h.erase(ctx)); err != nil {
+	if err := errors.Join(h.expire(ctx), h.watchJobs(ctx), h.erase(ctx)); err != nil {
 		return err
 	}
 	backlogs, err := h.store.Backlogs(ctx)
