@@ -130,8 +130,13 @@ func (in *inspector) sequences(ctx context.Context) error {
 		Next, Highest   int64
 		Taken           bool
 	}
+	tables := in.want.tables
+	if in.depth == Quick {
+		// No index starts with the id of job_history, so finding its highest reads all of it.
+		tables = []string{"messages"}
+	}
 	lags, err := collect[lag](ctx, in,
-		`SELECT sequence_id::text, table_name, next_id, highest_id, taken FROM outbox.lagging_sequences($1::text[])`, in.want.tables)
+		`SELECT sequence_id::text, table_name, next_id, highest_id, taken FROM outbox.lagging_sequences($1::text[])`, tables)
 	for _, l := range lags {
 		problem := fmt.Sprintf("the sequence %s is behind: its next value is %d, and %s.%s has ids up to %d",
 			l.Sequence, l.Next, in.schema, l.Table, l.Highest)

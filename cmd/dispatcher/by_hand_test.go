@@ -94,3 +94,14 @@ func TestReplyNeverCountsForANewRowWithTheSameID(t *testing.T) {
 		t.Errorf("the new rows' history has %s replies of the old", n)
 	}
 }
+
+func TestFinishingARowByHandLeavesTheApplicationsTriggerItsSearchPath(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, apptest.Options{})
+	s.Enqueue("k", apptest.CRM, "1")
+	s.ownTrigger("messages", `true`, `INSERT INTO changes VALUES (NEW.id);`)
+	s.sql(`CREATE TABLE outbox.changes (id bigint); SET search_path = ` + s.Store.Schema() + `; UPDATE messages SET state = 'cancelled'`)
+	if row := s.Row("k"); row.State != dedupe.StateCancelled || row.FinishedAt == nil {
+		t.Errorf("the row is %+v", row)
+	}
+}

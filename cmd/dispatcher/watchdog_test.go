@@ -1,19 +1,15 @@
 package main
 
 import (
-	"context"
 	"fmt"
 	"net/http"
 	"slices"
 	"strings"
 	"testing"
 
-	"github.com/jackc/pgx/v5"
-
 	"github.com/outbox-dispatcher/dispatcher/internal/app/apptest"
 	"github.com/outbox-dispatcher/dispatcher/internal/dedupe"
 	"github.com/outbox-dispatcher/dispatcher/internal/fakes/fakestripe"
-	"github.com/outbox-dispatcher/dispatcher/migrations"
 )
 
 type attentionEntry struct{ Kind, Destination, Key, Message string }
@@ -84,8 +80,7 @@ func TestADrainFindsRowsInsertedWithTriggersOff(t *testing.T) {
 func TestAResultThatTheDatabaseRefusesNeedsAttentionUntilItIsWritten(t *testing.T) {
 	t.Parallel()
 	s := newSite(t, apptest.Options{})
-	s.sql(`CREATE FUNCTION outbox.refuse() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN RAISE 'invoice 7 is closed'; END $$;
-		CREATE TRIGGER refuse AFTER UPDATE ON outbox.messages FOR EACH ROW WHEN (NEW.state = 'sent') EXECUTE FUNCTION outbox.refuse()`)
+	mend := s.ownTrigger("messages", `NEW.state = 'sent'`, `RAISE 'invoice 7 is closed';`)
 	s.Enqueue("k", apptest.CRM, "1")
 	daemon := s.start("run")
 	if e := s.awaitAttention(daemon, "database_error"); e.Destination != apptest.CRM || e.Key != "k" || !strings.Contains(e.Message, "invoice 7 is closed") {
@@ -96,7 +91,7 @@ func TestAResultThatTheDatabaseRefusesNeedsAttentionUntilItIsWritten(t *testing.
 		t.Errorf("/readyz answers %d", code)
 	}
 
-	s.Exec(`CREATE OR REPLACE FUNCTION outbox.refuse() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN RETURN NULL; END $$`)
+	mend()
 	s.Await("k", dedupe.StateSent)
 	s.Until("it needs no attention", func() bool { return len(s.attentionOf("database_error")) == 0 })
 	if s.Receiver.Count("k") != 1 {
@@ -122,20 +117,15 @@ func TestAMessageThatDoesNotMoveWhileOthersDoNeedsAttention(t *testing.T) {
 	s.Exec(`INSERT INTO outbox.endpoints (id, url, secret) VALUES ('ep_a', $1, $2), ('ep_b', $1, $2)`, s.ReceiverURL, apptest.WebhookSecret)
 	s.Exec(`INSERT INTO outbox.messages (dedupe_key, destination, payload, created_at) VALUES ('k', 'ep_a', '1', now() - interval '40s')`)
 	s.Enqueue("other", "ep_b", "1")
-	application, err := pgx.Connect(t.Context(), s.Config.Database.URL.Reveal())
-	s.Must(err)
-	defer application.Close(context.WithoutCancel(t.Context()))
-	_, err = application.Exec(t.Context(), migrations.Rename(`BEGIN; UPDATE outbox.messages SET priority = 1 WHERE dedupe_key = 'k'`, s.Store.Schema()))
-	s.Must(err)
+	application := s.lockWith(`UPDATE outbox.messages SET priority = 1 WHERE dedupe_key = 'k'`)
 
 	daemon := s.start("run")
 	s.Await("other", dedupe.StateSent)
-	if e := s.awaitAttention(daemon, "stalled"); e.Key != "k" || !strings.Contains(e.Message, fmt.Sprint("pid ", application.PgConn().PID())) {
+	if e := s.awaitAttention(daemon, "stalled"); e.Key != "k" || !strings.Contains(e.Message, fmt.Sprint("pid ", application.Conn().PgConn().PID())) {
 		t.Errorf("status has %+v", e)
 	}
 	daemon.await("a due message does not move")
-	_, err = application.Exec(t.Context(), "COMMIT")
-	s.Must(err)
+	s.Must(application.Commit(t.Context()))
 	s.Await("k", dedupe.StateSent)
 	s.Until("it needs no attention", func() bool { return len(s.attentionOf("stalled")) == 0 })
 }
@@ -145,21 +135,60 @@ func TestTheQueueIsMendedAfterEditsThatNoTriggerSaw(t *testing.T) {
 	s := newSite(t, apptest.Options{})
 	s.Exec(`SELECT outbox.enqueue(k || i, 'crm', '1', ordering_key => k, send_after => CASE i WHEN 1 THEN now() + '1 day' END)
 		FROM unnest('{finished,deleted}'::text[]) k, generate_series(1, 2) i ORDER BY k, i`)
+	s.Exec(`SELECT outbox.enqueue('hurried', 'crm', '1', send_after => now() + '1 year')`)
+	s.insert("reopened", apptest.CRM, "unknown")
 	s.ok("run", "--drain")
 	s.Enqueue("moved", "nobody", "1")
 	s.Enqueue("dequeued", apptest.CRM, "1")
 	s.Enqueue("unannounced", apptest.Email, apptest.EmailPayload)
 	s.sql(withTriggersOff + `TRUNCATE outbox.wake;
 		UPDATE outbox.messages SET state = 'cancelled' WHERE dedupe_key = 'finished1';
+		UPDATE outbox.messages SET state = 'pending', send_after = NULL WHERE dedupe_key IN ('hurried', 'reopened');
 		UPDATE outbox.messages SET destination = 'crm' WHERE dedupe_key = 'moved';
 		DELETE FROM outbox.queue USING outbox.messages WHERE id = message_id AND dedupe_key IN ('deleted1', 'dequeued');
 		DELETE FROM outbox.messages WHERE dedupe_key = 'deleted1'`)
 
 	s.start("run")
-	for _, key := range []string{"finished2", "deleted2", "moved", "dequeued", "unannounced"} {
+	for _, key := range []string{"finished2", "deleted2", "moved", "dequeued", "unannounced", "hurried", "reopened"} {
 		s.Await(key, dedupe.StateSent)
 	}
-	if n := s.Receiver.Stats().Requests; n != 4 {
+	if n := s.Receiver.Stats().Requests; n != 6 {
 		t.Errorf("the receiver got %v", s.Receiver.Counts())
+	}
+}
+
+func TestALockedMessageWhoseTurnHasComeNeedsAttention(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, apptest.Options{})
+	s.Exec(`INSERT INTO outbox.messages (dedupe_key, destination, payload, ordering_key, created_at)
+		SELECT 'o' || i, 'crm', '1', 'o', now() - interval '40s' FROM generate_series(1, 3) i`)
+	s.lockWith(`SELECT outbox.cancel('o2')`)
+	if e := s.awaitAttention(s.start("run"), "stalled"); e.Key != "o2" || !strings.Contains(e.Message, "has locked it") {
+		t.Errorf("status has %+v", e)
+	}
+}
+
+func TestMessagesHiddenByRowSecurityStayQueuedAndNeedAttention(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, apptest.Options{})
+	role, asDaemon := s.loginWithGrant("dispatcher")
+	s.Exec(`ALTER TABLE outbox.messages ENABLE ROW LEVEL SECURITY`)
+	s.Enqueue("k", apptest.CRM, "1")
+	if e := s.awaitAttention(asDaemon.start("run"), "database_error"); !strings.Contains(e.Message, "row-level security hides") {
+		t.Errorf("status has %+v", e)
+	}
+	s.Exec(`CREATE POLICY everything ON outbox.messages TO ` + role + ` USING (true)`)
+	s.Await("k", dedupe.StateSent)
+}
+
+func TestAStrayThatATriggerRefusesStopsNoOther(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, apptest.Options{})
+	s.ownTrigger("messages", `NEW.dedupe_key = 'bad'`, `RAISE 'not this one';`)
+	s.sql(withTriggersOff + `INSERT INTO outbox.messages (dedupe_key, destination, payload)
+		SELECT unnest('{bad,good}'::text[]), 'billing', '` + apptest.ChargePayload + `'`)
+	s.ok("run", "--drain")
+	if s.ok("status").expect(0, "not this one"); s.Stripe.Effects("good") != 1 || s.Stripe.Effects("bad") != 0 {
+		t.Errorf("the charges are %v", s.Stripe.AllEffects())
 	}
 }

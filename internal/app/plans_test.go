@@ -11,6 +11,8 @@ func TestPlansMadeWhileTheTablesWereEmptySurviveABurst(t *testing.T) {
 	const burst = 3000
 	r := newRig(t)
 	r.Exec(`ALTER TABLE outbox.queue SET (autovacuum_enabled = off)`)
+	// A sweep reads the backlog again in each round, which would be counted too.
+	r.Exec(`CREATE OR REPLACE FUNCTION outbox.sweep_queue(period interval, OUT queued integer, OUT mended integer) LANGUAGE sql AS 'SELECT 0, 0'`)
 	r.Enqueue("before", apptest.CRM, "1")
 	r.Drain()
 	r.Exec(`ANALYZE outbox.messages, outbox.queue, outbox.lanes`)

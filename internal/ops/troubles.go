@@ -73,7 +73,7 @@ func troubleConcern(t outbox.Trouble) Concern {
 		c.Message = fmt.Sprintf("%s has been due since %s, and does not move: %s.", t.Key, since,
 			cmp.Or(detail, "no pause, hold, rate or ordering key explains it. Check the dispatcher's log"))
 	case t.Kind == outbox.TroubleStray:
-		c.Message = amountOf(t.Messages, "unfinished message") + " missing from the queue, as after an insert with triggers off. " +
+		c.Message = "at least " + amountOf(t.Messages, "unfinished message") + " missing from the queue, as after an insert with triggers off. " +
 			"A running dispatcher queues such messages, in doubt where they could take effect twice."
 	case t.Kind == outbox.TroubleMended && t.Step == outbox.StepQueued:
 		c.Message = fmt.Sprintf("%s found missing from the queue since %s, as after an insert with triggers off. "+

@@ -7,7 +7,8 @@ import (
 	"github.com/jackc/pgx/v5"
 )
 
-// Front is the due message that a destination's next claim should take first.
+// Front is the due message that a destination's next claim should take first, or one
+// whose turn at its ordering key has come and which is still parked.
 type Front struct {
 	Destination string
 	ID          int64
@@ -33,6 +34,10 @@ func (s *Store) Fronts(ctx context.Context, configured []string, slow time.Durat
 			UNION ALL
 			SELECT (SELECT destination FROM outbox.queue WHERE destination > queued.destination ORDER BY destination LIMIT 1)
 			FROM queued WHERE destination IS NOT NULL
+		), deferred AS MATERIALIZED (
+			-- Ordering keys whose next message could not be unparked, because it is locked.
+			SELECT DISTINCT destination, ordering_key FROM outbox.wake WHERE ordering_key IS NOT NULL AND due_at IS NOT NULL
+			ORDER BY 1, 2 LIMIT $3
 		), free AS MATERIALIZED (
 			SELECT destination, l.ready_at FROM queued
 			LEFT JOIN LATERAL (SELECT ready_at, paused_at, held_since, rate_at, failing_since FROM outbox.lanes
@@ -41,12 +46,18 @@ func (s *Store) Fronts(ctx context.Context, configured []string, slow time.Durat
 			  AND (destination = ANY ($1) OR l.failing_since IS NULL
 			       AND EXISTS (SELECT FROM outbox.endpoints WHERE id = destination AND disabled_at IS NULL OFFSET 0))
 		)
-		SELECT destination, message_id, due_at, now() - due_at
+		SELECT destination, message_id, greatest(due_at, 'epoch'), now() - greatest(due_at, 'epoch')
 		FROM free, LATERAL (
-			SELECT first.* FROM generate_series(0, 3) r, LATERAL (
-				SELECT message_id, greatest(due_at, 'epoch') AS due_at FROM outbox.queue q
-				WHERE destination = free.destination AND rank = r::smallint AND due_at <= now() ORDER BY q.due_at LIMIT 1) first
-			LIMIT 1) front
+			(SELECT first.* FROM generate_series(0, 3) r, LATERAL (
+				SELECT message_id, due_at FROM outbox.queue
+				WHERE destination = free.destination AND rank = r::smallint AND due_at <= now() ORDER BY due_at LIMIT 1) first
+			 LIMIT 1)
+			UNION ALL
+			(SELECT head.* FROM deferred d, LATERAL (
+				SELECT message_id, due_at FROM outbox.queue
+				WHERE destination = d.destination AND ordering_key BETWEEN d.ordering_key AND d.ordering_key
+				ORDER BY ordering_key, message_id LIMIT 1) head
+			 WHERE d.destination = free.destination AND head.due_at <= now() ORDER BY message_id LIMIT 1)) front
 		WHERE NOT EXISTS (SELECT FROM outbox.queue WHERE destination = free.destination AND rank = 0 AND due_at > now()
 		                  AND started_at < now() - $2::interval OFFSET 0)
 		ORDER BY starts_with(destination, 'ep_'), ready_at NULLS FIRST LIMIT $3`, configured, slow, mostFronts)

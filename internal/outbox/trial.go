@@ -56,15 +56,15 @@ var trialSteps = []struct {
 			"lanes": {"NAME": {"room": 1, "held": 0, "bytes": 0, "rate": 0, "lease": 60}}}') WHERE destination = 'NAME';
 		ROLLBACK TO claim`},
 	{"lease a message", trialLease},
-	{"begin an attempt", `SELECT count(*) = 1 FROM outbox.intend(ARRAY[` + trialID + `], '{1}', ARRAY['{}'::bytea],
-		'[{"amount": 1, "currency": "usd", "customer": "NAME", "account": ""}]')`},
-	{"record a failed attempt", `SELECT '{}' = outbox.record('{}', '{}', '{}', '{}', '{}', '{}',
+	{"begin an attempt", `SELECT count(*) = 1 FROM outbox.begin_attempts(ARRAY[` + trialID + `], '{1}', ARRAY['{}'::bytea],
+		'[{"amount": 1, "currency": "usd", "customer": "NAME", "account": ""}]', '{NAME}')`},
+	{"record a failed attempt", `SELECT '{}' = outbox.record_batch('{}', '{}', '{}', '{}', '{}', '{}',
 		json_build_array(json_build_object(
 			'message_id', ` + trialID + `, 'lease_id', 1, 'state', 'pending', 'attempts', 1, 'waits', 1, 'due_at', now(), 'thaw', true,
 			'entry', json_build_object('at', now(), 'kind', 'attempt', 'outcome', 'retry', 'attempt', 1, 'duration_ms', 0))),
-		'[{"destination": "NAME", "succeeded": false, "code": "check", "trips_at": 2, "hold_for": 0, "asked_for": 0}]')`},
+		'[{"destination": "NAME", "succeeded": false, "code": "check", "trips_at": 2, "hold_for": 0, "asked_for": 0}]', '{NAME}')`},
 	{"lease a message again", trialLease},
-	{"record a message as sent", `SELECT outbox.record(ARRAY[` + trialID + `], '{1}', '{2}', ARRAY[now()], '{0}', '{200}', '[]', '[]');
+	{"record a message as sent", `SELECT outbox.record_batch(ARRAY[` + trialID + `], '{1}', '{2}', ARRAY[now()], '{0}', '{200}', '[]', '[]', '{NAME}');
 		SELECT count(*) = 1 FROM outbox.messages WHERE dedupe_key = 'NAME' AND state = 'sent'`},
 	{"pass the constraints that a commit checks", `SET CONSTRAINTS ALL IMMEDIATE; SELECT true`},
 }

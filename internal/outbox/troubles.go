@@ -57,7 +57,7 @@ func (s *Store) ReportTroubles(ctx context.Context, process int64, troubles []Tr
 }
 
 // straySearch is how many of the newest messages Troubles searches for strays.
-const straySearch = 5000
+const straySearch = 100
 
 // Troubles returns what all processes have reported, the oldest first. It adds the
 // strays among the newest messages, so that those show while no daemon runs.

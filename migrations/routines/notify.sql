@@ -13,7 +13,7 @@ BEGIN
         WHERE r.scope = mine.scope AND (NOT mine.drain OR outbox.is_recent(r.seen_at))
     ), dropped AS (
         DELETE FROM outbox.notify_rules WHERE (event, destination, recipients) IN (
-            SELECT * FROM outbox.notify_rules
+            SELECT event, destination, recipients FROM outbox.notify_rules
             WHERE destination = mine.scope AND (event, recipients) NOT IN (SELECT * FROM wanted) AND NOT outbox.first_release_runs()
             FOR UPDATE SKIP LOCKED)
     )

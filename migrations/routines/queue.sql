@@ -155,17 +155,12 @@ BEGIN
             -- It may be corrected and retried.
             DELETE FROM outbox.frozen WHERE message_id = NEW.id;
         END IF;
-        IF NEW.finished_at IS NULL THEN
-            -- Retention counts from this.
-            UPDATE outbox.messages SET finished_at = clock_timestamp() WHERE id = NEW.id;
-        END IF;
         RETURN NULL;
     END IF;
 
     IF OLD.state <> ALL ('{pending,processing,unknown}') THEN
         PERFORM outbox.check_rules(NEW);
         PERFORM outbox.requeue(NEW);
-        UPDATE outbox.messages SET finished_at = NULL, doubt_since = coalesce(doubt_since, created_at) WHERE id = NEW.id;
     END IF;
     UPDATE outbox.queue SET watched = true WHERE message_id = NEW.id AND NOT watched;
     RETURN NULL;
@@ -179,6 +174,25 @@ FOR EACH ROW
 WHEN (NEW.delivery_at IS NOT DISTINCT FROM OLD.delivery_at AND NEW.state <> OLD.state AND NEW.state <> 'pending'
       AND (NEW.state <> 'cancelled' OR NEW.error_code IS DISTINCT FROM 'endpoint_removed'))
 EXECUTE FUNCTION outbox.queue_moved();
+
+-- Fills in what a state that was set by hand leaves out. Retention counts from finished_at,
+-- and a finished message that is made processing or unknown is in doubt. It has its
+-- caller's rights, since its update fires the application's triggers.
+CREATE OR REPLACE FUNCTION outbox.complete_state() RETURNS trigger
+LANGUAGE plpgsql AS $$
+BEGIN
+    IF NEW.state = ANY ('{processing,unknown}') THEN
+        UPDATE outbox.messages SET finished_at = NULL, doubt_since = coalesce(doubt_since, created_at) WHERE id = NEW.id;
+    ELSE
+        UPDATE outbox.messages SET finished_at = clock_timestamp() WHERE id = NEW.id;
+    END IF;
+    RETURN NULL;
+END $$;
+
+CREATE OR REPLACE TRIGGER complete_state AFTER UPDATE OF state ON outbox.messages
+FOR EACH ROW WHEN (CASE WHEN NEW.state = ANY ('{processing,unknown}') THEN OLD.state <> ALL ('{pending,processing,unknown}')
+                        ELSE NEW.finished_at IS NULL AND NEW.state <> 'pending' AND NEW.state <> OLD.state END)
+EXECUTE FUNCTION outbox.complete_state();
 
 -- Checks an edit to a message, and carries it over to its queue row.
 CREATE OR REPLACE FUNCTION outbox.queue_edited() RETURNS trigger

@@ -75,6 +75,10 @@ BEGIN
     IF c.thaw THEN
         DELETE FROM outbox.frozen WHERE message_id = c.message_id;
     END IF;
+    IF m.state IS NULL AND row_security_active('outbox.messages'::regclass)
+       AND NOT EXISTS (SELECT FROM outbox.messages WHERE id = c.message_id) THEN
+        RAISE 'row-level security hides the message from this role; give the role a policy for all rows of the messages';
+    END IF;
     -- The message is finished: by this change or, if m is null, by an edit that fired no triggers.
     IF m.state IS NULL OR m.state <> ALL ('{pending,processing,unknown}') THEN
         PERFORM outbox.dequeue(ARRAY[c.message_id]);

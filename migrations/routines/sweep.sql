@@ -37,24 +37,80 @@ BEGIN
     RETURN ids;
 END $$;
 
+-- The same, but a stray that is refused, as by an application's trigger, stops no other.
+-- Its error is listed for an hour, or until strays can be queued again.
+CREATE OR REPLACE FUNCTION outbox.queue_strays_apart(ids bigint[]) RETURNS bigint[]
+LANGUAGE plpgsql AS $$
+DECLARE
+    -- Each try is a subtransaction, and so is slow. A later sweep takes others.
+    most_tried CONSTANT integer := 500;
+    queued bigint[] := '{}';
+    stray  bigint;
+BEGIN
+    IF ids = '{}' THEN
+        RETURN ids;
+    END IF;
+    DELETE FROM outbox.troubles WHERE process = 0 AND kind = 'failing';
+    BEGIN
+        RETURN outbox.queue_strays(ids);
+    EXCEPTION WHEN lock_not_available THEN
+        RAISE;
+    WHEN OTHERS THEN
+        NULL;
+    END;
+    FOR stray IN SELECT id FROM unnest(ids) id ORDER BY random() LIMIT most_tried LOOP
+        BEGIN
+            queued := queued || outbox.queue_strays(ARRAY[stray]);
+        EXCEPTION WHEN OTHERS THEN
+            INSERT INTO outbox.troubles AS t (process, since, until, messages, kind, step, destination, key, detail)
+            SELECT 0, now(), now() + interval '1 hour', 1, 'failing', 'put a missing message in the queue', '', dedupe_key, SQLERRM
+            FROM outbox.messages WHERE id = stray
+            ON CONFLICT (process, kind, step, destination) DO UPDATE SET messages = t.messages + 1;
+        END;
+    END LOOP;
+    RETURN queued;
+END $$;
+
 -- Mends those of the queue's rows that are at odds with the ledger, and returns their ids.
 CREATE OR REPLACE FUNCTION outbox.mend_queue(ids bigint[]) RETURNS bigint[]
 LANGUAGE plpgsql AS $$
 DECLARE
+    -- No wait before a first try is this long, unless send_after asks for it.
+    longest_wait CONSTANT interval := '2 hours';
     wrong  bigint[];
+    stale  bigint[];
     parked bigint[];
 BEGIN
     -- The message is gone or finished, or has moved to another destination. A row that is
     -- leased is left to its worker, and one in doubt belongs where its request went.
+    -- Under row-level security, a message that seems gone may only be hidden.
     wrong := ARRAY(
         SELECT message_id FROM outbox.queue q
-        WHERE message_id = ANY (ids) AND (lease_id IS NULL OR due_at <= clock_timestamp()) IS TRUE AND NOT EXISTS (
+        WHERE message_id = ANY (ids) AND (lease_id IS NULL OR due_at <= clock_timestamp()) IS TRUE
+          AND (NOT row_security_active('outbox.messages'::regclass) OR EXISTS (SELECT FROM outbox.messages WHERE id = q.message_id OFFSET 0))
+          AND NOT EXISTS (
             SELECT FROM outbox.messages m
             WHERE m.id = q.message_id AND m.state = ANY ('{pending,processing,unknown}')
               AND (m.destination = q.destination OR m.doubt_since IS NOT NULL) OFFSET 0)
         FOR UPDATE SKIP LOCKED);
     PERFORM outbox.dequeue(wrong);
     PERFORM outbox.queue_strays(wrong);
+
+    -- The row still waits for a state or a send_after that its message no longer has.
+    WITH found AS MATERIALIZED (
+        SELECT q.message_id, greatest(clock_timestamp(), m.send_after) AS due_at
+        FROM outbox.queue q, LATERAL (SELECT state, send_after FROM outbox.messages WHERE id = q.message_id OFFSET 0) m
+        WHERE q.message_id = ANY (ids) AND q.lease_id IS NULL
+          AND (q.watched OR q.waits = 0 AND q.due_at > now() + longest_wait) IS TRUE
+          AND m.state = 'pending' AND (q.watched OR q.due_at > greatest(now() + longest_wait, m.send_after))
+        FOR UPDATE OF q SKIP LOCKED
+    ), changed AS (
+        UPDATE outbox.queue q SET watched = false, due_at = f.due_at FROM found f WHERE q.message_id = f.message_id
+        RETURNING q.message_id, q.destination, q.rank, q.due_at
+    ), woken AS (
+        INSERT INTO outbox.wake (destination, rank, due_at) SELECT destination, rank, due_at FROM changed WHERE rank < 4
+    )
+    SELECT ARRAY(SELECT message_id FROM changed) INTO stale;
 
     -- The first row of an ordering key is parked, and no wake is on its way to unpark it.
     WITH firsts AS MATERIALIZED (
@@ -68,7 +124,7 @@ BEGIN
         INSERT INTO outbox.wake (destination, ordering_key) SELECT destination, ordering_key FROM forgotten
     )
     SELECT ARRAY(SELECT id FROM forgotten) INTO parked;
-    RETURN wrong || parked;
+    RETURN wrong || stale || parked;
 END $$;
 
 -- Adds some mended messages to what status shows for the next hour.
@@ -123,7 +179,7 @@ BEGIN
            coalesce(max(id) FILTER (WHERE part = 'new'), newest),
            CASE WHEN count(*) FILTER (WHERE part = 'old') = slice THEN min(id) FILTER (WHERE part = 'old') ELSE newest + 1 END
     INTO strays, s.new_after, s.old_before FROM seen;
-    strays := outbox.queue_strays(strays);
+    strays := outbox.queue_strays_apart(strays);
 
     ids := ARRAY(SELECT message_id FROM outbox.queue WHERE message_id > s.queue_after ORDER BY message_id LIMIT slice);
     s.queue_after := coalesce(ids[slice], 0);
