@@ -102,13 +102,14 @@ func TestShutdownsNeverFailAMessageOnItsLastTry(t *testing.T) {
 
 func TestResultThatCannotBeWrittenOutlivesItsLease(t *testing.T) {
 	forEachOf(t, everyType, func(t *testing.T, r *apptest.Rig, destination string) {
-		r.Config.LeaseMargin, r.Settings(destination).Timeout = time.Second, time.Second
+		r.Config.LeaseMargin, r.Settings(destination).Timeout = 2*time.Second, 2*time.Second
 		r.Exec(`ALTER TABLE outbox.messages ADD CONSTRAINT never CHECK (state <> 'sent')`)
 		r.Enqueue("k", destination, validPayload[destination])
-		r.Start()
+		first := r.Start()
+		r.Until("the result is refused", func() bool { return strings.Contains(first.Log(), "violates check constraint") })
 		r.Start()
 		r.Until("the first lease would have ended", func() bool {
-			return apptest.Value[bool](r, `SELECT coalesce(now() > tried_since + interval '2.5 seconds', false) FROM outbox.queue`)
+			return apptest.Value[bool](r, `SELECT coalesce(now() > tried_since + interval '4.5 seconds', false) FROM outbox.queue`)
 		})
 		r.Exec(`ALTER TABLE outbox.messages DROP CONSTRAINT never`)
 		if row := r.Await("k", dedupe.StateSent); row.Attempts != 1 || sendsSeen(r) != 1 {

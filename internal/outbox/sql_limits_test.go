@@ -12,6 +12,7 @@ import (
 	"github.com/outbox-dispatcher/dispatcher/internal/app/apptest"
 	"github.com/outbox-dispatcher/dispatcher/internal/config"
 	"github.com/outbox-dispatcher/dispatcher/internal/jobs"
+	"github.com/outbox-dispatcher/dispatcher/internal/localpg/pgtest"
 	"github.com/outbox-dispatcher/dispatcher/internal/outbox"
 	"github.com/outbox-dispatcher/dispatcher/internal/senders/email"
 	"github.com/outbox-dispatcher/dispatcher/internal/senders/webhook"
@@ -66,7 +67,7 @@ func TestEveryURLThatAnEndpointCanStoreCanBeSentTo(t *testing.T) {
 	compare(newRig(t), webhook.CheckURL, `INSERT INTO outbox.endpoints (url) VALUES ($1)`, map[takers][]string{
 		both: {
 			host, "http://a_b.test", "HTTPS://A.TEST", " " + host + "\r\n", host + ":1", host + ":65535/in?a=b#c", "https://[2001:db8::1]:8443/",
-			"https://bücher.test", host + "/é%20?to=a@b", long(2048, "x"), long(2048, "😀"),
+			"https://bücher.test", host + "/é%20?to=a@b", long(2048, "x"), long(2048, pgtest.WidestCharacter()),
 		},
 		neither: {
 			"", "hooks.acme.test", "ftp://a.test", "https://", "https:///in", host + ":0", host + ":65536", host + ":http",
