@@ -75,6 +75,8 @@ func TestSlowTriggerDelaysOnlyItsOwnDestination(t *testing.T) {
 			t.Parallel()
 			s := newSite(t, apptest.Options{})
 			s.sql(`CREATE TABLE outbox.gate AS SELECT; CREATE SEQUENCE outbox.waits`)
+			// After a failure the trigger would otherwise run for ever, on a server that outlives the test.
+			t.Cleanup(func() { s.Exec(`DELETE FROM outbox.gate`) })
 			s.ownTrigger("messages", `NEW.dedupe_key = 'slow'`,
 				`PERFORM nextval('outbox.waits'); WHILE EXISTS (SELECT FROM outbox.gate) LOOP PERFORM pg_sleep(0.05); END LOOP;`)
 			s.Enqueue("slow", destination, payload)
