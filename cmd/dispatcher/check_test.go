@@ -66,21 +66,35 @@ func TestCheckFailsOnlyWhenRealMessagesWouldStopToo(t *testing.T) {
 		code         int
 		says         string
 	}{
-		{`CREATE TRIGGER own AFTER UPDATE ON outbox.messages FOR EACH ROW WHEN (NEW.state = 'sent') EXECUTE FUNCTION outbox.own_rule()`,
-			dropOwn, 0, "cannot record a message as sent: ERROR: no order has this key"},
-		{`CREATE CONSTRAINT TRIGGER own AFTER INSERT ON outbox.messages INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION outbox.own_rule()`,
-			dropOwn, 0, "no order has this key"},
-		{`CREATE TRIGGER own BEFORE INSERT ON outbox.messages FOR EACH ROW EXECUTE FUNCTION outbox.own_rule()`,
-			dropOwn, 0, "cannot insert a message"},
-		{`ALTER TABLE outbox.messages ADD CONSTRAINT own CHECK (destination = 'crm')`,
-			`ALTER TABLE outbox.messages DROP CONSTRAINT own`, 0, "of the application's may have stopped"},
+		{
+			`CREATE TRIGGER own AFTER UPDATE ON outbox.messages FOR EACH ROW WHEN (NEW.state = 'sent') EXECUTE FUNCTION outbox.own_rule()`,
+			dropOwn, 0, "cannot record a message as sent: ERROR: no order has this key",
+		},
+		{
+			`CREATE CONSTRAINT TRIGGER own AFTER INSERT ON outbox.messages INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION outbox.own_rule()`,
+			dropOwn, 0, "no order has this key",
+		},
+		{
+			`CREATE TRIGGER own BEFORE INSERT ON outbox.messages FOR EACH ROW EXECUTE FUNCTION outbox.own_rule()`,
+			dropOwn, 0, "cannot insert a message",
+		},
+		{
+			`ALTER TABLE outbox.messages ADD CONSTRAINT own CHECK (destination = 'crm')`,
+			`ALTER TABLE outbox.messages DROP CONSTRAINT own`, 0, "of the application's may have stopped",
+		},
 		// A harmless trigger of the application's excuses no fault of the schema.
-		{`CREATE TRIGGER own AFTER DELETE ON outbox.messages EXECUTE FUNCTION outbox.own_rule(); ALTER TABLE outbox.messages DISABLE TRIGGER queue_inserted`,
-			`ALTER TABLE outbox.messages ENABLE TRIGGER queue_inserted`, 1, "cannot queue a new message: the statement had no effect; as the schema's owner, run: dispatcher migrate"},
-		{`ALTER TABLE outbox.queue ENABLE ROW LEVEL SECURITY`,
-			`ALTER TABLE outbox.queue DISABLE ROW LEVEL SECURITY`, 1, "DISABLE ROW LEVEL SECURITY"},
-		{`ALTER TABLE outbox.messages DROP CONSTRAINT messages_dedupe_key_key`,
-			`ALTER TABLE outbox.messages ADD UNIQUE (dedupe_key)`, 1, "ADD CONSTRAINT messages_dedupe_key_key UNIQUE (dedupe_key)"},
+		{
+			`CREATE TRIGGER own AFTER DELETE ON outbox.messages EXECUTE FUNCTION outbox.own_rule(); ALTER TABLE outbox.messages DISABLE TRIGGER queue_inserted`,
+			`ALTER TABLE outbox.messages ENABLE TRIGGER queue_inserted`, 1, "cannot queue a new message: the statement had no effect; as the schema's owner, run: dispatcher migrate",
+		},
+		{
+			`ALTER TABLE outbox.queue ENABLE ROW LEVEL SECURITY`,
+			`ALTER TABLE outbox.queue DISABLE ROW LEVEL SECURITY`, 1, "DISABLE ROW LEVEL SECURITY",
+		},
+		{
+			`ALTER TABLE outbox.messages DROP CONSTRAINT messages_dedupe_key_key`,
+			`ALTER TABLE outbox.messages ADD UNIQUE (dedupe_key)`, 1, "ADD CONSTRAINT messages_dedupe_key_key UNIQUE (dedupe_key)",
+		},
 	} {
 		s.Exec(c.change)
 		if r := daemon.run("check", "--json").expect(c.code, c.says); decode[ops.CheckResult](r).OK != (c.code == 0) {
