@@ -103,7 +103,7 @@ func (r routine) restoreSQL(schema string, d definition) string {
 // the strings in which a tool may have replaced a placeholder.
 func (r routine) resembles(d definition, schema string) bool {
 	text := withoutCR(d.Text)
-	for _, part := range token.FindAllString(Rename(r.sql, schema), -1) {
+	for _, part := range tokens(Rename(r.sql, schema)) {
 		body, quoted := strings.CutPrefix(part, "$$")
 		switch {
 		case quoted && !strings.Contains(text, "$"+strings.TrimSuffix(body, "$")):

@@ -2,7 +2,6 @@ package migrations
 
 import (
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
 )
@@ -11,23 +10,38 @@ import (
 type hazard struct {
 	char byte
 	name string
-	// where matches the character in its dangerous places. Its two groups are
-	// the text before and after it.
-	where *regexp.Regexp
+	// where reports whether it is dangerous between two bytes. Past either end of the text, that is 0.
+	where func(before, after byte) bool
 }
 
 var hazards = []hazard{
-	{'?', "question", regexp.MustCompile(`()\?()`)},     // Knex, JDBC, Rails
-	{'%', "percent", regexp.MustCompile(`()%()`)},       // psycopg, Django, Rails
-	{':', "colon", regexp.MustCompile(`([^:]):(\w)`)},   // SQLAlchemy, Rails, Sequelize; a cast is safe
-	{'$', "dollar", regexp.MustCompile(`()\$([0-9{])`)}, // drivers, Flyway, Liquibase, JavaScript's templates
-	{'\\', "backslash", regexp.MustCompile(`()\\()`)},   // any string that the script is pasted into
-	{'`', "backtick", regexp.MustCompile("()`()")},      // JavaScript's templates, Go's raw strings
-	{'@', "at", regexp.MustCompile(`()@([A-Za-z_])`)},   // Npgsql, GORM
+	{'?', "question", anywhere}, // Knex, JDBC, Rails
+	{'%', "percent", anywhere},  // psycopg, Django, Rails
+	// SQLAlchemy, Rails, Sequelize; a cast is safe
+	{':', "colon", func(before, after byte) bool { return before != ':' && inWord(after) }},
+	// drivers, Flyway, Liquibase, JavaScript's templates
+	{'$', "dollar", func(_, after byte) bool { return isDigit(after) || after == '{' }},
+	{'\\', "backslash", anywhere}, // any string that the script is pasted into
+	{'`', "backtick", anywhere},   // JavaScript's templates, Go's raw strings
+	// Npgsql, GORM
+	{'@', "at", func(_, after byte) bool { return inWord(after) && !isDigit(after) }},
+}
+
+func anywhere(_, _ byte) bool { return true }
+
+// split cuts the text at each place where the character is dangerous.
+func (h hazard) split(text string) (parts []string) {
+	padded, start := "\x00"+text+"\x00", 0
+	for i := range len(text) {
+		if text[i] == h.char && h.where(padded[i], padded[i+2]) {
+			parts, start = append(parts, text[start:i]), i+1
+		}
+	}
+	return append(parts, text[start:])
 }
 
 func hazardous(text string) bool {
-	return slices.ContainsFunc(hazards, func(h hazard) bool { return h.where.MatchString(text) })
+	return slices.ContainsFunc(hazards, func(h hazard) bool { return len(h.split(text)) > 1 })
 }
 
 // literal is an SQL expression whose value is the text. It spells out each hazard,
@@ -36,17 +50,15 @@ func hazardous(text string) bool {
 func literal(text string) string {
 	var before, after string
 	for _, h := range hazards {
-		if !h.where.MatchString(text) {
+		parts := h.split(text)
+		if len(parts) == 1 {
 			continue
 		}
 		marker := "<" + h.name + ">"
 		for strings.Contains(text, marker) {
 			marker = strings.TrimSuffix(marker, ">") + "_>"
 		}
-		// Matches can overlap, as in a:b:c.
-		for h.where.MatchString(text) {
-			text = h.where.ReplaceAllString(text, "${1}"+marker+"${2}")
-		}
+		text = strings.Join(parts, marker)
 		before += "pg_catalog.replace("
 		after = fmt.Sprintf(", '%s', pg_catalog.chr(%d))", marker, h.char) + after
 	}

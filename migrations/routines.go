@@ -24,11 +24,8 @@ type routine struct {
 }
 
 var (
-	// token matches a semicolon, and whatever may contain one that ends nothing.
-	token           = regexp.MustCompile(`(?s)--[^\n]*|'[^']*'|\$\$.*?\$\$|;`)
-	leadingComments = regexp.MustCompile(`^(\s|--[^\n]*)*`)
-	routineHead     = regexp.MustCompile(`^CREATE (?:OR REPLACE )?((FUNCTION|VIEW|TRIGGER) (?:outbox\.)?(\w+))`)
-	argumentList    = regexp.MustCompile(`(?s)\((.*?)\)\s+(?:RETURNS|LANGUAGE)\s`)
+	routineHead  = regexp.MustCompile(`^CREATE (?:OR REPLACE )?((FUNCTION|VIEW|TRIGGER) (?:outbox\.)?(\w+))`)
+	argumentList = regexp.MustCompile(`(?s)\((.*?)\)\s+(?:RETURNS|LANGUAGE)\s`)
 	// bracketed matches what may contain a comma that ends no argument.
 	bracketed    = regexp.MustCompile(`\([^()]*\)|\[[^\]]+\]`)
 	triggerTable = regexp.MustCompile(`\sON\s+(outbox\.\w+)`)
@@ -50,15 +47,15 @@ func parseRoutines(sql string) (routines []routine, others []string) {
 
 func statements(sql string) (all []string) {
 	add := func(text string) {
-		if text = leadingComments.ReplaceAllString(text, ""); text != "" {
+		if text = withoutLeadingComments(text); text != "" {
 			all = append(all, text)
 		}
 	}
 	start := 0
-	for _, at := range token.FindAllStringIndex(sql, -1) {
-		if sql[at[0]] == ';' {
-			add(sql[start:at[1]])
-			start = at[1]
+	for at, token := range tokens(sql) {
+		if token == ";" {
+			add(sql[start : at+1])
+			start = at + 1
 		}
 	}
 	add(sql[start:])
@@ -93,7 +90,15 @@ func parseRoutine(statement string) (routine, bool) {
 
 // outline is the statement without its comments, strings and $$ body. What
 // remains is what PostgreSQL resolves when it creates the routine.
-func (r routine) outline() string { return token.ReplaceAllString(r.sql, "") }
+func (r routine) outline() string {
+	var kept strings.Builder
+	start := 0
+	for at, token := range tokens(r.sql) {
+		kept.WriteString(r.sql[start:at])
+		start = at + len(token)
+	}
+	return kept.String() + r.sql[start:]
+}
 
 // inputTypes reduces "key text, OUT n integer, most integer DEFAULT 1" to "text, integer".
 func inputTypes(arguments string) string {

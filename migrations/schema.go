@@ -11,11 +11,7 @@ import (
 // maxNameLength is where PostgreSQL would silently cut a name.
 const maxNameLength = 63
 
-var (
-	schemaName = regexp.MustCompile(`^[a-z0-9_]+$`)
-	// A full stop that ends a sentence in a comment is not a qualifier.
-	qualifier = regexp.MustCompile(`\boutbox\.\S`)
-)
+var schemaName = regexp.MustCompile(`^[a-z0-9_]+$`)
 
 // CheckSchemaName reports why name cannot serve as the schema, or nil.
 func CheckSchemaName(name string) error {
@@ -35,8 +31,20 @@ func CheckSchemaName(name string) error {
 // and the literal 'outbox'::regnamespace.
 func Rename(sql, schema string) string {
 	quoted := pgx.Identifier{schema}.Sanitize()
-	sql = qualifier.ReplaceAllStringFunc(sql, func(match string) string {
-		return quoted + strings.TrimPrefix(match, "outbox")
-	})
-	return strings.ReplaceAll(sql, "'outbox'::regnamespace", "'"+quoted+"'::regnamespace")
+	parts := strings.Split(sql, "outbox.")
+	var out strings.Builder
+	out.Grow(len(sql) + len(parts)*len(quoted))
+	out.WriteString(parts[0])
+	for i, after := range parts[1:] {
+		endsLongerName := parts[i] != "" && inWord(parts[i][len(parts[i])-1])
+		endsSentence := after == "" || strings.Contains(spaces, after[:1])
+		if endsLongerName || endsSentence {
+			out.WriteString("outbox")
+		} else {
+			out.WriteString(quoted)
+		}
+		out.WriteByte('.')
+		out.WriteString(after)
+	}
+	return strings.ReplaceAll(out.String(), "'outbox'::regnamespace", "'"+quoted+"'::regnamespace")
 }
