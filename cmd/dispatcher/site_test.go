@@ -20,8 +20,9 @@ type site struct {
 
 func newSite(t testing.TB, o apptest.Options) *site {
 	t.Helper()
-	migrate := !o.Unmigrated
-	o.Unmigrated = true
+	// Another release needs the schema that it makes itself.
+	migrate := !o.Unmigrated && otherBinary != ""
+	o.Unmigrated = o.Unmigrated || migrate
 	s := &site{apptest.New(t, o), newShell(t)}
 	s.configure("")
 	if migrate {
