@@ -84,11 +84,13 @@ func (r *Rig) Backlog(destination string) outbox.Backlog {
 	return outbox.Backlog{}
 }
 
-// Until waits for a condition.
+// Until waits for a condition. It asks less often as the wait goes on, since each
+// question takes CPU from the work that the test is waiting for.
 func (r *Rig) Until(what string, done func() bool) {
 	r.T.Helper()
-	for deadline := time.Now().Add(Patience); !done(); time.Sleep(10 * time.Millisecond) {
-		if time.Now().After(deadline) {
+	const shortestPause, longestPause = 10 * time.Millisecond, 100 * time.Millisecond
+	for began := time.Now(); !done(); time.Sleep(min(shortestPause+time.Since(began)/10, longestPause)) {
+		if time.Since(began) > Patience {
 			r.T.Fatalf("gave up waiting until %s", what)
 		}
 	}
