@@ -35,7 +35,7 @@ func leaveInDoubt(t *testing.T) *twoAccounts {
 	s := &twoAccounts{
 		// The worst case: a new API key of the same team does not know the old one's idempotency keys.
 		site:        newSite(t, apptest.Options{Resend: fakeresend.Options{ScopeByAPIKey: true}}),
-		otherResend: fakeresend.New(fakeresend.Options{}), otherStripe: fakestripe.New(fakestripe.Options{}),
+		otherResend: fakeresend.New(fakeresend.Options{}), otherStripe: fakestripe.New(fakestripe.Options{IDsAfter: 1000}),
 	}
 	s.ResendConfig().BaseURL = s.Serve(s.route(s.Resend, s.otherResend))
 	s.stripeConfig().BaseURL = s.Serve(s.route(s.Stripe, s.otherStripe))
@@ -141,12 +141,20 @@ func TestANewKeyOfTheSameAccountSettlesDoubtWithNoPerson(t *testing.T) {
 	}
 }
 
-func TestDoubtWithNoFingerprintIsRetriedInItsOwnAccount(t *testing.T) {
+func TestDoubtWithNoFingerprintIsSettledInItsOwnAccount(t *testing.T) {
 	s := leaveInDoubt(t)
 	s.forgetFingerprints()
-	s.restartWith("")
+	s.restartWith("rotated")
 	s.wantEachSentOnce()
-	if n := s.Resend.Calls(fakeresend.OpList) + s.Stripe.Count(fakestripe.OpList); n > 0 {
-		t.Errorf("it took %d lists", n)
+}
+
+func TestAnotherAccountsUnpaidIntentDoesNotDeclineAChargeInDoubt(t *testing.T) {
+	const key = "reply-lost/billing"
+	s := leaveInDoubt(t)
+	paid := s.Stripe.Intents(key)[0]
+	s.otherStripe.Seed(fakestripe.Intent{BillingKey: key, Customer: paid.Customer, Amount: paid.Amount, Currency: paid.Currency, Status: "canceled"})
+	s.restartWith("stranger")
+	if row := s.Row(key); row.State != dedupe.StateUnknown || row.ErrorCode != "other_account" || row.ProviderID != "" {
+		t.Errorf("a charge that was paid is %+v", row)
 	}
 }

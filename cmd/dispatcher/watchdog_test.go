@@ -51,6 +51,7 @@ func TestRowsInsertedWithTriggersOffAreFoundAndNotSentTwice(t *testing.T) {
 		('old-mail', 'email', '%[2]s', now() - interval '2 days', NULL), ('later', 'email', '%[2]s', now(), now() + '30 days'),
 		('hook', 'crm', '1', now(), NULL)`, apptest.ChargePayload, apptest.EmailPayload))
 	s.ok("status").expect(0, "5 unfinished messages missing from the queue", "dispatcher show paid")
+	s.run("cancel", "paid").expect(1, "may have sent it")
 
 	daemon := s.start("run")
 	for key, state := range map[string]dedupe.State{"paid": "sent", "unpaid": "sent", "hook": "sent", "old-mail": "unknown"} {

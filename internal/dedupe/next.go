@@ -124,6 +124,13 @@ type LookResult struct {
 	SameAccount bool
 }
 
+// NeedsSameAccount reports whether a look's result counts only if it read the account that the
+// request went to. An empty list and an unpaid object both say nothing of another account.
+func (r Row) NeedsSameAccount(verdict Verdict, status Outcome) bool {
+	unpaid := verdict == Match && status == Declined && r.Credential != "" && r.State != StateProcessing
+	return r.OtherCredential && (unpaid || (verdict == NoMatch && r.State == StatePending))
+}
+
 // permitLife is short so that a permit in a restored backup has lapsed.
 const permitLife = 5 * time.Minute
 
@@ -140,6 +147,8 @@ func (p Policy) AfterLook(r Row, s LookResult) Next {
 	settled := !r.InDoubt() || !s.Listed.Before(settledAt)
 
 	switch {
+	case s.Verdict == Match && r.NeedsSameAccount(s.Verdict, s.Outcome) && !s.SameAccount:
+		return r.unknown(CauseOtherAccount, s.Ended)
 	case s.Verdict == Match:
 		return r.adopt(s.Outcome, s.Ended)
 	case s.Verdict == Conflict:

@@ -65,9 +65,13 @@ func (s *Store) Fixes(ctx context.Context, repeatingTypes []string) ([]Fix, erro
 				SELECT message_id, count(*) OVER () AS examined FROM (
 					SELECT message_id FROM outbox.queue WHERE destination = l.destination AND waits > 0 AND NOT watched LIMIT $1) tried
 			) q, LATERAL (
-				SELECT outcome, error_code FROM outbox.journal WHERE message_id = q.message_id AND kind = 'attempt' ORDER BY at DESC LIMIT 1
+				-- A message that must be looked up first has no attempt, so a look that is refused counts too.
+				SELECT outcome, error_code FROM outbox.journal
+				WHERE message_id = q.message_id
+				  AND (kind = 'attempt' OR outcome = 'inconclusive' AND http_status BETWEEN 400 AND 499 AND http_status <> 429)
+				ORDER BY at DESC LIMIT 1
 			) j
-			WHERE l.type <> ALL ($2) AND j.outcome = 'blocked'
+			WHERE l.type <> ALL ($2) AND j.outcome IN ('blocked', 'inconclusive')
 			GROUP BY 1, 2
 		) f, LATERAL (SELECT dedupe_key, last_error FROM outbox.messages WHERE id = oldest OFFSET 0) m
 		ORDER BY 1, 2`, examineLimit, repeatingTypes)

@@ -73,17 +73,6 @@ func (r *Reconciler) recognise(ctx context.Context, m *outbox.Message, with read
 	})
 }
 
-// inherit gives the credential in hand a message whose request has no fingerprint, if it is of
-// the same account. The first release made that request, most likely with this very credential.
-func (r *Reconciler) inherit(ctx context.Context, m *outbox.Message, with reading) bool {
-	inherited := m.OtherCredential && m.Credential == "" && m.State == dedupe.StatePending &&
-		r.recognise(ctx, m, with).Verdict == dedupe.Match && r.Store.Vouch(ctx, m, with.credential.Fingerprint) == nil
-	if inherited {
-		m.Credential, m.OtherCredential = with.credential.Fingerprint, false
-	}
-	return inherited
-}
-
 func databaseFault(err error) senders.LookResult {
 	const longestDetail = 300
 	detail := senders.Clean("cannot compare the API key with the earlier one: "+err.Error(), longestDetail)

@@ -52,13 +52,10 @@ func (r *Reconciler) Look(ctx context.Context, m *outbox.Message, prepaid bool) 
 
 	started, with := m.Now(), reading{r.Provider.Credential(), r.pacer(prepaid)}
 	m.UseCredential(with.credential.Fingerprint)
-	if r.inherit(leased, m, with) && r.Settings.Policy().Decide(m.Row, m.Now()).Step != dedupe.Look {
-		return m.Release(), senders.LookResult{}
-	}
 
 	look, sameAccount := r.readProvider(leased, m, prepared.Frozen, with), false
 	listEnded := m.Now()
-	if look.Verdict == dedupe.NoMatch && m.OtherCredential && m.State == dedupe.StatePending {
+	if m.NeedsSameAccount(look.Verdict, look.Result.Outcome) {
 		account := r.recognise(leased, m, with)
 		if sameAccount = account.Verdict == dedupe.Match; !sameAccount && account.Verdict != dedupe.NoMatch {
 			look = account
@@ -123,7 +120,7 @@ func (r *Reconciler) conclude(
 		HTTPStatus: result.Status, ErrorCode: result.Code, Detail: result.Detail, ProviderID: result.ProviderID,
 	}
 	c.Thaw = next.State.Finished()
-	if look.Verdict == dedupe.Match {
+	if look.Verdict == dedupe.Match && next.Cause != dedupe.CauseOtherAccount {
 		c.ProviderID = result.ProviderID
 	}
 	// A charge that was never sent from here has no frozen request. Later looks

@@ -58,6 +58,8 @@ BEGIN
         WHEN m.state <> 'pending' THEN 'it is ' || m.state || ', not pending'
         WHEN in_flight THEN 'it is in flight'
         WHEN m.doubt_since IS NOT NULL THEN 'it may have had its effect; it will be sent, looked up or reported as unknown'
+        WHEN q.message_id IS NULL AND NOT repeats AND coalesce(m.send_after <= moment, true)
+            THEN 'it is missing from the queue, and another database may have sent it; a running dispatcher will find out'
         WHEN repeats AND outbox.unanswered(m.id) THEN 'its receiver may have got it; to stop trying, resolve it as failed'
     END
     WHEN 'erase' THEN CASE

@@ -34,7 +34,8 @@ type request struct {
 // providers are the three fakes. The start of a message's key chooses what
 // happens to its first request:
 //
-//	doubt      takes effect, and the reply is lost
+//	doubt/     is lost on its way to a provider, so that only sending it again can settle it
+//	doubt      otherwise takes effect, and the reply is lost
 //	unknown    has no effect, and gets a reply after which no resend is safe
 //	throttled  gets a 429 that holds the destination
 //	in-flight  gets no answer until answerInFlight is called
@@ -60,7 +61,9 @@ func newProviders(t *testing.T) *providers {
 	p.answerInFlight = sync.OnceFunc(func() { close(p.inFlight) })
 	first := func(n int, key, prefix string) bool { return n == 1 && strings.HasPrefix(key, prefix) }
 	p.stripe.SetFaults(func(c fakestripe.Call) (fault fakestripe.Fault) {
-		if first(c.N, c.Key, "doubt") {
+		if first(c.N, c.Key, "doubt/") {
+			fault.Kind = fakestripe.DropBefore
+		} else if first(c.N, c.Key, "doubt") {
 			fault.Kind = fakestripe.DropAfter
 		} else if first(c.N, c.Key, "unknown") {
 			fault = fakestripe.Fault{Kind: fakestripe.Custom, Status: http.StatusBadRequest, Body: `{"error": {"type": "idempotency_error"}}`}
@@ -68,7 +71,9 @@ func newProviders(t *testing.T) *providers {
 		return fault
 	})
 	p.resend.SetFaults(func(c fakeresend.Call) (fault fakeresend.Fault) {
-		if first(c.N, c.Key, "doubt") {
+		if first(c.N, c.Key, "doubt/") {
+			fault.Kind = fakeresend.Drop
+		} else if first(c.N, c.Key, "doubt") {
 			fault.Kind = fakeresend.AcceptThenDrop
 		} else if first(c.N, c.Key, "unknown") {
 			fault = fakeresend.Fault{Kind: fakeresend.Refuse, Status: http.StatusConflict, Name: "invalid_idempotent_request"}

@@ -17,6 +17,8 @@ import (
 
 // Options configures a Server. The zero value is a prompt Stripe with no rate limit.
 type Options struct {
+	// IDsAfter numbers the intents from there on, so that two accounts share no id.
+	IDsAfter int
 	// KeyTTL is how long an idempotency key is kept after first use. Default 24h.
 	KeyTTL time.Duration
 	// Now is Stripe's clock. Default time.Now.

@@ -82,7 +82,7 @@ func (s *Server) lock() {
 func (s *Server) add(intent Intent) *record {
 	r := &record{Intent: intent, seq: len(s.intents) + 1}
 	if r.ID == "" {
-		r.ID = fmt.Sprintf("pi_fake%010d", r.seq)
+		r.ID = fmt.Sprintf("pi_fake%010d", s.opts.IDsAfter+r.seq)
 	}
 	s.intents[r.ID] = r
 	s.byBilling[r.BillingKey] = append(s.byBilling[r.BillingKey], r)

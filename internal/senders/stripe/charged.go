@@ -40,7 +40,12 @@ func (r reply) charged(customer string) (result senders.Result, unpaid bool) {
 	case problem.Code == sdk.ErrorCodeApprovalRequired:
 		result = cautioned(dedupe.AwaitsApproval, problem.describe("Stripe waits for an approval, and may then make the payment itself"))
 		result.Refusal = senders.Refusal{Subject: customer, Limit: likeRefusals}
-		return result, false
+		// Its intent is no decline, and no later look may take it for one.
+		var intent intentJSON
+		if json.Unmarshal(problem.Intent, &intent) == nil && intent.valid() {
+			result.ProviderID = intent.ID
+		}
+		return result, result.ProviderID != ""
 	case r.failure != nil, r.keyInUse(problem), r.serverError():
 		return r.refusal(problem), false
 	case problem.Type == sdk.ErrorTypeIdempotency:

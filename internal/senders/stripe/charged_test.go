@@ -44,7 +44,7 @@ func TestOnlyAnErrorAboutThePayerIsADecline(t *testing.T) {
 		"personal decline":            {402, card + `"code": "expired_card"` + unpaid, "", dedupe.Declined, "expired_card", 0, false},
 		"bank account":                {400, invalid + `"code": "account_closed"` + unpaid, "", dedupe.Declined, "account_closed", 0, false},
 		"approval":                    {403, invalid + `"code": "approval_required"`, "", dedupe.Doubt, "approval_required", 10, false},
-		"approval, to be retried":     {400, invalid + `"code": "approval_required"` + unpaid, "Stripe-Should-Retry", dedupe.Doubt, "approval_required", 10, false},
+		"approval, to be retried":     {400, invalid + `"code": "approval_required"` + unpaid, "Stripe-Should-Retry", dedupe.Doubt, "approval_required", 10, true},
 		"server error, to be retried": {503, `"type": "api_error"`, "Stripe-Should-Retry", dedupe.Doubt, "server_error", 0, false},
 	} {
 		t.Run(name, func(t *testing.T) {

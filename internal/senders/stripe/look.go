@@ -97,7 +97,8 @@ func untried(intent intentJSON, req senders.LookRequest) bool {
 	problem := cmp.Or(intent.LastError, &apiError{})
 	unpaid := intent.Status == sdk.PaymentIntentStatusRequiresPaymentMethod || intent.Status == sdk.PaymentIntentStatusRequiresConfirmation
 	return unpaid && !problem.aboutPayer() &&
-		(problem.aboutAccount() || problem.passes() || intent.ID == req.HeardID || req.Caution == dedupe.AwaitsApproval)
+		(problem.aboutAccount() || problem.passes() || problem.Code == sdk.ErrorCodeApprovalRequired ||
+			intent.ID == req.HeardID || req.Caution == dedupe.AwaitsApproval)
 }
 
 // absentCustomer fetches a customer. Unless Stripe shows that it exists, absent

@@ -89,6 +89,10 @@ func confirmBody(create url.Values) string {
 func (r reply) afterConfirm(confirm request, result senders.Result) senders.Result {
 	problem := r.problem()
 	switch {
+	case result.Outcome == dedupe.Processing:
+		// It is never sent again. The first release can watch it only if the create is what is stored.
+		result.NextRequest = string(confirm.Create)
+		return result
 	case result.Outcome == dedupe.Rejected && r.status == http.StatusNotFound:
 		// This account has no such intent, so the next attempt creates one.
 		return senders.Result{Outcome: dedupe.Blocked, Code: codeIntentNotFound, Detail: problem.describe("cannot confirm " + confirm.Intent)}
