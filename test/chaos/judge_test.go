@@ -124,7 +124,7 @@ func TestAStuckMessageIsSeenOnlyIfStatusHasJustGivenAReason(t *testing.T) {
 		"another destination":        {concern{"stalled", "email"}, 0, true},
 		"other messages have failed": {concern{"failed", "hooks"}, 0, true},
 	} {
-		l, now := lookout{listedAt: map[string]time.Time{}, stuck: map[string]bool{}}, time.Now()
+		l, now := newLookout(), time.Now()
 		l.note(now.Add(-c.ago), []idleRow{{"k", "hooks", stuckAfter - time.Second}}, []concern{c.listed})
 		l.note(now, []idleRow{{"k", "hooks", stuckAfter}}, nil)
 		var v verdict

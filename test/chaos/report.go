@@ -3,6 +3,7 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -24,6 +25,7 @@ type report struct {
 	// backlog is what was pending when the faults ended.
 	backlog, resolved         int
 	stuck, meddled, strangers int
+	reasons                   map[concern]int
 	underFaults, draining     time.Duration
 }
 
@@ -67,6 +69,11 @@ func (r *report) print(out io.Writer) {
 	line("daemons with other settings that were let in", r.strangers)
 	line("messages stuck for a minute", r.stuck)
 	line("ordered pairs compared", r.ordered)
+
+	fmt.Fprintln(table, "\nReasons that status gave for stuck messages")
+	for _, c := range slices.SortedFunc(maps.Keys(r.reasons), func(a, b concern) int { return cmp.Compare(a.Destination+a.Kind, b.Destination+b.Kind) }) {
+		line(c.Destination+": "+c.Kind, r.reasons[c])
+	}
 
 	fmt.Fprintf(table, "\nLedger\t%s\t%s\t%s\n", destinationNames[email], destinationNames[billing], destinationNames[hooks])
 	for _, s := range dedupe.States() {

@@ -121,7 +121,7 @@ func (w *world) play(ctx context.Context, o options, fail func(error)) (_ *repor
 	defer services.Wait()
 	defer stopServing()
 	services.Go(func() { w.providers.bank(serving, messages) })
-	watched := &lookout{listedAt: map[string]time.Time{}, stuck: map[string]bool{}}
+	watched := newLookout()
 	services.Go(func() { w.watch(serving, watched) })
 	for _, d := range w.daemons {
 		services.Go(func() {
@@ -173,6 +173,7 @@ func (w *world) play(ctx context.Context, o options, fail func(error)) (_ *repor
 	r.resolved = len(resolved)
 	r.verdict = judge(append(messages, forgotten), ledger, w.providers.effects())
 	r.stuck, r.meddled, r.strangers = watched.judge(&r.verdict), int(w.meddled.Load()), w.strangers
+	r.reasons = watched.reasons
 	if n := r.production.readded.Load(); n > 0 {
 		r.find(lost, "", "reruns added %d rows whose commits had been acknowledged", n)
 	}

@@ -52,13 +52,24 @@ type lookout struct {
 	listedAt map[string]time.Time
 	// stuck has every message that was stuck, and whether that was ever unseen.
 	stuck map[string]bool
+	// reasons counts how often status gave each kind of reason for a destination with an idle message.
+	reasons map[concern]int
+}
+
+func newLookout() *lookout {
+	return &lookout{listedAt: map[string]time.Time{}, stuck: map[string]bool{}, reasons: map[concern]int{}}
 }
 
 func (l *lookout) note(now time.Time, idle []idleRow, attention []concern) {
-	for _, r := range idle {
-		if slices.ContainsFunc(attention, func(c concern) bool { return c.explains(r.Destination) }) {
-			l.listedAt[r.Destination] = now
+	for _, c := range attention {
+		for _, name := range destinationNames {
+			if c.explains(name) && slices.ContainsFunc(idle, func(r idleRow) bool { return r.Destination == name }) {
+				l.listedAt[name] = now
+				l.reasons[concern{c.Kind, name}]++
+			}
 		}
+	}
+	for _, r := range idle {
 		if r.Idle >= stuckAfter {
 			l.stuck[r.Key] = l.stuck[r.Key] || now.Sub(l.listedAt[r.Destination]) > seenWithin
 		}
