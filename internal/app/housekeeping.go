@@ -52,7 +52,7 @@ type chore struct {
 }
 
 // run repeats the chores until the context ends. With the default settings they make
-// about 0.6 queries a second. With the engine's polls, an idle daemon makes under five.
+// about 0.6 calls a second. With the engine's polls, an idle daemon makes about five.
 func (h *housekeeper) run(ctx context.Context) {
 	var group sync.WaitGroup
 	for _, c := range []chore{

@@ -49,7 +49,7 @@ const (
 const (
 	// shortestPoll is the least time between claims. It lets messages gather into batches.
 	shortestPoll = 3 * time.Millisecond
-	// longestPoll is the sleep of an idle daemon, and keeps it under five queries a second.
+	// longestPoll is the sleep of an idle daemon, and keeps it to about five calls of the database a second.
 	longestPoll = 220 * time.Millisecond
 	// sleepShare makes a sleep one in this many of the time since there last was
 	// work, or since an outage began. A short lull thus adds only a short delay.
