@@ -31,7 +31,9 @@ func largestPayload() (payload, text string) {
 }
 
 func TestLargestPayloadArrivesByteForByte(t *testing.T) {
-	r := newRig(t)
+	// It runs alone. Beside others and under the race detector, the email outlasts its timeout.
+	r := apptest.New(t, apptest.Options{})
+	r.Settings(apptest.Email).Timeout = apptest.Patience
 	payload, text := largestPayload()
 	r.Receiver.Keep()
 	bodies := make(chan []byte, 10)
