@@ -27,8 +27,9 @@ func TestPlansMadeWhileTheTablesWereEmptySurviveABurst(t *testing.T) {
 
 	const queue = `FROM pg_stat_user_tables WHERE relid = 'outbox.queue'::regclass`
 	r.Until("the statistics are in", func() bool { return apptest.Value[int](r, `SELECT n_tup_del `+queue) == burst+2 })
-	// The engine's statements can use indexes only.
-	if fetched := apptest.Value[int](r, `SELECT idx_tup_fetch `+queue); fetched > 4*burst {
+	// The engine's statements can use indexes only. Each message is read about four times,
+	// and a plan that scans the queue would read it once for each claim.
+	if fetched := apptest.Value[int](r, `SELECT idx_tup_fetch `+queue); fetched > 8*burst {
 		t.Errorf("%d queue rows were read for %d messages", fetched, burst)
 	}
 }
