@@ -36,7 +36,7 @@ var sabotages = map[string][]edit{
 		{"internal/dedupe/wire.go", "\nimport (", "\nimport (\n\"crypto/rand\""},
 		{"internal/dedupe/wire.go", "\n// WireKey ", "\nfunc FreshKey() string { return rand.Text() }\n// WireKey "},
 		{"internal/senders/email/email.go", stableKey, freshKey},
-		{"internal/senders/stripe/stripe.go", stableKey, freshKey},
+		{"internal/senders/stripe/send.go", stableKey, freshKey},
 	},
 }
 
