@@ -237,11 +237,13 @@ func TestOrderedClaimsReadNoMoreUnderALargeBacklog(t *testing.T) {
 					SELECT gen_random_uuid(), 'crm', '{}', `+key+` FROM generate_series(1, $1::integer) i`, n)
 			}
 			cost := func() (claim, lookUp float64) {
+				// The cheapest of three counts, since other tests' DDL can make any one read the catalog again.
+				var claims []float64
 				for range 3 {
 					add(10, `gen_random_uuid()`)
-					var rows float64
-					if rows, claim = pagesRead(r, tx, `SELECT FROM claim(1, '{"bytes": 0, "busy": {}, "endpoints": {"free": 0},
-						"lanes": {"crm": {"room": 10, "bytes": 0, "rate": 0, "lease": 3600}}}')`); rows < 9 {
+					rows, pages := pagesRead(r, tx, `SELECT FROM claim(1, '{"bytes": 0, "busy": {}, "endpoints": {"free": 0},
+						"lanes": {"crm": {"room": 10, "bytes": 0, "rate": 0, "lease": 3600}}}')`)
+					if claims = append(claims, pages); rows < 9 {
 						t.Fatalf("a claim took %v rows", rows)
 					}
 					exec(`SELECT dequeue(ARRAY(SELECT message_id FROM queue WHERE rank = 0))`)
@@ -253,7 +255,7 @@ func TestOrderedClaimsReadNoMoreUnderALargeBacklog(t *testing.T) {
 				if rows != 1 {
 					t.Fatalf("the follower has %v rows in the view", rows)
 				}
-				return claim, lookUp
+				return slices.Min(claims), lookUp
 			}
 
 			exec(`INSERT INTO lanes (destination, type) VALUES ('crm', 'webhook')`)
