@@ -15,6 +15,7 @@ import (
 
 	"github.com/outbox-dispatcher/dispatcher/internal/bom"
 	"github.com/outbox-dispatcher/dispatcher/internal/config"
+	"github.com/outbox-dispatcher/dispatcher/internal/ops"
 	"github.com/outbox-dispatcher/dispatcher/internal/outbox"
 )
 
@@ -221,8 +222,8 @@ func (c *cli) printEnqueued(r enqueueResult) error {
 		done = "Would enqueue"
 	}
 	if r.Existing > 0 {
-		rest = "; " + amountOf(r.Existing, "key") + " existed already"
+		rest = "; " + ops.CountOf(r.Existing, "key") + " existed already"
 	}
-	say(c.out, "%s %s%s\n", done, amountOf(r.New, "new message"), rest)
+	say(c.out, "%s %s%s\n", done, ops.CountOf(r.New, "new message"), rest)
 	return nil
 }

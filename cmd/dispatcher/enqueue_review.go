@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/outbox-dispatcher/dispatcher/internal/config"
+	"github.com/outbox-dispatcher/dispatcher/internal/ops"
 	"github.com/outbox-dispatcher/dispatcher/internal/outbox"
 	"github.com/outbox-dispatcher/dispatcher/internal/senders"
 	"github.com/outbox-dispatcher/dispatcher/internal/senders/catalog"
@@ -100,7 +101,7 @@ func (c *cli) printReview(ctx context.Context, store *outbox.Store, r *review) {
 	for _, kind := range slices.SortedFunc(maps.Keys(r.clashes), func(a, b clashKind) int { return strings.Compare(a.holder, b.holder) }) {
 		g := r.clashes[kind]
 		say(c.err, "Warning: %s had a key that belongs to %s. %s, so that adds nothing. \"dispatcher show KEY\" says what to do.\n%s",
-			amountOf(g.count, "message"), kind.holder, kind.advice, someKeys(g.keys, g.count))
+			ops.CountOf(g.count, "message"), kind.holder, kind.advice, someKeys(g.keys, g.count))
 	}
 	// The messages are committed, so failing to print this note must not fail the command.
 	unheard, _ := store.Unheard(ctx, slices.Collect(maps.Keys(r.others)))

@@ -92,7 +92,7 @@ func (c *cli) printMessage(r showResult) {
 	if r.Payload == nil {
 		field("Payload", "erased")
 	} else {
-		field("Payload", amountOf(r.PayloadBytes, "byte"), shorten(*r.Payload, 400))
+		field("Payload", ops.CountOf(r.PayloadBytes, "byte"), shorten(*r.Payload, 400))
 	}
 
 	if len(r.History) == outbox.HistoryLength {

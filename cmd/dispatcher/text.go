@@ -53,14 +53,6 @@ func orEmpty(text *string) string {
 	return *text
 }
 
-// amountOf is a count with its noun, which takes an s in the plural.
-func amountOf[N int | int64](n N, noun string) string {
-	if n == 1 {
-		return "1 " + noun
-	}
-	return count(n) + " " + noun + "s"
-}
-
 // joinPresent joins the parts that are not empty.
 func joinPresent(separator string, parts ...string) string {
 	return strings.Join(slices.DeleteFunc(parts, func(part string) bool { return part == "" }), separator)

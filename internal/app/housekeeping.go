@@ -159,16 +159,10 @@ func (h *housekeeper) erase(ctx context.Context) error {
 	return errors.Join(failed, err)
 }
 
-func (h *housekeeper) watchJobs(ctx context.Context) (failed error) {
-	// One job at a time, so that a lock on one hides no other's error.
-	for _, job := range h.jobs.Jobs {
-		one := h.jobs
-		one.Jobs = []jobs.Job{job}
-		failed = errors.Join(failed, unlessLocked(one.Check(ctx)))
-	}
+func (h *housekeeper) watchJobs(ctx context.Context) error {
 	// A drain retires no job: its configuration may lack jobs that the daemon watches.
-	if failed != nil || h.draining {
-		return failed
+	if err := h.jobs.Check(ctx); err != nil || h.draining {
+		return err
 	}
 	return unlessLocked(h.jobs.Retire(ctx))
 }

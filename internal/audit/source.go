@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/outbox-dispatcher/dispatcher/internal/dedupe"
+	"github.com/outbox-dispatcher/dispatcher/internal/duration"
 	"github.com/outbox-dispatcher/dispatcher/internal/reconcile"
 	"github.com/outbox-dispatcher/dispatcher/internal/senders"
 	"github.com/outbox-dispatcher/dispatcher/internal/senders/stripe"
@@ -73,13 +74,5 @@ func (s *source) passing(result senders.Result) bool {
 // retry waits out a passing fault, and reports whether to repeat the request.
 func (s *source) retry(ctx context.Context, failed *stripe.ReadError, repeats int) bool {
 	result := failed.Result
-	if !s.passing(result) || repeats >= mostRepeats {
-		return false
-	}
-	select {
-	case <-ctx.Done():
-		return false
-	case <-time.After(min(max(result.RetryAfter, s.backoff(repeats)), longestWait)):
-		return true
-	}
+	return s.passing(result) && repeats < mostRepeats && duration.Sleep(ctx, min(max(result.RetryAfter, s.backoff(repeats)), longestWait))
 }

@@ -5,6 +5,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/outbox-dispatcher/dispatcher/internal/duration"
 	"github.com/outbox-dispatcher/dispatcher/internal/outbox"
 	"github.com/outbox-dispatcher/dispatcher/internal/senders"
 )
@@ -145,13 +146,13 @@ func (e *Engine) renewLeases(ctx context.Context) {
 		}
 		if err != nil && ctx.Err() == nil {
 			lasted := e.troubles.fail(Trouble{Step: stepRenew, Messages: len(tasks), Err: err}, time.Now())
-			sleep(ctx, growingSleep(lasted, shortestRecordRetry, longestRetry))
+			duration.Sleep(ctx, growingSleep(lasted, shortestRecordRetry, longestRetry))
 			continue
 		}
 		if len(tasks) > 0 || e.kept.count() == 0 {
 			e.troubles.end(subject{step: stepRenew}, time.Now())
 		}
-		sleep(ctx, linger)
+		duration.Sleep(ctx, linger)
 		select {
 		case <-ctx.Done():
 		case <-e.kept.added:

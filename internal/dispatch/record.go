@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/outbox-dispatcher/dispatcher/internal/dedupe"
+	"github.com/outbox-dispatcher/dispatcher/internal/duration"
 	"github.com/outbox-dispatcher/dispatcher/internal/outbox"
 	"github.com/outbox-dispatcher/dispatcher/internal/senders"
 )
@@ -116,7 +117,7 @@ func (e *Engine) sortOut(ctx context.Context, batch []*task) {
 		}
 		e.recordDown.Store(true)
 		lasted := e.troubles.fail(Trouble{Step: stepRecord, Messages: len(batch), Err: err}, time.Now())
-		sleep(ctx, growingSleep(lasted, shortestRecordRetry, longestRetry))
+		duration.Sleep(ctx, growingSleep(lasted, shortestRecordRetry, longestRetry))
 	}
 }
 

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"sync"
 	"time"
+
+	"github.com/outbox-dispatcher/dispatcher/internal/duration"
 )
 
 // phases are the contexts that a task runs under.
@@ -38,7 +40,7 @@ func (e *Engine) Run(ctx context.Context, hurry <-chan struct{}) error {
 	var deadlines sync.WaitGroup
 	deadlines.Go(func() {
 		<-working.Done()
-		sleep(claiming, claimGrace)
+		duration.Sleep(claiming, claimGrace)
 		stopClaiming()
 	})
 	deadlines.Go(func() {
@@ -52,7 +54,7 @@ func (e *Engine) Run(ctx context.Context, hurry <-chan struct{}) error {
 		case <-time.After(e.ShutdownTimeout):
 		}
 		stopSending()
-		sleep(recording, recordGrace)
+		duration.Sleep(recording, recordGrace)
 		stopRecording()
 	})
 
@@ -75,11 +77,4 @@ func (e *Engine) Run(ctx context.Context, hurry <-chan struct{}) error {
 		}
 	}
 	return err
-}
-
-func sleep(ctx context.Context, d time.Duration) {
-	select {
-	case <-ctx.Done():
-	case <-time.After(d):
-	}
 }

@@ -1,4 +1,4 @@
-// Package duration reads and writes lengths of time as people do, days included.
+// Package duration reads and writes lengths of time as people do, days included, and waits for them.
 package duration
 
 import (

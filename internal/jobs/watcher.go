@@ -22,12 +22,14 @@ type Watcher struct {
 	Log   *slog.Logger
 }
 
-// Check records and logs the problems that are new.
-func (w Watcher) Check(ctx context.Context) (err error) {
+// Check records and logs the problems that are new. It passes over a job whose rows are locked.
+func (w Watcher) Check(ctx context.Context) (failed error) {
 	for _, job := range w.Jobs {
-		err = errors.Join(err, w.check(ctx, job.Name))
+		if err := w.check(ctx, job.Name); !outbox.Locked(err) {
+			failed = errors.Join(failed, err)
+		}
 	}
-	return err
+	return failed
 }
 
 // Retire stops expecting runs of the jobs that no process has had in its

@@ -107,7 +107,7 @@ func (d DestinationStatus) concerns() (all []Concern) {
 		add(kind, n, message, listCommand(d.Destination, state))
 		all[len(all)-1].State = state
 	}
-	waiting := amountOf(d.Pending, "message") + " waiting"
+	waiting := CountOf(d.Pending, "message") + " waiting"
 	switch d.Health {
 	case Paused:
 		add(KindPaused, d.Pending, fmt.Sprintf("paused since %s, with %s.", stamp(d.PausedAt), waiting), command("resume", d.Destination))
@@ -131,23 +131,23 @@ func (d DestinationStatus) concerns() (all []Concern) {
 	case OK, Failing:
 	}
 	if d.Unrecorded > 0 {
-		addListed(KindStalled, d.Unrecorded, amountOf(d.Unrecorded, "message")+
+		addListed(KindStalled, d.Unrecorded, CountOf(d.Unrecorded, "message")+
 			" tried again and again with no result recorded. Check the dispatchers' logs for a crash or a database error.", dedupe.StatePending)
 	}
 	if d.Unknown > 0 {
-		addListed(KindUnknown, d.Unknown, amountOf(d.Unknown, "unknown message")+", which may or may not have had an effect.", dedupe.StateUnknown)
+		addListed(KindUnknown, d.Unknown, CountOf(d.Unknown, "unknown message")+", which may or may not have had an effect.", dedupe.StateUnknown)
 	}
 	if d.Failed > 0 {
-		addListed(KindFailed, d.Failed, amountOf(d.Failed, "failed message")+".", dedupe.StateFailed)
+		addListed(KindFailed, d.Failed, CountOf(d.Failed, "failed message")+".", dedupe.StateFailed)
 	}
 	switch {
 	case d.Health != OK:
 	case d.IsEndpoint() && d.Retrying > 0:
-		add(KindFailing, d.Retrying, amountOf(d.Retrying, "message")+" did not get through, and will be tried again.", command("endpoint test", d.Destination))
+		add(KindFailing, d.Retrying, CountOf(d.Retrying, "message")+" did not get through, and will be tried again.", command("endpoint test", d.Destination))
 	case d.IsEndpoint() && d.FailingSince != nil && d.Pending > 0:
 		add(KindFailing, d.Pending, "its latest request failed, with "+waiting+".", command("endpoint test", d.Destination))
 	case d.OldestDueSeconds > behindAfter.Seconds():
-		addListed(KindBehind, d.Due, fmt.Sprintf("%s due, the oldest for more than %s.", amountOf(d.Due, "message"), duration.Format(behindAfter)),
+		addListed(KindBehind, d.Due, fmt.Sprintf("%s due, the oldest for more than %s.", CountOf(d.Due, "message"), duration.Format(behindAfter)),
 			dedupe.StatePending)
 	}
 	return all
@@ -155,7 +155,7 @@ func (d DestinationStatus) concerns() (all []Concern) {
 
 func (s Status) fixConcerns() (all []Concern) {
 	for _, f := range s.Fixes {
-		n := amountOf(f.Messages, "message")
+		n := CountOf(f.Messages, "message")
 		if f.Partial {
 			n = "at least " + n
 		}
@@ -171,7 +171,7 @@ func (s Status) orderingConcerns() (all []Concern) {
 	for _, b := range s.Blockers[:min(len(s.Blockers), mostNamed)] {
 		all = append(all, Concern{
 			Kind: KindBlocked, Destination: b.Destination, Count: b.Behind, Key: b.Key, Command: command("show", b.Key),
-			Message: fmt.Sprintf("%s blocked behind %s, which is %s (ordering key %s).", amountOf(b.Behind, "message"), b.Key, b.State, b.OrderingKey),
+			Message: fmt.Sprintf("%s blocked behind %s, which is %s (ordering key %s).", CountOf(b.Behind, "message"), b.Key, b.State, b.OrderingKey),
 		})
 	}
 	if len(s.Blockers) > mostNamed {
@@ -224,7 +224,7 @@ func (s Status) jobConcerns() (all []Concern) {
 			if n := int64(job.Problems[problem]); n > 0 {
 				all = append(all, Concern{
 					Kind: jobKind + Kind(problem), Job: job.Name, Count: n,
-					Message: fmt.Sprintf("%s %s.", amountOf(n, "period"), problem), Command: command("job show", job.Name),
+					Message: fmt.Sprintf("%s %s.", CountOf(n, "period"), problem), Command: command("job show", job.Name),
 				})
 			}
 		}

@@ -23,8 +23,8 @@ func listCommand(destination string, state dedupe.State) Command {
 	return command("list", "", "--state", string(state), "--destination", destination)
 }
 
-// amountOf is a count with its noun, which takes an s in the plural.
-func amountOf(n int64, noun string) string {
+// CountOf is a count with its noun, which takes an s in the plural.
+func CountOf[N int | int64](n N, noun string) string {
 	if n != 1 {
 		noun += "s"
 	}

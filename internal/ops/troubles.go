@@ -73,20 +73,20 @@ func troubleConcern(t outbox.Trouble) Concern {
 		c.Message = fmt.Sprintf("%s has been due since %s, and does not move: %s.", t.Key, since,
 			cmp.Or(detail, "no pause, hold, rate or ordering key explains it. Check the dispatcher's log"))
 	case t.Kind == outbox.TroubleStray:
-		c.Message = "at least " + amountOf(t.Messages, "unfinished message") + " missing from the queue, as after an insert with triggers off. " +
+		c.Message = "at least " + CountOf(t.Messages, "unfinished message") + " missing from the queue, as after an insert with triggers off. " +
 			"A running dispatcher queues such messages, in doubt where they could take effect twice."
 	case t.Kind == outbox.TroubleMended && t.Step == outbox.StepQueued:
 		c.Message = fmt.Sprintf("%s found missing from the queue since %s, as after an insert with triggers off. "+
 			"They may have been sent elsewhere, so they were queued in doubt where they could take effect twice.",
-			amountOf(t.Messages, "unfinished message"), since)
+			CountOf(t.Messages, "unfinished message"), since)
 	case t.Kind == outbox.TroubleMended:
 		c.Message = fmt.Sprintf("%s found at odds with the ledger since %s, as after an edit with triggers off, and mended.",
-			amountOf(t.Messages, "queue row"), since)
+			CountOf(t.Messages, "queue row"), since)
 	default:
 		c.Kind = KindDatabaseError
 		c.Message = fmt.Sprintf("a dispatcher has failed to %s since %s: %s.", t.Step, since, detail)
 		if t.Key != "" {
-			c.Message += fmt.Sprintf(" It affects %s, such as %s.", amountOf(t.Messages, "message"), t.Key)
+			c.Message += fmt.Sprintf(" It affects %s, such as %s.", CountOf(t.Messages, "message"), t.Key)
 		}
 	}
 	return c

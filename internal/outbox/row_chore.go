@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
+
+	"github.com/outbox-dispatcher/dispatcher/internal/duration"
 )
 
 // rowChore is housekeeping that changes many rows, a batch at a time. A row that is locked, or
@@ -60,10 +62,7 @@ func (c *rowChore[K]) batches(ctx context.Context, s *Store) error {
 			}
 		}
 		if c.gentle {
-			select {
-			case <-ctx.Done():
-			case <-time.After(2 * time.Since(began)):
-			}
+			duration.Sleep(ctx, 2*time.Since(began))
 		}
 	}
 }

@@ -4,6 +4,8 @@ import (
 	"context"
 	"sync"
 	"time"
+
+	"github.com/outbox-dispatcher/dispatcher/internal/duration"
 )
 
 // readSpacing is how many slots of the rate lie between one reader's requests,
@@ -30,22 +32,14 @@ func (r *Reconciler) pacer(prepaid bool) func(context.Context) error {
 			prepaid = false
 			return ctx.Err()
 		}
-		if err := sleep(ctx, time.Until(last.Add(time.Duration(readSpacing/rate*float64(time.Second))))); err != nil {
-			return err
+		if !duration.Sleep(ctx, time.Until(last.Add(time.Duration(readSpacing/rate*float64(time.Second))))) {
+			return ctx.Err()
 		}
 		wait, err := r.Store.Reserve(ctx, r.Destination, rate)
 		if err != nil {
 			return err
 		}
-		return sleep(ctx, wait)
-	}
-}
-
-func sleep(ctx context.Context, d time.Duration) error {
-	select {
-	case <-ctx.Done():
+		duration.Sleep(ctx, wait)
 		return ctx.Err()
-	case <-time.After(d):
-		return nil
 	}
 }

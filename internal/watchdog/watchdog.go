@@ -36,8 +36,8 @@ type Config struct {
 	Log     *slog.Logger
 }
 
-// Watchdog watches for one process. The process calls Report, WatchFronts and Sweep once
-// a Round, each from a goroutine of its own, so that one which hangs does not silence the others.
+// Watchdog watches for one process. The process calls WatchFronts and Sweep once a Round, and
+// Report twice. Each has a goroutine of its own, so that one which hangs does not silence the others.
 type Watchdog struct {
 	Config
 	Round time.Duration

@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
+
+	"github.com/outbox-dispatcher/dispatcher/internal/duration"
 )
 
 // unarranged makes the database one that was set up for an application, and not for an outbox.
@@ -49,14 +51,14 @@ const (
 // meddle runs a statement of the application's in a transaction, which it keeps open for the
 // time given. It tries again until the statement meets a row, or for as long as an outage lasts.
 func (w *world) meddle(ctx context.Context, sql string, f fault, open time.Duration) {
-	for deadline := time.Now().Add(outage); time.Now().Before(deadline) && ctx.Err() == nil; sleep(ctx, 20*time.Millisecond) {
+	for deadline := time.Now().Add(outage); time.Now().Before(deadline) && ctx.Err() == nil; duration.Sleep(ctx, 20*time.Millisecond) {
 		var rows int64
 		// An error is another fault's doing, such as a crash of the database.
 		_ = connected(ctx, w.db.url(), func(conn *pgx.Conn) error {
 			return pgx.BeginFunc(ctx, conn, func(tx pgx.Tx) error {
 				tag, err := tx.Exec(ctx, sql, destinationNames[f.target])
 				if rows = tag.RowsAffected(); rows > 0 {
-					sleep(ctx, open)
+					duration.Sleep(ctx, open)
 				}
 				return err
 			})
@@ -87,8 +89,8 @@ func (w *world) forget(ctx context.Context) error {
 
 // remember ends it, when the time has come and the database is up.
 func (w *world) remember(ctx context.Context) error {
-	sleep(ctx, forgottenFor)
-	for deadline := time.Now().Add(patience); ; sleep(ctx, 200*time.Millisecond) {
+	duration.Sleep(ctx, forgottenFor)
+	for deadline := time.Now().Add(patience); ; duration.Sleep(ctx, 200*time.Millisecond) {
 		left, err := query[struct{ Name string }](ctx, w.db.url(), "SELECT gid FROM pg_prepared_xacts")
 		if err == nil && len(left) == 0 {
 			return nil

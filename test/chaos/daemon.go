@@ -11,6 +11,8 @@ import (
 	"sync"
 	"syscall"
 	"time"
+
+	"github.com/outbox-dispatcher/dispatcher/internal/duration"
 )
 
 // daemon keeps one dispatcher process running, as a service manager would.
@@ -37,7 +39,7 @@ func (d *daemon) supervise(ctx context.Context) error {
 		if err := d.live(ctx, fmt.Sprintf("%s.%03d.log", d.logs, life)); err != nil && ctx.Err() == nil {
 			return err
 		}
-		sleep(ctx, 300*time.Millisecond)
+		duration.Sleep(ctx, 300*time.Millisecond)
 	}
 	return nil
 }
@@ -77,7 +79,7 @@ func (d *daemon) live(ctx context.Context, logPath string) error {
 
 // signal waits for a live process to take the signal, and returns it.
 func (d *daemon) signal(ctx context.Context, signal syscall.Signal) (*os.Process, error) {
-	for ; ctx.Err() == nil; sleep(ctx, 20*time.Millisecond) {
+	for ; ctx.Err() == nil; duration.Sleep(ctx, 20*time.Millisecond) {
 		d.mu.Lock()
 		process := d.process
 		taken := process != nil && !d.killed && process.Signal(signal) == nil
@@ -95,9 +97,9 @@ func (d *daemon) freeze(ctx context.Context, length time.Duration) error {
 	if err != nil {
 		return err
 	}
-	sleep(ctx, length)
+	duration.Sleep(ctx, length)
 	_ = process.Signal(syscall.SIGCONT) // It may have been exiting when it was stopped.
 	// Two freezes in a row would act as one that outlasts the key.
-	sleep(ctx, 500*time.Millisecond)
+	duration.Sleep(ctx, 500*time.Millisecond)
 	return nil
 }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
+	"github.com/outbox-dispatcher/dispatcher/internal/duration"
 	"github.com/outbox-dispatcher/dispatcher/internal/localpg"
 )
 
@@ -38,7 +39,7 @@ func (db *database) crash(ctx context.Context, down time.Duration) error {
 	if err := server.Crash(); err != nil {
 		return err
 	}
-	sleep(ctx, down)
+	duration.Sleep(ctx, down)
 	return server.Restart(ctx)
 }
 
@@ -50,7 +51,7 @@ func (db *database) failOver(ctx context.Context, together time.Duration) error 
 	if err != nil {
 		return err
 	}
-	sleep(ctx, together)
+	duration.Sleep(ctx, together)
 	if err := errors.Join(db.awaitStandby(ctx), old.Crash()); err != nil {
 		return errors.Join(err, standby.Stop())
 	}

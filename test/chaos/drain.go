@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/outbox-dispatcher/dispatcher/internal/dedupe"
+	"github.com/outbox-dispatcher/dispatcher/internal/duration"
 )
 
 // patience is how long the drain waits without progress. What is left then is
@@ -31,8 +32,8 @@ const selectOpen = `
 // that person. It returns the causes of those it resolved, by key.
 func (w *world) drain(ctx context.Context) (map[string]string, error) {
 	resolved := map[string]string{}
-	sleep(ctx, settle) // After this, the providers' records show every request made under faults.
-	for fewest, progress := -1, time.Now(); time.Since(progress) < patience; sleep(ctx, 500*time.Millisecond) {
+	duration.Sleep(ctx, settle) // After this, the providers' records show every request made under faults.
+	for fewest, progress := -1, time.Now(); time.Since(progress) < patience; duration.Sleep(ctx, 500*time.Millisecond) {
 		rows, err := query[openRow](ctx, w.db.url(), selectOpen)
 		if err != nil {
 			return nil, err

@@ -9,6 +9,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/outbox-dispatcher/dispatcher/internal/duration"
 )
 
 // link is a TCP proxy between one client and whichever server is the primary.
@@ -84,7 +86,7 @@ func (l *link) pipe(to, from net.Conn, born int64) {
 func (l *link) stall(ctx context.Context, length time.Duration, cut bool) {
 	l.flowing.Lock()
 	defer l.flowing.Unlock()
-	sleep(ctx, length)
+	duration.Sleep(ctx, length)
 	if cut {
 		l.cuts.Add(1)
 	}

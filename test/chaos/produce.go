@@ -14,6 +14,8 @@ import (
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
+
+	"github.com/outbox-dispatcher/dispatcher/internal/duration"
 )
 
 // production is what the producers remember of their transactions.
@@ -35,7 +37,7 @@ func (p *production) run(ctx context.Context, url string, seed uint64, messages 
 			w := producer{production: p, url: url, random: rand.New(rand.NewPCG(seed, uint64(10+n)))}
 			defer w.hangUp(ctx)
 			for b := n; b < len(batches) && errs[n] == nil; b += producers {
-				sleep(ctx, time.Until(start.Add(over/time.Duration(len(batches))*time.Duration(b))))
+				duration.Sleep(ctx, time.Until(start.Add(over/time.Duration(len(batches))*time.Duration(b))))
 				earlier := n + producers*w.random.IntN(b/producers+1)
 				errs[n] = w.step(ctx, batches[b], batches[earlier])
 			}
@@ -88,7 +90,7 @@ func (w *producer) insist(ctx context.Context, batch []message, commit bool) (ad
 			return 0, fmt.Errorf("a producer cannot insert: %w", err)
 		}
 		w.hangUp(ctx)
-		sleep(ctx, 100*time.Millisecond)
+		duration.Sleep(ctx, 100*time.Millisecond)
 	}
 }
 
@@ -119,7 +121,7 @@ func (w *producer) insert(ctx context.Context, messages []message, commit bool) 
 		return 0, err
 	}
 	// An application has other work in its transaction, so rows commit out of order.
-	sleep(ctx, 15*time.Millisecond)
+	duration.Sleep(ctx, 15*time.Millisecond)
 	if !commit {
 		return 0, tx.Rollback(ctx)
 	}

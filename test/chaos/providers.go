@@ -10,6 +10,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/outbox-dispatcher/dispatcher/internal/duration"
 	"github.com/outbox-dispatcher/dispatcher/internal/fakes/fakeresend"
 	"github.com/outbox-dispatcher/dispatcher/internal/fakes/fakestripe"
 	"github.com/outbox-dispatcher/dispatcher/internal/fakes/receiver"
@@ -118,7 +119,7 @@ func (p *providers) webhookFault(receiver.Call) receiver.Fault {
 // bank settles the charges that are processing, until the context ends.
 func (p *providers) bank(ctx context.Context, messages []message) {
 	open := slices.DeleteFunc(slices.Clone(messages), func(m message) bool { return m.fate != paidLater && m.fate != declinedLater })
-	for ; ctx.Err() == nil; sleep(ctx, time.Second) {
+	for ; ctx.Err() == nil; duration.Sleep(ctx, time.Second) {
 		for _, m := range open {
 			status := fakestripe.StatusSucceeded
 			if m.fate == declinedLater {

@@ -183,10 +183,3 @@ func (w *world) play(ctx context.Context, o options, fail func(error)) (_ *repor
 	r.evidence, err = readEvidence(ctx, w.db.url())
 	return r, err
 }
-
-func sleep(ctx context.Context, length time.Duration) {
-	select {
-	case <-ctx.Done():
-	case <-time.After(length):
-	}
-}

@@ -10,6 +10,8 @@ import (
 	"sync"
 	"syscall"
 	"time"
+
+	"github.com/outbox-dispatcher/dispatcher/internal/duration"
 )
 
 // kind is a kind of scheduled fault.
@@ -134,7 +136,7 @@ func (w *world) injectAll(ctx context.Context, faults []fault, fail func(error))
 	for _, turns := range byPart {
 		all.Go(func() {
 			for _, f := range turns {
-				if sleep(ctx, time.Until(start.Add(f.at))); ctx.Err() != nil {
+				if duration.Sleep(ctx, time.Until(start.Add(f.at))); ctx.Err() != nil {
 					return
 				}
 				w.faultLog.Printf("%s: %s for %s", f.part(), kindTable[f.kind].name, f.length.Round(time.Millisecond))

@@ -8,6 +8,8 @@ import (
 	"os/exec"
 	"slices"
 	"time"
+
+	"github.com/outbox-dispatcher/dispatcher/internal/duration"
 )
 
 const (
@@ -78,7 +80,7 @@ func (l *lookout) note(now time.Time, idle []idleRow, attention []concern) {
 
 // watch looks every two seconds until the context ends. It passes over a moment at which the database is down.
 func (w *world) watch(ctx context.Context, l *lookout) {
-	for ; ctx.Err() == nil; sleep(ctx, 2*time.Second) {
+	for ; ctx.Err() == nil; duration.Sleep(ctx, 2*time.Second) {
 		idle, err := query[idleRow](ctx, w.db.url(), selectIdle, stuckAfter-seenWithin)
 		if err != nil || len(idle) == 0 {
 			continue

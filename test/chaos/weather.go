@@ -7,6 +7,8 @@ import (
 	"math/rand/v2"
 	"sync"
 	"time"
+
+	"github.com/outbox-dispatcher/dispatcher/internal/duration"
 )
 
 // mishap is what goes wrong with one request, whatever the provider.
@@ -82,7 +84,7 @@ func (w *weather) clear() {
 
 func (w *weather) storm(ctx context.Context, s spell, length time.Duration) {
 	w.set(s)
-	sleep(ctx, length)
+	duration.Sleep(ctx, length)
 	w.set(spell{})
 }
 
@@ -90,9 +92,9 @@ func (w *weather) storm(ctx context.Context, s spell, length time.Duration) {
 // answering, then stays dark until it has forgotten their keys.
 func (w *weather) blackOut(ctx context.Context, effects func() int) {
 	w.set(spell{mishap: lostAfter, share: 1, writesOnly: true})
-	sleep(ctx, 4*latency) // Requests that began earlier still get their replies.
+	duration.Sleep(ctx, 4*latency) // Requests that began earlier still get their replies.
 	for before, start := effects(), time.Now(); effects() < before+5 && time.Since(start) < 10*time.Second && ctx.Err() == nil; {
-		sleep(ctx, 100*time.Millisecond)
+		duration.Sleep(ctx, 100*time.Millisecond)
 	}
 	w.storm(ctx, spell{mishap: lostBefore, share: 1}, outage)
 }
