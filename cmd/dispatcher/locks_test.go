@@ -1,33 +1,16 @@
 package main
 
 import (
-	"context"
 	"fmt"
 	"syscall"
 	"testing"
 	"time"
-
-	"github.com/jackc/pgx/v5"
 
 	"github.com/outbox-dispatcher/dispatcher/internal/app/apptest"
 	"github.com/outbox-dispatcher/dispatcher/internal/dedupe"
 	"github.com/outbox-dispatcher/dispatcher/internal/fakes/receiver"
 	"github.com/outbox-dispatcher/dispatcher/migrations"
 )
-
-// lockWith runs SQL written for the schema "outbox" in a transaction, and leaves that open.
-func (s *site) lockWith(sql string) pgx.Tx {
-	s.T.Helper()
-	ctx := s.T.Context()
-	conn, err := pgx.Connect(ctx, s.Config.Database.URL.Reveal())
-	s.Must(err)
-	s.T.Cleanup(func() { _ = conn.Close(context.Background()) })
-	tx, err := conn.Begin(ctx)
-	s.Must(err)
-	_, err = tx.Exec(ctx, migrations.Rename(sql, s.Config.Database.Schema))
-	s.Must(err)
-	return tx
-}
 
 func (s *site) sendsAnEmail(key string) {
 	s.T.Helper()
@@ -45,7 +28,7 @@ func TestOpenRemovalOfAPausedEndpointStopsNoOtherDestination(t *testing.T) {
 	s := newSite(t, apptest.Options{})
 	s.addEndpointA()
 	s.ok("pause", "ep_a")
-	tx := s.lockWith(`DELETE FROM outbox.endpoints`)
+	tx := s.LockWith(`DELETE FROM outbox.endpoints`)
 	s.sql(fmt.Sprintf(`DO $$ BEGIN FOR i IN 1 .. %d LOOP
 		INSERT INTO outbox.events (dedupe_key, type, data) VALUES ('e' || i, 'paid', '{}'); END LOOP; END $$`, events))
 	s.start("run")
@@ -62,7 +45,7 @@ func TestLockedLaneWithManyWakesStopsNoOtherDestination(t *testing.T) {
 	t.Parallel()
 	s := newSite(t, apptest.Options{})
 	s.start("run").url()
-	tx := s.lockWith(`SELECT FROM outbox.lanes WHERE destination = 'crm' FOR UPDATE`)
+	tx := s.LockWith(`SELECT FROM outbox.lanes WHERE destination = 'crm' FOR UPDATE`)
 	s.Exec(`INSERT INTO outbox.wake (destination, rank, due_at) SELECT 'crm', 2, now() FROM generate_series(1, 5000)`)
 	s.Enqueue("waits", apptest.CRM, "1")
 	s.sendsAnEmail("meanwhile")
@@ -77,7 +60,7 @@ func TestThousandsOfLockedWebhooksKeepBackNoEmail(t *testing.T) {
 	s.Settings(apptest.CRM).Timeout = 2 * apptest.Patience
 	s.configure("")
 	s.EnqueueMany("locked", apptest.CRM, "1", locked)
-	tx := s.lockWith(`SELECT FROM outbox.messages FOR UPDATE`)
+	tx := s.LockWith(`SELECT FROM outbox.messages FOR UPDATE`)
 	s.start("run")
 	for i, last := 0, false; !last; i++ {
 		last = s.Receiver.Stats().Requests >= locked
@@ -103,7 +86,7 @@ func TestClaimsSeldomReadTheLockedBacklogOfARemovedEndpoint(t *testing.T) {
 		CREATE FUNCTION outbox.visit() RETURNS trigger LANGUAGE plpgsql AS $$
 		BEGIN INSERT INTO outbox.visits VALUES (NEW.destination); RETURN NULL; END $$;
 		CREATE TRIGGER visit AFTER UPDATE OF rate_at ON outbox.lanes FOR EACH ROW EXECUTE FUNCTION outbox.visit()`)
-	s.lockWith(`DELETE FROM outbox.endpoints`)
+	s.LockWith(`DELETE FROM outbox.endpoints`)
 	// With one ordering key, each email takes a claim of its own.
 	s.Exec(`INSERT INTO outbox.messages (dedupe_key, destination, payload, ordering_key)
 		SELECT 'email' || i, 'email', $1::text::json, 'one' FROM generate_series(1, $2::integer) i`, apptest.EmailPayload, emails)
@@ -120,7 +103,7 @@ func TestWebhookLockedForFiveLeasesIsDeliveredOnce(t *testing.T) {
 	s.Settings(apptest.CRM).Timeout, s.Config.LeaseMargin = time.Second, 400*time.Millisecond
 	s.configure("")
 	s.EnqueueMany("k", apptest.CRM, "1", 3)
-	tx := s.lockWith(`SELECT FROM outbox.messages WHERE dedupe_key = 'k1' FOR UPDATE;
+	tx := s.LockWith(`SELECT FROM outbox.messages WHERE dedupe_key = 'k1' FOR UPDATE;
 		SELECT FROM outbox.messages WHERE dedupe_key = 'k2' FOR SHARE`)
 	// An edit of a message in flight locks its queue row too, where the lease is.
 	edited := make(chan error, 1)
@@ -156,7 +139,7 @@ func TestDrainOutwaitsALockOnTheWholeTable(t *testing.T) {
 	t.Parallel()
 	s := newSite(t, apptest.Options{})
 	s.EnqueueMany("hook", apptest.CRM, "1", 20)
-	tx := s.lockWith(`LOCK TABLE outbox.messages IN SHARE MODE`)
+	tx := s.LockWith(`LOCK TABLE outbox.messages IN SHARE MODE`)
 	drain := s.start("run", "--drain")
 	drain.await(`task="record results" destination=crm .*has locked`)
 	s.Must(tx.Commit(t.Context()))

@@ -141,7 +141,7 @@ func TestLockedResultDoesNotKeepItsDestinationStopped(t *testing.T) {
 		return receiver.Fault{}
 	})
 	s.Enqueue("locked", apptest.CRM, "1")
-	s.lockWith(`SELECT FROM outbox.messages FOR UPDATE`)
+	s.LockWith(`SELECT FROM outbox.messages FOR UPDATE`)
 	s.start("run")
 	s.Until("the destination is held", func() bool { return apptest.Value[int](s.Rig, `SELECT count(held_since) FROM outbox.lanes`) == 1 })
 	s.Enqueue("free", apptest.CRM, "1")

@@ -118,7 +118,7 @@ func TestAMessageThatDoesNotMoveWhileOthersDoNeedsAttention(t *testing.T) {
 	s.Exec(`INSERT INTO outbox.endpoints (id, url, secret) VALUES ('ep_a', $1, $2), ('ep_b', $1, $2)`, s.ReceiverURL, apptest.WebhookSecret)
 	s.Exec(`INSERT INTO outbox.messages (dedupe_key, destination, payload, created_at) VALUES ('k', 'ep_a', '1', now() - interval '40s')`)
 	s.Enqueue("other", "ep_b", "1")
-	application := s.lockWith(`UPDATE outbox.messages SET priority = 1 WHERE dedupe_key = 'k'`)
+	application := s.LockWith(`UPDATE outbox.messages SET priority = 1 WHERE dedupe_key = 'k'`)
 
 	daemon := s.start("run")
 	s.Await("other", dedupe.StateSent)
@@ -163,7 +163,7 @@ func TestALockedMessageWhoseTurnHasComeNeedsAttention(t *testing.T) {
 	s := newSite(t, apptest.Options{})
 	s.Exec(`INSERT INTO outbox.messages (dedupe_key, destination, payload, ordering_key, created_at)
 		SELECT 'o' || i, 'crm', '1', 'o', now() - interval '40s' FROM generate_series(1, 3) i`)
-	s.lockWith(`SELECT outbox.cancel('o2')`)
+	s.LockWith(`SELECT outbox.cancel('o2')`)
 	if e := s.awaitAttention(s.start("run"), "stalled"); e.Key != "o2" || !strings.Contains(e.Message, "has locked it") {
 		t.Errorf("status has %+v", e)
 	}

@@ -78,6 +78,19 @@ func TestTwoWeeksDownAreListedAndCatchingUpIsBounded(t *testing.T) {
 	}
 }
 
+func TestWatcherGivesWayToALockAndReportsTheGapAfterIt(t *testing.T) {
+	b, ctx := newBooks(t), t.Context()
+	job, last := farFromNow(t)
+	w := b.watchSince(job, last.Add(-time.Hour))
+	tx := b.LockWith(`LOCK TABLE outbox.job_alerts IN SHARE MODE`)
+	b.Must(w.Check(ctx))
+	b.expect("0", `SELECT count(*)::text FROM outbox.job_alerts`)
+
+	b.Must(tx.Rollback(ctx))
+	b.Must(w.Check(ctx))
+	b.expect("1", `SELECT count(*)::text FROM outbox.job_alerts WHERE kind = 'missed'`)
+}
+
 func TestScheduleChangeKeepsOldGapsAndInventsNone(t *testing.T) {
 	b, ctx := newBooks(t), t.Context()
 	job, last := farFromNow(t)

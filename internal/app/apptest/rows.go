@@ -10,6 +10,7 @@ import (
 
 	"github.com/outbox-dispatcher/dispatcher/internal/dedupe"
 	"github.com/outbox-dispatcher/dispatcher/internal/outbox"
+	"github.com/outbox-dispatcher/dispatcher/migrations"
 )
 
 // Patience is how long a test waits for a condition. It is no measure of speed.
@@ -20,6 +21,20 @@ func (r *Rig) Exec(sql string, args ...any) {
 	r.T.Helper()
 	_, err := r.Store.Exec(context.WithoutCancel(r.T.Context()), sql, args...)
 	r.Must(err)
+}
+
+// LockWith runs SQL in an application's transaction, which stays open until it or the test ends.
+func (r *Rig) LockWith(sql string) pgx.Tx {
+	r.T.Helper()
+	ctx := r.T.Context()
+	conn, err := pgx.Connect(ctx, r.Config.Database.URL.Reveal())
+	r.Must(err)
+	r.T.Cleanup(func() { _ = conn.Close(context.Background()) })
+	tx, err := conn.Begin(ctx)
+	r.Must(err)
+	_, err = tx.Exec(ctx, migrations.Rename(sql, r.Config.Database.Schema))
+	r.Must(err)
+	return tx
 }
 
 // Value runs SQL that yields one value.
