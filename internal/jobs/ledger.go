@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/outbox-dispatcher/dispatcher/internal/outbox"
 )
@@ -15,10 +14,7 @@ import (
 // ErrLost means that an attempt no longer owns its period.
 var ErrLost = errors.New("the period was taken over or reopened")
 
-const (
-	notOwnerCode    = "55000"
-	lockTimeoutCode = "55P03"
-)
+const notOwnerCode = "55000"
 
 // State is a period's state in the ledger.
 type State string
@@ -95,7 +91,7 @@ func (l Ledger) Claim(ctx context.Context, c Claim) (Attempt, bool, error) {
 		SELECT coalesce(outbox.claim_run($1, $2, $3, $4, nullif($5, ''), nullif($6, '')), 0)
 		FROM set_config('lock_timeout', '2s', true)`,
 		c.Job, c.Period, c.Lease, scheduled, outbox.Prose(c.Owner), outbox.Prose(c.CodeVersion))
-	if hasCode(err, lockTimeoutCode) {
+	if outbox.Locked(err) {
 		err = nil
 	}
 	return Attempt{c.Job, c.Period, number}, number > 0, err
@@ -126,7 +122,7 @@ func (l Ledger) Fail(ctx context.Context, a Attempt, cause string, retryable boo
 // if this same attempt had already ended the period, as when a write is repeated
 // after a lost reply. Want is the state it must have ended in, or empty for any.
 func (l Ledger) fenced(ctx context.Context, a Attempt, want State, refusal error) error {
-	if !hasCode(refusal, notOwnerCode) {
+	if outbox.SQLState(refusal) != notOwnerCode {
 		return refusal
 	}
 	run, err := l.Get(ctx, a.Job, a.Period)
@@ -176,9 +172,4 @@ func (l Ledger) History(ctx context.Context, job, period string) ([]Event, error
 	return outbox.Query(ctx, l.Store, pgx.RowToStructByPos[Event], `
 		SELECT at, attempt, event, coalesce(actor, ''), coalesce(detail, '')
 		FROM (SELECT * FROM outbox.job_history WHERE job = $1 AND period = $2 ORDER BY id DESC LIMIT 1000) h ORDER BY id`, job, period)
-}
-
-func hasCode(err error, code string) bool {
-	pgErr, ok := errors.AsType[*pgconn.PgError](err)
-	return ok && pgErr.Code == code
 }

@@ -76,7 +76,7 @@ const lockedRefusal = "another transaction has it locked; try again"
 
 func contended(err error) bool {
 	const lockNotAvailable, deadlock = "55P03", "40P01"
-	return code(err) == lockNotAvailable || code(err) == deadlock
+	return SQLState(err) == lockNotAvailable || SQLState(err) == deadlock
 }
 
 // erasableEventSQL is whether outbox.erase would change anything for an event with this key.

@@ -55,7 +55,7 @@ func (s *Store) Detail(ctx context.Context, key string) (Detail, error) {
 	if errors.Is(err, pgx.ErrNoRows) || errors.Is(err, ErrUnstorable) {
 		return d, ErrNoMessage
 	}
-	if code(err) == unconvertibleCode {
+	if SQLState(err) == unconvertibleCode {
 		// The payload has no form in UTF-8. The message's error says so, and is worth showing.
 		return s.detail(ctx, key, 0)
 	}

@@ -52,7 +52,7 @@ func (s *Store) withProse(args []any, run func(args []any) error) error {
 	if err != nil {
 		return err
 	}
-	if err := run(whole); code(err) != unconvertibleCode {
+	if err := run(whole); SQLState(err) != unconvertibleCode {
 		return err
 	}
 	fitted, err := mapProse(args, fitTo(s.pool.encoding()))

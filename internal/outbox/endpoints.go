@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgconn"
 )
 
 // The kinds of error from the endpoint methods, for errors.Is. The errors
@@ -19,8 +18,8 @@ var (
 
 // endpointError puts the schema's refusals in words for people.
 func endpointError(id string, err error) error {
-	pgErr, _ := errors.AsType[*pgconn.PgError](err)
-	switch c := code(err); {
+	pgErr, _ := statementError(err)
+	switch c := SQLState(err); {
 	case errors.Is(err, pgx.ErrNoRows), c == "P0002": // no_data_found
 		return fmt.Errorf("%w %q", ErrNoEndpoint, id)
 	case errors.Is(err, ErrUnstorable):

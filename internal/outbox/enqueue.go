@@ -2,14 +2,12 @@ package outbox
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"iter"
 	"strings"
 	"time"
 
 	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgconn"
 )
 
 // MaxPayloadBytes is the size of the largest payload. The SQL has it as outbox.max_payload_bytes.
@@ -138,7 +136,7 @@ func (s *Store) blame(ctx context.Context, chunk []Draft, cause error) error {
 // brokenRule is the database's complaint about a row's data, or empty for any other error.
 func brokenRule(err error) string {
 	const dataError, constraint, tooComplex = "22", "23", "54"
-	if e, ok := errors.AsType[*pgconn.PgError](err); ok {
+	if e, ok := statementError(err); ok {
 		for _, class := range []string{dataError, constraint, tooComplex} {
 			if strings.HasPrefix(e.Code, class) {
 				return e.Message

@@ -102,7 +102,7 @@ const targetsSQL = `
 // Load reads what a claim leaves out: the ledger's columns, the body and the endpoint.
 func (s *Store) Load(ctx context.Context, messages []*Message) error {
 	err := s.load(ctx, messages, true)
-	if code(err) != unconvertibleCode {
+	if SQLState(err) != unconvertibleCode {
 		return err
 	}
 	// Some row holds a byte that means nothing in the database's encoding. Halving finds it.

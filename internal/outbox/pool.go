@@ -89,7 +89,7 @@ func (p *pool) SendBatch(ctx context.Context, b *pgx.Batch) pgx.BatchResults {
 func (p *pool) Exec(ctx context.Context, sql string, args ...any) (tag pgconn.CommandTag, err error) {
 	if len(args) == 0 {
 		const needsOwnTransaction = "25001" // as VACUUM does
-		if tag, err = p.conns.Exec(ctx, isolationSQL+";"+*p.settings.Load()+";"+sql); code(err) == needsOwnTransaction {
+		if tag, err = p.conns.Exec(ctx, isolationSQL+";"+*p.settings.Load()+";"+sql); SQLState(err) == needsOwnTransaction {
 			return p.conns.Exec(ctx, sql)
 		}
 		return tag, err

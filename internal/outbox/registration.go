@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/outbox-dispatcher/dispatcher/internal/dedupe"
 )
@@ -118,7 +117,7 @@ func (s *Store) Heartbeat(ctx context.Context, r Registration, starting bool) (B
 	findings, err := Query(ctx, s, pgx.RowToStructByPos[finding],
 		`SELECT subject, finding, detail FROM outbox.register($1, $2, $3, $4, $5)`, r.Process, r.Place, r.Drain, starting, r.rows())
 	const objectInUse = "55006"
-	if pgErr, ok := errors.AsType[*pgconn.PgError](err); ok && pgErr.Code == objectInUse {
+	if pgErr, ok := statementError(err); ok && pgErr.Code == objectInUse {
 		err = &oneLine{pgErr.Message, err}
 	}
 	beat := Beat{Mended: map[string]string{}}

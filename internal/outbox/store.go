@@ -60,7 +60,7 @@ func (s *Store) call(ctx context.Context, timeout time.Duration, do func(context
 	}
 	// After a failover, or on a link that went silent, the other pooled
 	// connections are no better than this one.
-	if code(err) == readOnlyCode || bounded.Err() != nil {
+	if SQLState(err) == readOnlyCode || bounded.Err() != nil {
 		s.pool.Reset()
 	}
 	return s.explain(err)
@@ -125,8 +125,18 @@ const (
 	lockedCode      = "55P03"
 )
 
-func code(err error) string {
-	if pgErr, ok := errors.AsType[*pgconn.PgError](err); ok {
+// statementError is the server's refusal of a statement. Its refusal of a connection is
+// none, though it can have the same code: 55000 also means "not accepting connections".
+func statementError(err error) (*pgconn.PgError, bool) {
+	if _, ok := errors.AsType[*pgconn.ConnectError](err); ok {
+		return nil, false
+	}
+	return errors.AsType[*pgconn.PgError](err)
+}
+
+// SQLState is the code with which the server refused a statement, or empty for any other error.
+func SQLState(err error) string {
+	if pgErr, ok := statementError(err); ok {
 		return pgErr.Code
 	}
 	return ""
@@ -138,13 +148,13 @@ func Unreachable(err error) bool {
 	if _, ok := errors.AsType[*pgconn.ConnectError](err); ok {
 		return true
 	}
-	c := code(err)
+	c := SQLState(err)
 	return err != nil && ((c == "" && !clientSide(err)) || c == readOnlyCode ||
 		strings.HasPrefix(c, "08") || strings.HasPrefix(c, "53") || strings.HasPrefix(c, "57P"))
 }
 
 // Locked reports whether a statement failed on another transaction's lock.
-func Locked(err error) bool { return code(err) == lockedCode }
+func Locked(err error) bool { return SQLState(err) == lockedCode }
 
 // clientSide reports whether the driver refused an argument or a result. It has
 // no error type for the first.
@@ -191,7 +201,7 @@ func (s *Store) explain(err error) error {
 	if pgErr, ok := errors.AsType[*pgconn.PgError](err); ok && (pgErr.Code == unconvertibleCode || pgErr.Code == invalidBytesCode) {
 		return s.explainEncoding(pgErr)
 	}
-	if code(err) == noPrivilegeCode {
+	if SQLState(err) == noPrivilegeCode {
 		return fmt.Errorf("%w; %s", err, s.grantHint())
 	}
 	return err

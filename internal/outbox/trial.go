@@ -3,7 +3,6 @@ package outbox
 import (
 	"context"
 	"crypto/rand"
-	"errors"
 	"fmt"
 	"strings"
 
@@ -105,7 +104,7 @@ func (s *Store) TryDelivery(ctx context.Context) error {
 		}
 		for _, t := range trialSteps {
 			results, err := tx.Conn().PgConn().Exec(ctx, strings.ReplaceAll(s.sql(t.sql), "NAME", name)).ReadAll()
-			if refusal, ok := errors.AsType[*pgconn.PgError](err); ok {
+			if refusal, ok := statementError(err); ok {
 				return &TrialError{t.step, refusal}
 			}
 			if err != nil {
