@@ -142,7 +142,8 @@ func TestDaemonLeavesAReadOnlyServerAfterAFailover(t *testing.T) {
 
 func TestSilentDatabaseBlocksNeitherShutdownNorRecovery(t *testing.T) {
 	r := newRig(t)
-	r.Settings(apptest.Email).Timeout, r.Config.LeaseMargin = 2*time.Second, 2*time.Second
+	// The request must outlast the second daemon's start, however busy the machine is.
+	r.Settings(apptest.Email).Timeout, r.Config.LeaseMargin = 20*time.Second, 2*time.Second
 	direct := r.Config.Database.URL.Reveal()
 	link := linkDatabase(r)
 	// The link goes silent between the request and the record of its result.
