@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/outbox-dispatcher/dispatcher/bench/internal/usage"
+	"github.com/outbox-dispatcher/dispatcher/internal/duration"
 )
 
 // patience is how long a run may make no progress before it fails.
@@ -111,8 +112,8 @@ func (f fleet) await(ctx context.Context, what string, remaining func() (int, er
 		case time.Since(changed) > patience:
 			return f.explain(fmt.Errorf("%s stalled for %s with %d to go", what, patience, left))
 		}
-		if err := sleep(ctx, 5*time.Millisecond); err != nil {
-			return err
+		if !duration.Sleep(ctx, 5*time.Millisecond) {
+			return ctx.Err()
 		}
 		for _, p := range f {
 			select {
@@ -135,13 +136,4 @@ func (f fleet) cost() (cpu, peak float64, _ error) {
 		cpu, peak = cpu+seconds, max(peak, megabytes)
 	}
 	return cpu, peak, nil
-}
-
-func sleep(ctx context.Context, d time.Duration) error {
-	select {
-	case <-ctx.Done():
-		return ctx.Err()
-	case <-time.After(d):
-		return nil
-	}
 }

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/outbox-dispatcher/dispatcher/bench/internal/report"
+	"github.com/outbox-dispatcher/dispatcher/internal/duration"
 )
 
 func firstMessagePlan(l *lab) plan {
@@ -13,8 +14,8 @@ func firstMessagePlan(l *lab) plan {
 	span := l.span(time.Minute)
 	body := func(ctx context.Context, v *live) (report.Figures, error) {
 		// The extra part keeps the commit from falling in step with a poll.
-		if err := sleep(ctx, span+rand.N(time.Second)); err != nil {
-			return nil, err
+		if !duration.Sleep(ctx, span+rand.N(time.Second)) {
+			return nil, ctx.Err()
 		}
 		delays, _, err := v.stream(ctx, 1, 1000)
 		if err != nil {

@@ -7,6 +7,7 @@ import (
 
 	"github.com/outbox-dispatcher/dispatcher/bench/internal/report"
 	"github.com/outbox-dispatcher/dispatcher/bench/internal/usage"
+	"github.com/outbox-dispatcher/dispatcher/internal/duration"
 )
 
 const (
@@ -24,14 +25,14 @@ func idlePlan(l *lab) plan {
 		}
 		defer counter.close()
 		return l.live(ctx, c, session{route: counter.route, body: func(ctx context.Context, v *live) (report.Figures, error) {
-			if err := sleep(ctx, calm); err != nil {
-				return nil, err
+			if !duration.Sleep(ctx, calm) {
+				return nil, ctx.Err()
 			}
 			if counter.queries.Swap(0) == 0 {
 				return nil, errors.New("a message was sent, yet no query was counted")
 			}
-			if err := sleep(ctx, span); err != nil {
-				return nil, err
+			if !duration.Sleep(ctx, span) {
+				return nil, ctx.Err()
 			}
 			resident, _, err := usage.Memory(v.fleet[0].cmd.Process.Pid)
 			return report.Figures{queryRate: float64(counter.queries.Load()) / span.Seconds(), idleRSS: resident}, err

@@ -12,6 +12,7 @@ import (
 	"github.com/outbox-dispatcher/dispatcher/bench/internal/hook"
 	"github.com/outbox-dispatcher/dispatcher/bench/internal/receiver"
 	"github.com/outbox-dispatcher/dispatcher/bench/internal/report"
+	"github.com/outbox-dispatcher/dispatcher/internal/duration"
 )
 
 const (
@@ -100,8 +101,8 @@ func (l *lab) isolate(ctx context.Context, c contender, t trouble, count int) (r
 	// The process first takes note of each new endpoint. Neither that nor the
 	// first second's messages are measured.
 	if err := v.fleet.await(ctx, "start-up", func() (int, error) {
-		if err := sleep(ctx, 100*time.Millisecond); err != nil {
-			return 0, err
+		if !duration.Sleep(ctx, 100*time.Millisecond) {
+			return 0, ctx.Err()
 		}
 		return db.number(ctx, `SELECT $1 - count(*) FROM outbox.lanes WHERE type = 'endpoint'`, allEndpoints)
 	}); err != nil {

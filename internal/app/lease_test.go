@@ -1,7 +1,6 @@
 package app_test
 
 import (
-	"context"
 	"fmt"
 	"strings"
 	"sync/atomic"
@@ -19,15 +18,7 @@ import (
 
 // applicationTx opens a transaction on a connection of its own, with the outbox on its search path.
 func applicationTx(r *apptest.Rig) pgx.Tx {
-	ctx := r.T.Context()
-	conn, err := pgx.Connect(ctx, r.Config.Database.URL.Reveal())
-	r.Must(err)
-	r.T.Cleanup(func() { _ = conn.Close(context.Background()) })
-	tx, err := conn.Begin(ctx)
-	r.Must(err)
-	_, err = tx.Exec(ctx, `SELECT set_config('search_path', quote_ident($1), true)`, r.Config.Database.Schema)
-	r.Must(err)
-	return tx
+	return r.LockWith(`SET LOCAL search_path = ` + pgx.Identifier{r.Config.Database.Schema}.Sanitize())
 }
 
 func TestRowThatCommitsAfterALaterOneIsDelivered(t *testing.T) {

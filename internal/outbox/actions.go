@@ -75,8 +75,8 @@ func (s *Store) Apply(ctx context.Context, r Request) ([]Effect, error) {
 const lockedRefusal = "another transaction has it locked; try again"
 
 func contended(err error) bool {
-	const lockNotAvailable, deadlock = "55P03", "40P01"
-	return SQLState(err) == lockNotAvailable || SQLState(err) == deadlock
+	const deadlock = "40P01"
+	return Locked(err) || SQLState(err) == deadlock
 }
 
 // erasableEventSQL is whether outbox.erase would change anything for an event with this key.

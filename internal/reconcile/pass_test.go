@@ -5,8 +5,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/jackc/pgx/v5"
-
 	"github.com/outbox-dispatcher/dispatcher/internal/app/apptest"
 	"github.com/outbox-dispatcher/dispatcher/internal/dedupe"
 	"github.com/outbox-dispatcher/dispatcher/internal/fakes/fakestripe"
@@ -91,14 +89,7 @@ func TestPassSkipsARowThatAnApplicationHasLocked(t *testing.T) {
 	r := newRig(t, fakestripe.Options{})
 	r.Settings(apptest.Billing).Concurrency = 1
 	overdueAndPaid(r, 3)
-	conn, err := pgx.Connect(t.Context(), r.Config.Database.URL.Reveal())
-	r.Must(err)
-	defer func() { _ = conn.Close(t.Context()) }()
-	tx, err := conn.Begin(t.Context())
-	r.Must(err)
-	messages := pgx.Identifier{r.Store.Schema(), "messages"}.Sanitize()
-	_, err = tx.Exec(t.Context(), `SELECT FROM `+messages+` WHERE dedupe_key = 'k1' FOR UPDATE`)
-	r.Must(err)
+	tx := r.LockWith(`SELECT FROM outbox.messages WHERE dedupe_key = 'k1' FOR UPDATE`)
 	if sum := startPass(r)(); sum.Locked != 1 || sum.Sent != 2 {
 		t.Errorf("while it is locked: %+v", sum)
 	}
