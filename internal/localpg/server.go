@@ -4,6 +4,7 @@
 package localpg
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -36,6 +37,9 @@ type Options struct {
 	// Settings are PostgreSQL parameters, such as "max_connections": "300".
 	// Those that say where the server listens cannot be changed.
 	Settings map[string]string
+	// Port and Password, if set, replace a free port and a random password.
+	Port     int
+	Password string
 	// Progress, if set, is told when binaries have to be fetched, which is slow.
 	Progress io.Writer
 }
@@ -66,12 +70,14 @@ func start(ctx context.Context, options Options, from sources) (*Server, error) 
 	if err != nil {
 		return nil, fmt.Errorf("start a private PostgreSQL: %w", err)
 	}
-	s := &Server{options: options, sandbox: box, password: rand.Text()}
+	s := &Server{options: options, sandbox: box, password: cmp.Or(options.Password, rand.Text()), port: options.Port}
 	s.binDir, err = from.binDir(ctx, box, options.Progress)
 	if err == nil {
 		err = s.initdb(ctx)
 	}
-	if err == nil {
+	if err == nil && options.Port != 0 {
+		err = s.launch(ctx)
+	} else if err == nil {
 		err = s.launchOnFreePort(ctx)
 	}
 	if err != nil {

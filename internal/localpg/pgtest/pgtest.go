@@ -60,18 +60,17 @@ func Main(m *testing.M) int {
 		}
 		return server.URL(), nil
 	}
-	dropShared := func() error { return nil }
 	if encoding := os.Getenv(encodingVariable); encoding != "" {
 		adminURL := serverURL
 		serverURL = sync.OnceValues(func() (address string, err error) {
 			if address, err = adminURL(); err != nil {
 				return "", err
 			}
-			address, drop, err := createDatabase(address, encoding)
+			shared, err := createEmpty(address, encoding)
 			if err == nil {
-				dropShared = drop
+				lasting.add(shared)
 			}
-			return address, err
+			return shared.url, err
 		})
 	}
 	psqlPath = func() (string, error) {
@@ -95,7 +94,7 @@ func Main(m *testing.M) int {
 	}
 
 	code := m.Run()
-	if err := dropShared(); err != nil {
+	if err := lasting.drop(); err != nil {
 		fmt.Fprintln(os.Stderr, "pgtest:", err)
 		code = 1
 	}
@@ -152,10 +151,10 @@ func Database(t testing.TB) string {
 // EncodedDatabase is Database with an encoding, such as LATIN1. An empty one is the server's.
 func EncodedDatabase(t testing.TB, encoding string) string {
 	t.Helper()
-	address, drop, err := createDatabase(URL(t), encoding)
+	d, err := createEmpty(URL(t), encoding)
 	must(t, err)
-	t.Cleanup(func() { must(t, drop()) })
-	return address
+	t.Cleanup(func() { must(t, d.drop()) })
+	return d.url
 }
 
 // WidestCharacter takes as many bytes of UTF-8 as any that the tests' databases can hold.
@@ -166,22 +165,31 @@ func WidestCharacter() string {
 	return "𝄞"
 }
 
-func createDatabase(adminURL, encoding string) (databaseURL string, drop func() error, err error) {
+// database is one that this package has made, through a connection to adminURL.
+type database struct{ name, url, adminURL string }
+
+func (d database) drop() error { return execute(d.adminURL, "DROP DATABASE "+d.name+" WITH (FORCE)") }
+
+func createEmpty(adminURL, encoding string) (database, error) {
+	if encoding == "" {
+		return createDatabase(adminURL, "TEMPLATE template0", "")
+	}
+	// A session speaks its database's encoding unless it says otherwise, and Go's strings are UTF-8.
+	return createDatabase(adminURL, "TEMPLATE template0 LOCALE 'C' ENCODING "+pgx.Identifier{encoding}.Sanitize(), "UTF8")
+}
+
+func createDatabase(adminURL, options, clientEncoding string) (database, error) {
 	address, err := url.Parse(adminURL)
 	if err != nil || !strings.HasPrefix(address.Scheme, "postgres") {
-		return "", nil, fmt.Errorf("%s must have the form postgres://user:password@host:port/database", urlVariable)
+		return database{}, fmt.Errorf("%s must have the form postgres://user:password@host:port/database", urlVariable)
 	}
 	name, query := uniqueName(), address.Query()
-	create := "CREATE DATABASE " + name + " TEMPLATE template0"
-	if encoding != "" {
-		create += " LOCALE 'C' ENCODING " + pgx.Identifier{encoding}.Sanitize()
-		// A session speaks its database's encoding unless it says otherwise, and Go's strings are UTF-8.
-		query.Set("client_encoding", "UTF8")
+	if clientEncoding != "" {
+		query.Set("client_encoding", clientEncoding)
 	}
 	query.Del("dbname")
 	address.Path, address.RawQuery = "/"+name, strings.ReplaceAll(query.Encode(), "+", "%20")
-	drop = func() error { return execute(adminURL, "DROP DATABASE "+name+" WITH (FORCE)") }
-	return address.String(), drop, execute(adminURL, create)
+	return database{name, address.String(), adminURL}, execute(adminURL, "CREATE DATABASE "+name+" "+options)
 }
 
 func uniqueName() string { return "test_" + strings.ToLower(rand.Text()[:16]) }
