@@ -23,17 +23,42 @@ type message struct {
 	Headers     map[string]string `json:"headers"`
 	Tags        []Tag             `json:"tags"`
 	Attachments []attachment      `json:"attachments"`
-	Template    *template         `json:"template"`
+	Template    *Template         `json:"template"`
+}
+
+// Content is what an email says.
+type Content struct {
+	HTML, Text  string
+	Headers     map[string]string
+	Template    *Template
+	Attachments []Attachment
+}
+
+// Attachment is an attached file, without its bytes. One that is given by its Path is never fetched.
+type Attachment struct {
+	Filename string `json:"filename"`
+	Bytes    int    `json:"bytes"`
+	Path     string `json:"path,omitempty"`
+}
+
+func (m *message) content() Content {
+	content := Content{HTML: m.HTML, Text: m.Text, Headers: m.Headers, Template: m.Template}
+	for _, a := range m.Attachments {
+		content.Attachments = append(content.Attachments, Attachment{a.Filename, len(a.Content), a.Path})
+	}
+	return content
 }
 
 type attachment struct {
+	Filename string `json:"filename"`
 	// Content decodes from base64 and from a list of numbers, as at Resend.
 	Content   []byte `json:"content"`
 	Path      string `json:"path"`
 	ContentID string `json:"content_id"`
 }
 
-type template struct {
+// Template is a template of Resend's, which the fake does not render.
+type Template struct {
 	ID        string                     `json:"id"`
 	Variables map[string]json.RawMessage `json:"variables"`
 }
@@ -123,7 +148,7 @@ func (m *message) invalid() string {
 	return ""
 }
 
-func (t *template) invalid() bool {
+func (t *Template) invalid() bool {
 	for name, value := range t.Variables {
 		var text string
 		_ = json.Unmarshal(value, &text) // Only strings have a length limit.

@@ -29,7 +29,7 @@ type emailView struct {
 func (e Email) view() emailView {
 	return emailView{
 		ID: e.ID, From: e.From, To: e.To, Cc: e.Cc, Bcc: e.Bcc, ReplyTo: e.ReplyTo, Subject: e.Subject,
-		CreatedAt: e.CreatedAt.UTC().Format(timeLayout), LastEvent: "delivered",
+		CreatedAt: e.CreatedAt.UTC().Format(timeLayout), LastEvent: e.LastEvent,
 	}
 }
 

@@ -11,7 +11,7 @@ import (
 	"time"
 )
 
-// Email is one real effect. Bodies and attachments are not kept.
+// Email is one real effect.
 type Email struct {
 	ID string
 	// Key is the idempotency key that it was sent under, if any.
@@ -20,6 +20,10 @@ type Email struct {
 	From, Subject        string
 	To, Cc, Bcc, ReplyTo []string
 	Tags                 []Tag
+	// Content is empty without Options.KeepBodies.
+	Content
+	// LastEvent is the latest event of any recipient, such as "delivered".
+	LastEvent string
 }
 
 // Tag is a label on an email.
@@ -132,6 +136,10 @@ func (s *Server) accept(key string, m *message, header http.Header) reply {
 		email.From = cmp.Or(email.From, "template@fake.test")
 		email.Subject = cmp.Or(email.Subject, "Subject of template "+m.Template.ID)
 	}
+	if s.opts.KeepBodies {
+		email.Content = m.content()
+	}
+	s.announceFates(&email)
 	s.position[email.ID] = len(s.emails)
 	s.emails = append(s.emails, email)
 	s.effects[key]++

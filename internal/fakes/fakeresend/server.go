@@ -12,6 +12,8 @@ import (
 	"strings"
 	"sync"
 	"time"
+
+	"github.com/outbox-dispatcher/dispatcher/internal/fakes/eventlog"
 )
 
 const maxBodyBytes = 40 << 20
@@ -35,6 +37,8 @@ type Options struct {
 	Domains []string
 	// Owner is the only address that a resend.dev sender may write to.
 	Owner string
+	// KeepBodies keeps each email's Content.
+	KeepBodies bool
 
 	// StoreErrors replays a refusal or a 500 under its key, as for a success.
 	StoreErrors bool
@@ -52,7 +56,8 @@ type Options struct {
 
 // Server is an http.Handler. Its methods are safe for concurrent use.
 type Server struct {
-	opts Options
+	opts   Options
+	events eventlog.Log
 
 	mu       sync.Mutex
 	faults   func(Call) Fault

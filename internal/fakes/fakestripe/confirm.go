@@ -1,10 +1,8 @@
 package fakestripe
 
 import (
+	"cmp"
 	"net/http"
-	"net/url"
-	"slices"
-	"strings"
 )
 
 // Refusal is an error that Stripe gives once a request has begun to run, and so stores under its key.
@@ -27,36 +25,71 @@ func (f Refusal) reply(intent *record) reply {
 	return failure(http.StatusBadRequest, problem)
 }
 
-var confirmParams = []string{"payment_method", "off_session", "mandate"}
-
 // confirm tries an unpaid intent again.
 func (s *Server) confirm(c call) reply {
-	form, err := url.ParseQuery(c.body)
-	if err != nil {
-		return invalid("", "", "The body is not form-encoded.")
-	}
-	for param := range form {
-		if !slices.Contains(confirmParams, param) && !strings.HasPrefix(param, "mandate_data[") {
-			return invalid("parameter_unknown", param, "Received unknown parameter: "+param)
+	form, problem := c.form("payment_method", "off_session", "mandate", "mandate_data[", "expand[")
+	return s.write(c, problem, func() reply {
+		r := s.intents[c.ID]
+		if r == nil || r.scope() != c.scope {
+			return noSuch(http.StatusNotFound, "payment_intent", "intent", c.ID, c, false)
 		}
-	}
-	return s.once(c, nil, func() reply {
+		attempt := requested(ByConfirm, c, form)
+		attempt.Method = cmp.Or(attempt.Method, r.ownMethod())
+		switch {
+		case !r.open():
+			return r.unexpectedState("This PaymentIntent cannot be confirmed in the status " + r.Status + ".")
+		case attempt.Method == "":
+			return r.unexpectedState("This PaymentIntent cannot be confirmed, because it has no payment method.")
+		case attempt.Method == MethodMissing:
+			return noSuch(http.StatusBadRequest, "PaymentMethod", "payment_method", attempt.Method, c, false)
+		case c.fault.Kind == Refuse:
+			return c.fault.Refusal.reply(r)
+		case s.opts.MaxAttempts > 0 && len(r.attempts) >= s.opts.MaxAttempts:
+			s.markCanceled(r)
+			return r.unexpectedState("This PaymentIntent was confirmed too often, and has been canceled.")
+		}
+		s.try(r, attempt)
+		return r.tried(c)
+	})
+}
+
+// cancel ends an unpaid intent for good.
+func (s *Server) cancel(c call) reply {
+	_, problem := c.form("cancellation_reason", "expand[")
+	return s.write(c, problem, func() reply {
 		r := s.intents[c.ID]
 		switch {
 		case r == nil || r.scope() != c.scope:
 			return noSuch(http.StatusNotFound, "payment_intent", "intent", c.ID, c, false)
-		case !strings.HasPrefix(r.Status, "requires_"):
-			return failure(http.StatusBadRequest, apiError{
-				Type: typeInvalid, Code: "payment_intent_unexpected_state", PaymentIntent: r.json(),
-				Message: "This PaymentIntent cannot be confirmed in the status " + r.Status + ".",
-			})
-		case c.fault.Kind == Error500:
-			return internalError()
+		case !r.cancelable():
+			return r.unexpectedState("This PaymentIntent cannot be canceled in the status " + r.Status + ".")
 		case c.fault.Kind == Refuse:
-			return c.fault.Refusal.reply(r)
+			return c.fault.Refusal.reply(nil)
 		}
-		r.PaymentMethod, r.refusal = form.Get("payment_method"), nil
-		r.Status, r.DeclineCode = outcome(r.PaymentMethod, true)
-		return r.tried()
+		s.markCanceled(r)
+		return encode(http.StatusOK, r.jsonFor(c))
 	})
+}
+
+func (r *record) cancelable() bool { return r.open() || r.Status == statusRequiresCapture }
+
+// markCanceled clears the last error, as any update of an intent does at Stripe.
+func (s *Server) markCanceled(r *record) {
+	r.Status, r.DeclineCode, r.refusal = StatusCanceled, "", nil
+	s.announceStatus(r)
+}
+
+func (r *record) unexpectedState(message string) reply {
+	return failure(http.StatusBadRequest, apiError{
+		Type: typeInvalid, Code: "payment_intent_unexpected_state", Message: message, PaymentIntent: r.json(),
+	})
+}
+
+// tried is the reply for an intent whose payment method has just been tried.
+func (r *record) tried(c call) reply {
+	if problem := r.cardError(); problem != nil {
+		problem.PaymentIntent = r.json()
+		return failure(http.StatusPaymentRequired, *problem)
+	}
+	return encode(http.StatusOK, r.jsonFor(c))
 }

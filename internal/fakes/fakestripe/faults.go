@@ -15,20 +15,31 @@ const (
 	OpRetrieve Op = "retrieve"
 	OpList     Op = "list"
 	OpCustomer Op = "customer"
+	OpCancel   Op = "cancel"
+	OpCharge   Op = "charge"
+	// OpRefund creates a refund.
+	OpRefund         Op = "refund"
+	OpRetrieveRefund Op = "retrieve_refund"
+	OpListRefunds    Op = "list_refunds"
+	OpDispute        Op = "dispute"
+	OpListDisputes   Op = "list_disputes"
 )
 
-func (op Op) writes() bool { return op == OpCreate || op == OpConfirm }
+// Writes reports whether the operation changes something, and so takes an idempotency key.
+func (op Op) Writes() bool {
+	return op == OpCreate || op == OpConfirm || op == OpCancel || op == OpRefund
+}
 
 // Call describes a request to the fault hook.
 type Call struct {
 	Op Op
-	// Key is the idempotency key of a create or a confirm.
+	// Key is the idempotency key of a write.
 	Key string
 	// N counts from 1: a write among those with its key, a read among those of its Op.
 	N int
 	// Account is the Stripe-Account header.
 	Account string
-	// ID is the intent or customer to fetch or confirm, or the customer to list by.
+	// ID is the object to fetch, the intent to confirm, cancel or refund, or the customer or intent to list by.
 	ID string
 	// StartingAfter is set on every page of a list but the first.
 	StartingAfter string
@@ -52,12 +63,12 @@ const (
 	BadGateway
 	// BadGatewayAfter serves the request and replies with an HTML 502.
 	BadGatewayAfter
-	// Error500 is a 500 with no intent. A create's 500 is stored under its
+	// Error500 is a 500 with nothing done. A write's 500 is stored under its
 	// key, and like the next two it does not displace an earlier stored reply.
 	Error500
-	// Error500Charged is a stored 500 whose intent exists.
+	// Error500Charged is a stored 500 whose work was done.
 	Error500Charged
-	// Error500Late is a stored 500 whose intent appears after Fault.AppearAfter.
+	// Error500Late is a stored 500 whose work is done after Fault.AppearAfter.
 	Error500Late
 	// RateLimit is a limiter's 429 with nothing done.
 	RateLimit
@@ -67,7 +78,7 @@ const (
 	Unauthorized
 	// Custom replies with Fault.Status, Header and Body, with nothing done.
 	Custom
-	// Refuse answers a create or a confirm with Fault.Refusal, and stores that under its key.
+	// Refuse answers a write with Fault.Refusal, and stores that under its key.
 	Refuse
 )
 
@@ -114,7 +125,7 @@ func (f Fault) refusal(op Op) (answer reply, refused bool) {
 	case Custom:
 		return reply{status: f.Status, header: f.Header, body: []byte(f.Body)}, true
 	case Error500, Error500Charged, Error500Late:
-		return internalError(), !op.writes()
+		return internalError(), !op.Writes()
 	case None, DropAfter, Truncate, EmptyObject, BadGatewayAfter, Refuse:
 	}
 	return reply{}, false

@@ -2,11 +2,9 @@ package fakestripe
 
 import (
 	"cmp"
-	"math"
 	"net/http"
-	"net/url"
 	"slices"
-	"strconv"
+	"time"
 )
 
 // ListBehavior is what listing by a customer that the key cannot use gives.
@@ -20,12 +18,6 @@ const (
 	// ListError is a 400 resource_missing.
 	ListError
 )
-
-type listJSON struct {
-	Object  string        `json:"object"`
-	Data    []*intentJSON `json:"data"`
-	HasMore bool          `json:"has_more"`
-}
 
 // index holds intents oldest first. It sorts on demand, so that seeding in any order stays fast.
 type index struct {
@@ -55,35 +47,11 @@ func (x *index) sorted() []*record {
 	return x.records
 }
 
-func (s *Server) list(c call, query url.Values) reply {
-	limit, from, to := int64(10), int64(0), int64(math.MaxInt64)
-	for param := range query {
-		if param == "customer" || param == "starting_after" {
-			continue
-		}
-		n, err := strconv.ParseInt(query.Get(param), 10, 64)
-		switch param {
-		case "limit":
-			limit = n
-		case "created[gte]":
-			from = n
-		case "created[gt]":
-			from = n + 1
-		case "created[lte]":
-			to = n
-		case "created[lt]":
-			to = n - 1
-		default:
-			return invalid("parameter_unknown", param, "Received unknown parameter: "+param)
-		}
-		if err != nil || n < 0 || limit < 1 || limit > 100 {
-			return invalid("parameter_invalid_integer", param, "Invalid integer.")
-		}
+func (s *Server) list(c call) reply {
+	page, problem := s.parsePage(c, "customer")
+	if problem != nil {
+		return *problem
 	}
-	if s.opts.PageSize > 0 {
-		limit = min(limit, int64(s.opts.PageSize))
-	}
-
 	source := &s.account(c.scope).all
 	if c.ID != "" {
 		source = s.account(c.scope).byCustomer[c.ID]
@@ -107,20 +75,7 @@ func (s *Server) list(c call, query url.Values) reply {
 		records = records[:end]
 	}
 
-	page := listJSON{Object: "list", Data: []*intentJSON{}}
-	for _, r := range slices.Backward(records) {
-		if r.Created.Unix() > to {
-			continue
-		}
-		if r.Created.Unix() < from {
-			break
-		}
-		if page.HasMore = int64(len(page.Data)) == limit; page.HasMore {
-			break
-		}
-		page.Data = append(page.Data, r.json())
-	}
-	return encode(http.StatusOK, page)
+	return listOf(page, records, func(r *record) time.Time { return r.Created }, func(r *record) *intentJSON { return r.jsonFor(c) })
 }
 
 func (s *Server) retrieve(c call) reply {
@@ -128,7 +83,16 @@ func (s *Server) retrieve(c call) reply {
 	if r == nil || r.scope() != c.scope {
 		return noSuch(http.StatusNotFound, "payment_intent", "intent", c.ID, c, r != nil && r.Account == c.Account)
 	}
-	return encode(http.StatusOK, r.json())
+	return encode(http.StatusOK, r.jsonFor(c))
+}
+
+func (s *Server) charge(c call) reply {
+	r := s.charges[c.ID]
+	if r == nil || r.scope() != c.scope {
+		return noSuch(http.StatusNotFound, "charge", "id", c.ID, c, r != nil && r.Account == c.Account)
+	}
+	at := slices.IndexFunc(r.attempts, func(a Attempt) bool { return a.ChargeID == c.ID })
+	return encode(http.StatusOK, r.chargeJSON(r.attempts[at]))
 }
 
 func (s *Server) customer(c call) reply {

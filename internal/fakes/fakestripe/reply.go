@@ -1,7 +1,6 @@
 package fakestripe
 
 import (
-	"cmp"
 	"encoding/json"
 	"fmt"
 	"maps"
@@ -34,48 +33,9 @@ type apiError struct {
 	AdviceCode    string      `json:"advice_code,omitempty"`
 	Param         string      `json:"param,omitempty"`
 	Message       string      `json:"message"`
+	Charge        string      `json:"charge,omitempty"`
+	PaymentMethod *methodJSON `json:"payment_method,omitempty"`
 	PaymentIntent *intentJSON `json:"payment_intent,omitempty"`
-}
-
-type intentJSON struct {
-	ID               string            `json:"id"`
-	Object           string            `json:"object"`
-	Amount           int64             `json:"amount"`
-	Currency         string            `json:"currency"`
-	Customer         string            `json:"customer,omitempty"`
-	ClientSecret     string            `json:"client_secret"`
-	Created          int64             `json:"created"`
-	Livemode         bool              `json:"livemode"`
-	Metadata         map[string]string `json:"metadata"`
-	Status           string            `json:"status"`
-	LastPaymentError *apiError         `json:"last_payment_error"`
-}
-
-func (r *record) json() *intentJSON {
-	metadata := map[string]string{}
-	maps.Copy(metadata, r.Metadata)
-	if r.BillingKey != "" {
-		metadata["billing_key"] = r.BillingKey
-	}
-	return &intentJSON{
-		ID: r.ID, Object: "payment_intent", Amount: r.Amount, Currency: r.Currency, Customer: r.Customer,
-		ClientSecret: r.ID + "_secret_fake", Created: r.Created.Unix(), Livemode: r.Live,
-		Metadata: metadata, Status: r.Status, LastPaymentError: cmp.Or(r.refusal, r.cardError()),
-	}
-}
-
-func (r *record) cardError() *apiError {
-	if r.DeclineCode == "" {
-		return nil
-	}
-	problem := &apiError{
-		Type: "card_error", Code: "card_declined", DeclineCode: r.DeclineCode,
-		AdviceCode: "try_again_later", Message: "The card was declined.",
-	}
-	if r.DeclineCode == "authentication_required" {
-		problem.Code, problem.AdviceCode = r.DeclineCode, ""
-	}
-	return problem
 }
 
 func encode[T any](status int, value T) reply {

@@ -1,4 +1,4 @@
-// Package fakestripe is a stateful stand-in for Stripe's PaymentIntents API. It
+// Package fakestripe is a stateful stand-in for Stripe's payments, refunds and events. It
 // forgets idempotency keys as Stripe does, fails on request, and counts how
 // often money moved for each billing key.
 //
@@ -13,11 +13,13 @@ import (
 	"strings"
 	"sync"
 	"time"
+
+	"github.com/outbox-dispatcher/dispatcher/internal/fakes/eventlog"
 )
 
 // Options configures a Server. The zero value is a prompt Stripe with no rate limit.
 type Options struct {
-	// IDsAfter numbers the intents from there on, so that two accounts share no id.
+	// IDsAfter numbers the objects from there on, so that two accounts share no id.
 	IDsAfter int
 	// KeyTTL is how long an idempotency key is kept after first use. Default 24h.
 	KeyTTL time.Duration
@@ -35,18 +37,27 @@ type Options struct {
 	// AbsentCustomerList is what listing by a deleted, missing or other-mode
 	// customer gives. Stripe does not document that either.
 	AbsentCustomerList ListBehavior
+	// MaxAttempts is how often an intent can be tried before a confirm cancels it. 0 is no limit.
+	MaxAttempts int
+	// AnyCustomer lets a customer exist though its id does not start with cus_.
+	AnyCustomer bool
 }
 
 // Server is the fake. It is an http.Handler and is safe for concurrent use.
 type Server struct {
-	opts Options
+	opts   Options
+	events eventlog.Log
 
 	mu        sync.Mutex
 	faults    func(Call) Fault
 	accounts  map[scope]*account
 	intents   map[string]*record
 	byBilling map[string][]*record
-	late      []lateIntent
+	charges   map[string]*record
+	refunds   map[string]*refundRecord
+	disputes  map[string]*record
+	cards     map[string]Card
+	late      []lateEffect
 	customers map[string]CustomerState
 	keys      map[string]KeyState
 	revoked   map[string]bool
@@ -59,15 +70,6 @@ type Server struct {
 type window struct {
 	second int64
 	used   int
-}
-
-// call is a request being served.
-type call struct {
-	Call
-	scope  scope
-	apiKey string
-	body   string
-	fault  Fault
 }
 
 // New returns an empty Stripe.
@@ -83,6 +85,10 @@ func New(opts Options) *Server {
 		accounts:  map[scope]*account{},
 		intents:   map[string]*record{},
 		byBilling: map[string][]*record{},
+		charges:   map[string]*record{},
+		refunds:   map[string]*refundRecord{},
+		disputes:  map[string]*record{},
+		cards:     map[string]Card{},
 		customers: map[string]CustomerState{},
 		keys:      map[string]KeyState{},
 		revoked:   map[string]bool{},
@@ -100,13 +106,12 @@ func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		invalid("", "", "The request body could not be read.").write(w)
 		return
 	}
-	c, ok := route(r)
+	c, ok := route(r, string(body))
 	if !ok {
 		message := fmt.Sprintf("Unrecognized request URL (%s: %s).", r.Method, r.URL.Path)
 		failure(http.StatusNotFound, apiError{Type: typeInvalid, Message: message}).write(w)
 		return
 	}
-	c.body = string(body)
 	requestID, hook := s.arrive(&c, r)
 	if hook != nil {
 		c.fault = hook(c.Call)
@@ -114,7 +119,7 @@ func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 
 	answer, refused := c.fault.refusal(c.Op)
 	if !refused {
-		answer = s.serve(c, r)
+		answer = s.serve(c)
 	}
 	if c.fault.Kind == BadGatewayAfter {
 		answer = badGateway()
@@ -144,32 +149,6 @@ func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 }
 
-func route(r *http.Request) (call, bool) {
-	c := call{apiKey: strings.TrimPrefix(r.Header.Get("Authorization"), "Bearer ")}
-	c.Account = r.Header.Get("Stripe-Account")
-	c.scope = scope{account: c.Account, live: strings.HasPrefix(c.apiKey, "sk_live_") || strings.HasPrefix(c.apiKey, "rk_live_")}
-	intent, isIntent := strings.CutPrefix(r.URL.Path, "/v1/payment_intents/")
-	customer, isCustomer := strings.CutPrefix(r.URL.Path, "/v1/customers/")
-	switch {
-	case r.Method == http.MethodPost && r.URL.Path == "/v1/payment_intents":
-		c.Op, c.Key = OpCreate, r.Header.Get("Idempotency-Key")
-	case r.Method == http.MethodPost && isIntent && strings.HasSuffix(intent, "/confirm"):
-		c.Op, c.Key, c.ID = OpConfirm, r.Header.Get("Idempotency-Key"), strings.TrimSuffix(intent, "/confirm")
-	case r.Method != http.MethodGet:
-		return c, false
-	case r.URL.Path == "/v1/payment_intents":
-		query := r.URL.Query()
-		c.Op, c.ID, c.StartingAfter = OpList, query.Get("customer"), query.Get("starting_after")
-	case isIntent:
-		c.Op, c.ID = OpRetrieve, intent
-	case isCustomer:
-		c.Op, c.ID = OpCustomer, customer
-	default:
-		return c, false
-	}
-	return c, true
-}
-
 // arrive numbers and logs a request.
 func (s *Server) arrive(c *call, r *http.Request) (requestID string, hook func(Call) Fault) {
 	s.mu.Lock()
@@ -177,7 +156,7 @@ func (s *Server) arrive(c *call, r *http.Request) (requestID string, hook func(C
 	s.requests++
 	s.counts[c.Op]++
 	c.N = s.counts[c.Op]
-	if c.Op.writes() {
+	if c.Op.Writes() {
 		s.log[c.Key] = append(s.log[c.Key], Request{
 			At: s.opts.Now(), Account: c.Account, Version: r.Header.Get("Stripe-Version"), Body: c.body,
 		})
@@ -187,35 +166,13 @@ func (s *Server) arrive(c *call, r *http.Request) (requestID string, hook func(C
 }
 
 func (s *Server) answered(c call, answer reply) {
-	if !c.Op.writes() {
+	if !c.Op.Writes() {
 		return
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	logged := &s.log[c.Key][c.N-1]
 	logged.Status, logged.Replayed = answer.status, answer.replayed
-}
-
-func (s *Server) serve(c call, r *http.Request) reply {
-	if answer, refused := s.admit(c); refused {
-		return answer
-	}
-	if c.Op == OpCreate {
-		return s.create(c)
-	}
-	if c.Op == OpConfirm {
-		return s.confirm(c)
-	}
-	s.run(c)
-	s.lock()
-	defer s.mu.Unlock()
-	if c.Op == OpList {
-		return s.list(c, r.URL.Query())
-	}
-	if c.Op == OpRetrieve {
-		return s.retrieve(c)
-	}
-	return s.customer(c)
 }
 
 // run spends the time that a request takes.
@@ -242,7 +199,7 @@ func (s *Server) admit(c call) (answer reply, refused bool) {
 			Type: typeInvalid, Code: "account_invalid",
 			Message: fmt.Sprintf("The provided key does not have access to account '%s'.", c.Account),
 		}), true
-	case state == KeyWriteOnly && !c.Op.writes(), state == KeyNoCustomers && c.Op == OpCustomer:
+	case state == KeyWriteOnly && !c.Op.Writes(), state == KeyNoCustomers && c.Op == OpCustomer:
 		return failure(http.StatusForbidden, apiError{
 			Type: typeInvalid, Message: "The provided key does not have the required permissions for this endpoint.",
 		}), true

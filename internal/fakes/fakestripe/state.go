@@ -2,7 +2,6 @@ package fakestripe
 
 import (
 	"cmp"
-	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -11,9 +10,13 @@ import (
 
 // The statuses that the fake gives by itself.
 const (
-	StatusSucceeded  = "succeeded"
-	StatusProcessing = "processing"
-	StatusDeclined   = "requires_payment_method"
+	StatusSucceeded      = "succeeded"
+	StatusProcessing     = "processing"
+	StatusDeclined       = "requires_payment_method"
+	StatusRequiresAction = "requires_action"
+	StatusCanceled       = "canceled"
+
+	statusRequiresCapture = "requires_capture"
 )
 
 // Intent is a PaymentIntent.
@@ -23,9 +26,10 @@ type Intent struct {
 	Account string
 	Live    bool
 	// BillingKey is metadata[billing_key], and Metadata is the rest.
-	BillingKey    string
-	Metadata      map[string]string
-	Customer      string
+	BillingKey string
+	Metadata   map[string]string
+	Customer   string
+	// PaymentMethod is the one last tried.
 	PaymentMethod string
 	Amount        int64
 	Currency      string
@@ -38,14 +42,18 @@ type record struct {
 	Intent
 	seq int
 	// refusal is the last error, if that was no decline.
-	refusal *apiError
+	refusal  *apiError
+	attempts []Attempt
+	refunds  []*refundRecord
+	dispute  *Dispute
 }
 
 func (r *record) scope() scope { return scope{r.Account, r.Live} }
 
-type lateIntent struct {
-	intent  Intent
-	appears time.Time
+// lateEffect is the work of a request that was answered with a 500, and is done later.
+type lateEffect struct {
+	due time.Time
+	do  func()
 }
 
 type scope struct {
@@ -57,6 +65,9 @@ type account struct {
 	keys       map[string]*storedKey
 	all        index
 	byCustomer map[string]*index
+	// refunds and disputed are oldest first.
+	refunds  []*refundRecord
+	disputed []*record
 }
 
 func (s *Server) account(of scope) *account {
@@ -66,14 +77,14 @@ func (s *Server) account(of scope) *account {
 	return s.accounts[of]
 }
 
-// lock takes the mutex and adds the late intents whose time has come.
+// lock takes the mutex and does the late work whose time has come.
 func (s *Server) lock() {
 	s.mu.Lock()
 	now := s.opts.Now()
-	s.late = slices.DeleteFunc(s.late, func(l lateIntent) bool {
-		due := !now.Before(l.appears)
+	s.late = slices.DeleteFunc(s.late, func(l lateEffect) bool {
+		due := !now.Before(l.due)
 		if due {
-			s.add(l.intent)
+			l.do()
 		}
 		return due
 	})
@@ -82,7 +93,7 @@ func (s *Server) lock() {
 func (s *Server) add(intent Intent) *record {
 	r := &record{Intent: intent, seq: len(s.intents) + 1}
 	if r.ID == "" {
-		r.ID = fmt.Sprintf("pi_fake%010d", s.opts.IDsAfter+r.seq)
+		r.ID = s.newID("pi", len(s.intents))
 	}
 	s.intents[r.ID] = r
 	s.byBilling[r.BillingKey] = append(s.byBilling[r.BillingKey], r)
@@ -96,7 +107,7 @@ func (s *Server) add(intent Intent) *record {
 }
 
 // Seed adds an intent that something else created, and returns its id. Left
-// out, the id is generated, Status is succeeded, Currency is usd and Created is now.
+// out, the id is generated, Status is succeeded, Currency is usd and Created is now. It causes no event.
 func (s *Server) Seed(intent Intent) string {
 	s.lock()
 	defer s.mu.Unlock()
@@ -106,23 +117,12 @@ func (s *Server) Seed(intent Intent) string {
 	if intent.Created.IsZero() {
 		intent.Created = s.opts.Now()
 	}
-	return s.add(intent).ID
-}
-
-// Settle moves an intent to a status, as a bank or the customer would, and
-// reports whether it exists. Replies stored under its key do not change.
-func (s *Server) Settle(id, status string) bool {
-	s.lock()
-	defer s.mu.Unlock()
-	r := s.intents[id]
-	if r == nil {
-		return false
+	r := s.add(intent)
+	attempt := Attempt{By: ByHand, Method: intent.PaymentMethod, Status: intent.Status, DeclineCode: intent.DeclineCode}
+	if attempt.movesMoney() || attempt.DeclineCode != "" {
+		s.addAttempt(r, attempt)
 	}
-	r.Status, r.DeclineCode, r.refusal = status, "", nil
-	if status == StatusDeclined {
-		r.DeclineCode = "insufficient_funds"
-	}
-	return true
+	return r.ID
 }
 
 // ExpireKeys forgets every finished idempotency key, as if KeyTTL had passed.
@@ -153,7 +153,7 @@ func (s *Server) SetCustomer(id string, state CustomerState) {
 }
 
 func (s *Server) customerState(id string) CustomerState {
-	if !strings.HasPrefix(id, "cus_") {
+	if !s.opts.AnyCustomer && !strings.HasPrefix(id, "cus_") {
 		return CustomerMissing
 	}
 	return s.customers[id]

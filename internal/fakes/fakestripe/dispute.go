@@ -1,0 +1,71 @@
+package fakestripe
+
+import (
+	"net/http"
+	"slices"
+	"time"
+)
+
+// The statuses of a dispute.
+const (
+	DisputeOpen = "needs_response"
+	DisputeWon  = "won"
+	DisputeLost = "lost"
+)
+
+// Dispute is a customer's claim against the whole of a payment.
+type Dispute struct {
+	ID, Reason string
+	Status     string
+	Created    time.Time
+}
+
+// disputeJSON names its intent, but as at Stripe it has none of the intent's metadata.
+type disputeJSON struct {
+	ID            string   `json:"id"`
+	Object        string   `json:"object"`
+	Amount        int64    `json:"amount"`
+	Currency      string   `json:"currency"`
+	Charge        string   `json:"charge"`
+	PaymentIntent string   `json:"payment_intent"`
+	Created       int64    `json:"created"`
+	Livemode      bool     `json:"livemode"`
+	Metadata      struct{} `json:"metadata"`
+	Reason        string   `json:"reason"`
+	Status        string   `json:"status"`
+}
+
+func (r *record) disputeJSON() disputeJSON {
+	return disputeJSON{
+		ID: r.dispute.ID, Object: "dispute", Amount: r.Amount, Currency: r.Currency, Charge: r.latest().ChargeID, PaymentIntent: r.ID,
+		Created: r.dispute.Created.Unix(), Livemode: r.Live, Reason: r.dispute.Reason, Status: r.dispute.Status,
+	}
+}
+
+func (s *Server) dispute(r *record, reason string) {
+	r.dispute = &Dispute{ID: s.newID("du", len(s.disputes)), Reason: reason, Status: DisputeOpen, Created: s.opts.Now()}
+	owner := s.account(r.scope())
+	s.disputes[r.dispute.ID], owner.disputed = r, append(owner.disputed, r)
+	announce(s, r, "charge.dispute.created", r.disputeJSON())
+}
+
+func (s *Server) retrieveDispute(c call) reply {
+	r := s.disputes[c.ID]
+	if r == nil || r.scope() != c.scope {
+		return noSuch(http.StatusNotFound, "dispute", "id", c.ID, c, r != nil && r.Account == c.Account)
+	}
+	return encode(http.StatusOK, r.disputeJSON())
+}
+
+func (s *Server) listDisputes(c call) reply {
+	page, problem := s.parsePage(c, "payment_intent")
+	if problem != nil {
+		return *problem
+	}
+	disputed := slices.DeleteFunc(slices.Clone(s.account(c.scope).disputed), func(r *record) bool { return c.ID != "" && r.ID != c.ID })
+	disputed, found := olderThan(c.StartingAfter, disputed, func(r *record) string { return r.dispute.ID })
+	if !found {
+		return noSuch(http.StatusBadRequest, "dispute", "starting_after", c.StartingAfter, c, false)
+	}
+	return listOf(page, disputed, func(r *record) time.Time { return r.dispute.Created }, (*record).disputeJSON)
+}
