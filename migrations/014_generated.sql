@@ -6,7 +6,7 @@
 -- of them finish. In another order, a busy client would hold the next table while
 -- it waited for this migration, at almost every try.
 LOCK TABLE outbox.messages IN EXCLUSIVE MODE;
-LOCK TABLE outbox.wake, outbox.lanes, outbox.frozen, outbox.journal;
+LOCK TABLE outbox.wake, outbox.lanes, outbox.frozen, outbox.journal, outbox.charges;
 
 -- How the lane's sender behaves, and the type that this was written for, such as
 -- {"type": "sms", "may_repeat": true}. Read it through outbox.has_trait.
@@ -136,6 +136,213 @@ CREATE TABLE outbox.sweep (
     queue_after bigint NOT NULL  -- the pass over the queue goes up from here
 );
 
+-- The messages that retry, void or refund a charge. They have no row in outbox.charges.
+CREATE TABLE outbox.follow_ups (
+    message_id bigint PRIMARY KEY,
+    amount     bigint, -- of a refund that names one
+    has_turn   boolean NOT NULL DEFAULT false,
+    kind       text NOT NULL, -- retry, void or refund
+    charge_key text COLLATE "C" NOT NULL
+);
+CREATE INDEX follow_ups_by_charge ON outbox.follow_ups (charge_key, message_id);
+CREATE UNIQUE INDEX follow_ups_turn ON outbox.follow_ups (charge_key) WHERE has_turn;
+
+-- One row for each charge that was ever declined. It outlives the charge's payload.
+CREATE TABLE outbox.declines (
+    charge_id        bigint PRIMARY KEY,
+    declined_at      timestamptz NOT NULL,
+    last_declined_at timestamptz NOT NULL,
+    next_try_at      timestamptz,
+    exhausted_at     timestamptz,
+    next_look_at     timestamptz,
+    tries_added      integer NOT NULL DEFAULT 0, -- by retry_declined
+    destination      text COLLATE "C" NOT NULL,
+    taken_key        text COLLATE "C", -- the key that the next scheduled retry could not have
+    -- The declined tries, oldest first. Each has method, mandate, code and advice.
+    tries            jsonb NOT NULL
+);
+CREATE INDEX declines_to_retry ON outbox.declines (destination, next_try_at) WHERE next_try_at IS NOT NULL;
+CREATE INDEX declines_to_read ON outbox.declines (destination, next_look_at) WHERE next_look_at IS NOT NULL;
+CREATE INDEX declines_stopped ON outbox.declines (destination) WHERE taken_key IS NOT NULL;
+
+-- Every refund that the provider has shown for a charge, whoever made it.
+CREATE TABLE outbox.refunds (
+    charge_id   bigint NOT NULL,
+    amount      bigint NOT NULL,
+    provider_id text COLLATE "C" NOT NULL,
+    state       text NOT NULL, -- pending, succeeded or failed
+    billing_key text COLLATE "C", -- in its wire form
+    PRIMARY KEY (charge_id, provider_id)
+);
+
+-- closed_at is when the charge's intent was first seen cancelled.
+ALTER TABLE outbox.charges ADD COLUMN closed_at timestamptz, ADD COLUMN disputed_at timestamptz;
+
+ALTER TYPE outbox.change
+    ADD ATTRIBUTE waiting boolean, -- for another message, which is no time spent trying
+    ADD ATTRIBUTE sighting json;   -- for outbox.follow_payment
+
+-- A process's settings for a destination that moves money, named as in money_rules.
+ALTER TABLE outbox.registrations ADD COLUMN money jsonb;
+
+-- What applies to a destination now, worked out from the registrations by money_rules.sql.
+-- A null is a setting that is off. A destination with none has no row.
+CREATE TABLE outbox.money_rules (
+    destination   text COLLATE "C" PRIMARY KEY,
+    max_amount    jsonb, -- by currency, in lower case
+    max_total     jsonb,
+    repeat_window interval,
+    retry_delays  interval[],
+    retry_since   timestamptz, -- some schedule has been set without a break since
+    watch_for     interval,
+    limited_by    jsonb NOT NULL DEFAULT '{}', -- for each setting, the place of the last process that had it
+    -- How far back recent_charges must reach. It is null if no limit counts earlier charges.
+    counts_for    interval,
+    -- Messages below this id are still to be read into recent_charges. It is null once all are.
+    recall_before bigint
+);
+
+-- The charges that limits count, of destinations that have such limits. A retry is its charge's.
+CREATE TABLE outbox.recent_charges (
+    charge_id   bigint PRIMARY KEY,
+    begun_at    timestamptz NOT NULL,
+    amount      bigint NOT NULL,
+    counted     boolean NOT NULL, -- it is paid, processing, in flight or in doubt
+    destination text COLLATE "C" NOT NULL,
+    currency    text COLLATE "C" NOT NULL,
+    customer    text COLLATE "C" NOT NULL
+);
+
+CREATE INDEX recent_charges_alike ON outbox.recent_charges (customer, amount, begun_at);
+CREATE INDEX recent_charges_by_age ON outbox.recent_charges (destination, begun_at);
+
+-- The counted amounts of recent_charges, added up by the minute. Each session
+-- writes rows of its own, so that recording a decline waits for nobody.
+CREATE TABLE outbox.spending (
+    destination text COLLATE "C" NOT NULL,
+    currency    text COLLATE "C" NOT NULL,
+    minute      timestamptz NOT NULL,
+    writer      integer NOT NULL, -- a backend's process id, or 0 once a heartbeat has merged the minute's rows
+    amount      numeric NOT NULL,
+    PRIMARY KEY (destination, currency, minute, writer)
+) WITH (fillfactor = 70);
+
+-- The charges and retries that wait for a person, or were approved and are not finished.
+CREATE TABLE outbox.approvals (
+    message_id  bigint PRIMARY KEY,
+    asked_at    timestamptz NOT NULL,
+    approved_at timestamptz,
+    -- What an approval is for. The amount is null if it could not be told.
+    amount      bigint,
+    currency    text NOT NULL,
+    customer    text NOT NULL,
+    account     text NOT NULL,
+    destination text COLLATE "C" NOT NULL,
+    rules       text[] NOT NULL, -- those that it is over
+    reason      text NOT NULL
+);
+
+-- Until an outbox has a retry, no charge need ask whether a like one is being retried.
+CREATE INDEX follow_ups_retries ON outbox.follow_ups (message_id) WHERE kind = 'retry';
+
+-- Each consumer that has a feed of outcomes.
+CREATE TABLE outbox.subscriptions (
+    consumer      text COLLATE "C" PRIMARY KEY,
+    destinations  text[], -- null for all; 'endpoints' stands for every endpoint
+    subscribed_at timestamptz NOT NULL DEFAULT clock_timestamp()
+);
+
+-- The events that a consumer has yet to take. A row is whole without its message, which may be deleted.
+CREATE TABLE outbox.outcomes (
+    id          bigint GENERATED ALWAYS AS IDENTITY,
+    at          timestamptz NOT NULL DEFAULT clock_timestamp(),
+    consumer    text COLLATE "C",
+    dedupe_key  text COLLATE "C" NOT NULL,
+    destination text COLLATE "C" NOT NULL,
+    kind        text,
+    event       text NOT NULL,
+    error_code  text,
+    provider_id text,
+    charge_key  text COLLATE "C",
+    PRIMARY KEY (consumer, id)
+) WITH (autovacuum_vacuum_scale_factor = 0.02, autovacuum_vacuum_threshold = 5000, vacuum_index_cleanup = on);
+
+-- The events that must be taken in order: those of one message, or of one charge and its follow-ups.
+CREATE INDEX outcomes_in_order ON outbox.outcomes (coalesce(charge_key, dedupe_key), consumer, id);
+
+-- Whose messages a rule is about, as in subscriptions.destinations. The first release leaves it null.
+ALTER TABLE outbox.notify_rules ADD COLUMN from_destinations text[];
+
+-- What providers have posted: one row for each event, stored before it is acknowledged.
+-- hints.sql has its life. The event's own body is not kept.
+CREATE TABLE outbox.hints (
+    destination   text COLLATE "C",
+    event_id      text COLLATE "C",
+    received_at   timestamptz NOT NULL DEFAULT clock_timestamp(),
+    happened_at   timestamptz NOT NULL,
+    due_at        timestamptz NOT NULL DEFAULT clock_timestamp(),
+    leased_until  timestamptz,
+    failing_since timestamptz,
+    forget_at     timestamptz, -- set once it is dealt with; until then a repeat is known as one
+    message_id    bigint,      -- null until a read has shown whose object it is about
+    hurried       boolean NOT NULL DEFAULT false, -- it has brought its message's next look forward
+    type          text NOT NULL, -- the provider's name for it
+    event         text NOT NULL, -- ours, or empty if it is only a reason to read
+    object_id     text COLLATE "C" NOT NULL, -- as in messages.provider_id
+    part_id       text NOT NULL, -- a dispute or refund of that object, or empty
+    scope         text NOT NULL, -- the connected account or the environment, or empty
+    error         text,
+    detail        jsonb,
+    PRIMARY KEY (destination, event_id)
+) WITH (autovacuum_vacuum_scale_factor = 0.02, autovacuum_vacuum_threshold = 5000, vacuum_index_cleanup = on);
+
+CREATE INDEX hints_due ON outbox.hints (destination, due_at) WHERE forget_at IS NULL;
+CREATE INDEX hints_open ON outbox.hints (object_id) WHERE forget_at IS NULL;
+CREATE INDEX hints_done ON outbox.hints (forget_at) WHERE forget_at IS NOT NULL;
+CREATE INDEX hints_by_message ON outbox.hints (message_id) WHERE forget_at IS NULL;
+
+-- What became of a message after its provider accepted it. The view provider_events shows it.
+CREATE TABLE outbox.message_events (
+    message_id      bigint,
+    event           text COLLATE "C",
+    object_id       text COLLATE "C", -- what tells two such events apart: a refund, a dispute or the provider's event
+    at              timestamptz NOT NULL,
+    needs_attention boolean NOT NULL,
+    detail          jsonb, -- null once the message is erased
+    PRIMARY KEY (message_id, event, object_id)
+);
+
+CREATE INDEX message_events_to_attend ON outbox.message_events (message_id) WHERE needs_attention;
+
+-- Which environment the outbox belongs to. It has one row, or none until a process that
+-- names an environment runs. environment.sql enforces it, and copies.sql marks a copy.
+CREATE TABLE outbox.environment (
+    only_row       boolean PRIMARY KEY DEFAULT true CHECK (only_row),
+    name           text NOT NULL,
+    stamped_at     timestamptz NOT NULL DEFAULT now(),
+    copied_from    text, -- the environment that it was last marked as a copy of
+    copied_through bigint NOT NULL DEFAULT 0, -- messages up to this id came with the copy
+    marking        boolean NOT NULL DEFAULT false -- mark-copy has begun, and not finished
+);
+
+-- Of a process's row for the scope '': its environment, and the database that it wrote the row in.
+ALTER TABLE outbox.registrations ADD COLUMN environment text, ADD COLUMN written_in text;
+
+-- A role that could run status, list and show keeps that right, however it was granted.
+DO $readers$
+DECLARE
+    reader regrole;
+BEGIN
+    FOR reader IN
+        SELECT grantee FROM pg_catalog.pg_class, pg_catalog.aclexplode(relacl)
+        WHERE oid = 'outbox.lanes'::regclass AND privilege_type = 'SELECT'
+          AND CASE WHEN grantee <> 0 THEN pg_catalog.has_table_privilege(grantee, 'outbox.messages', 'SELECT') END
+    LOOP
+        EXECUTE 'GRANT SELECT ON outbox.approvals, outbox.declines, outbox.environment, outbox.follow_ups, outbox.hints, '
+            || 'outbox.message_events, outbox.money_rules, outbox.outcomes, outbox.refunds, outbox.subscriptions TO ' || reader::text;
+    END LOOP;
+END $readers$;
+
 CREATE OR REPLACE FUNCTION outbox.refusal(action text, key text) RETURNS text
 LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
@@ -145,10 +352,13 @@ DECLARE
     in_flight boolean;
     repeats   boolean;
 BEGIN
-    SELECT id, state, destination, send_after, send_before, doubt_since, provider_id, delivery_at, sent_at, payload IS NULL AS erased
+    SELECT id, state, error_code, destination, send_after, send_before, doubt_since, provider_id, delivery_at, sent_at, payload IS NULL AS erased
     INTO m FROM outbox.messages WHERE dedupe_key = key;
     IF NOT FOUND THEN
         RETURN 'no message has this key';
+    END IF;
+    IF action IN ('approve', 'send_unscreened') OR (action = 'retry' AND outbox.needs_approval(m.id)) THEN
+        RETURN outbox.approval_refusal(action, m.id);
     END IF;
     SELECT * INTO q FROM outbox.queue WHERE message_id = m.id;
     in_flight := q.lease_id IS NOT NULL AND q.due_at > moment;
@@ -156,27 +366,37 @@ BEGIN
 
     RETURN CASE action
     WHEN 'retry' THEN CASE
+        WHEN outbox.is_copied(m.id) THEN 'it came with a copy of the database, and is never sent from here'
         WHEN m.state = 'unknown' THEN 'it may have had its effect; check with the provider, then resolve it'
         WHEN m.state = 'processing' THEN 'the provider is still processing it'
-        WHEN m.state = 'declined' THEN 'it was declined; another charge takes a new key, and only some declines allow one'
+        WHEN m.state = 'declined' THEN 'it was declined; to try its payment again, enqueue a retry_of the charge under a new key'
         WHEN m.state = 'sent' AND NOT outbox.may_replay(m.destination, m.provider_id, m.delivery_at, m.sent_at)
             THEN 'it was sent, and an email or charge is never sent twice'
         WHEN m.erased THEN 'its payload was erased'
         WHEN m.send_before <= moment AND m.doubt_since IS NULL THEN 'its send_before has passed'
         WHEN m.state <> 'pending' AND starts_with(m.destination, 'ep_')
              AND NOT EXISTS (SELECT FROM outbox.endpoints WHERE id = m.destination) THEN 'its endpoint was removed'
+        WHEN m.state <> 'pending' AND outbox.is_voided(m.id) THEN 'it was voided; another charge takes a new key'
         WHEN m.state <> 'pending' THEN NULL
         WHEN in_flight THEN 'it is in flight'
         WHEN m.send_after > moment THEN 'its send_after has not come'
         WHEN q.due_at <= moment THEN 'it is due already'
     END
     WHEN 'cancel' THEN CASE
+        WHEN m.state = 'cancelled' AND m.error_code = 'replaceable' THEN NULL
         WHEN m.state <> 'pending' THEN 'it is ' || m.state || ', not pending'
         WHEN in_flight THEN 'it is in flight'
         WHEN m.doubt_since IS NOT NULL THEN 'it may have had its effect; it will be sent, looked up or reported as unknown'
         WHEN q.message_id IS NULL AND NOT repeats AND coalesce(m.send_after <= moment, true)
             THEN 'it is missing from the queue, and another database may have sent it; a running dispatcher will find out'
         WHEN repeats AND outbox.unanswered(m.id) THEN 'its receiver may have got it; to stop trying, resolve it as failed'
+    END
+    WHEN 'cancel_replaceable' THEN CASE
+        WHEN m.state <> 'cancelled' AND outbox.refusal('cancel', key) IS NOT NULL THEN outbox.refusal('cancel', key)
+        WHEN m.erased THEN 'its payload was erased'
+        WHEN m.state = 'cancelled' AND m.error_code = 'replaceable' THEN 'it is cancelled and replaceable already'
+        WHEN outbox.is_copied(m.id) THEN 'it came with a copy of the database, and is never sent from here'
+        WHEN outbox.may_have_arrived(m.id) THEN 'it was attempted, so it can never be replaced; cancel it without --replaceable, and use a new key'
     END
     WHEN 'erase' THEN CASE
         WHEN m.state = ANY ('{pending,processing,unknown}') THEN 'it is ' || m.state || ', not finished'
@@ -212,6 +432,181 @@ BEGIN
     RETURN true;
 END $$;
 
+CREATE OR REPLACE FUNCTION outbox.cancel_as(action text, key text, code text, detail text) RETURNS boolean
+LANGUAGE plpgsql AS $$
+DECLARE
+    target bigint := outbox.begin_action(action, key);
+BEGIN
+    IF target IS NULL THEN
+        RETURN false;
+    ELSIF (SELECT state FROM outbox.messages WHERE id = target) = 'cancelled' THEN
+        UPDATE outbox.messages SET error_code = code, last_error = detail WHERE id = target;
+    ELSE
+        PERFORM outbox.finish_unsent(ARRAY[target], 'cancelled', code, detail);
+    END IF;
+    RETURN true;
+END $$;
+
+CREATE OR REPLACE FUNCTION outbox.cancel(key text) RETURNS boolean
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
+BEGIN
+    RETURN outbox.cancel_as('cancel', key, 'cancelled', 'cancelled on request');
+END $$;
+
+CREATE OR REPLACE FUNCTION outbox.cancel_replaceable(key text) RETURNS boolean
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
+BEGIN
+    RETURN outbox.cancel_as('cancel_replaceable', key, 'replaceable', 'cancelled on request, until a correction replaces it');
+END $$;
+
+CREATE OR REPLACE FUNCTION outbox.needs_approval(id bigint) RETURNS boolean
+LANGUAGE sql STABLE
+RETURN EXISTS (SELECT FROM outbox.approvals a JOIN outbox.queue q USING (message_id)
+               WHERE message_id = id AND a.approved_at IS NULL AND NOT q.watched);
+
+CREATE OR REPLACE FUNCTION outbox.set_aside(asked outbox.approvals) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    permitted boolean := (SELECT permit_until > clock_timestamp() FROM outbox.queue WHERE message_id = asked.message_id);
+    in_doubt  boolean;
+BEGIN
+    UPDATE outbox.messages
+    SET error_code = 'needs_approval', last_error = asked.reason,
+        doubt_since = CASE WHEN doubt_since IS NOT NULL AND permitted IS NOT TRUE THEN least(doubt_since, now() - interval '24 hours') END
+    WHERE id = asked.message_id RETURNING doubt_since IS NOT NULL INTO in_doubt;
+    -- A request that a look stored would outlast an edit. One that completes an object at the provider must stay.
+    DELETE FROM outbox.frozen
+    WHERE message_id = asked.message_id AND NOT in_doubt AND (SELECT provider_id FROM outbox.messages WHERE id = asked.message_id) IS NULL;
+    WITH aside AS (
+        UPDATE outbox.queue q
+        SET lease_id = NULL, permit_until = NULL, tried_since = NULL, waits = 0, doubt_until = CASE WHEN in_doubt THEN doubt_until END,
+            rank = CASE WHEN in_doubt THEN 0 ELSE (SELECT priority FROM outbox.messages WHERE id = q.message_id) END,
+            due_at = CASE WHEN in_doubt THEN clock_timestamp() ELSE coalesce(send_before, 'infinity') END
+        WHERE message_id = asked.message_id RETURNING destination, rank, due_at
+    )
+    INSERT INTO outbox.wake (destination, rank, due_at) SELECT * FROM aside WHERE due_at < 'infinity';
+END $$;
+
+CREATE OR REPLACE FUNCTION outbox.ask_approval(message bigint, c outbox.charge, broken text[], why text) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    asked outbox.approvals;
+BEGIN
+    DELETE FROM outbox.approvals WHERE message_id = message;
+    INSERT INTO outbox.approvals (message_id, asked_at, amount, currency, customer, account, destination, rules, reason)
+    SELECT message, clock_timestamp(), c.amount, coalesce(c.currency, ''), coalesce(c.customer, ''), coalesce(c.account, ''), destination, broken, why
+    FROM outbox.queue WHERE message_id = message
+    RETURNING * INTO asked;
+    PERFORM outbox.set_aside(asked);
+    INSERT INTO outbox.journal (message_id, kind, outcome, detail, actor) VALUES (message, 'action', 'needs_approval', why, session_user);
+    PERFORM outbox.announce(m, 'message.needs_approval') FROM outbox.messages m WHERE id = message;
+END $$;
+
+CREATE OR REPLACE FUNCTION outbox.end_wait(message bigint) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    UPDATE outbox.messages SET error_code = NULL, last_error = NULL WHERE id = message AND state = 'pending' AND error_code = 'needs_approval';
+    WITH due AS (
+        UPDATE outbox.queue q
+        SET due_at = greatest(clock_timestamp(), (SELECT send_after FROM outbox.messages WHERE id = q.message_id)), tried_since = NULL
+        WHERE message_id = message AND lease_id IS NULL AND NOT watched RETURNING destination, rank, due_at
+    )
+    INSERT INTO outbox.wake (destination, rank, due_at) SELECT * FROM due WHERE rank < 4;
+END $$;
+
+CREATE OR REPLACE FUNCTION outbox.approval_refusal(action text, message bigint) RETURNS text
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    m record;
+BEGIN
+    SELECT state, destination, send_before INTO m FROM outbox.messages WHERE id = message;
+    RETURN CASE action
+    WHEN 'retry' THEN 'it needs approval; approve or cancel it'
+    WHEN 'approve' THEN CASE
+        WHEN m.state <> 'pending' THEN 'it is ' || m.state || ', not pending'
+        WHEN EXISTS (SELECT FROM outbox.approvals WHERE message_id = message AND approved_at IS NOT NULL) THEN 'it is approved already'
+        WHEN NOT outbox.needs_approval(message) THEN 'it does not need approval'
+        WHEN m.send_before <= clock_timestamp() THEN 'its send_before has passed'
+    END
+    WHEN 'send_unscreened' THEN CASE
+        WHEN EXISTS (SELECT FROM outbox.lanes l WHERE destination = m.destination AND outbox.has_trait(l, 'moves_money'))
+         AND (EXISTS (SELECT FROM outbox.money_rules r WHERE destination = m.destination AND outbox.has_limits(r))
+              OR EXISTS (SELECT FROM outbox.approvals WHERE message_id = message)
+              OR EXISTS (SELECT FROM outbox.follow_ups WHERE message_id = message)
+              OR EXISTS (SELECT FROM outbox.follow_ups WHERE kind = 'retry')) THEN 'it must be screened'
+    END
+    END;
+END $$;
+
+CREATE OR REPLACE FUNCTION outbox.approve(key text, reason text, actor text DEFAULT NULL) RETURNS boolean
+LANGUAGE plpgsql SET enable_seqscan = off AS $$
+DECLARE
+    target bigint;
+BEGIN
+    IF coalesce(btrim(reason), '') = '' THEN
+        RAISE invalid_parameter_value USING MESSAGE = 'a message is approved with a reason';
+    END IF;
+    target := outbox.begin_action('approve', key, reason, actor);
+    IF target IS NOT NULL THEN
+        UPDATE outbox.approvals SET approved_at = clock_timestamp() WHERE message_id = target;
+        PERFORM outbox.end_wait(target);
+    END IF;
+    RETURN target IS NOT NULL;
+END $$;
+
+CREATE OR REPLACE FUNCTION outbox.void_approval() RETURNS trigger
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    waited boolean;
+BEGIN
+    DELETE FROM outbox.approvals WHERE message_id = NEW.id RETURNING approved_at IS NULL INTO waited;
+    IF waited THEN
+        PERFORM outbox.end_wait(NEW.id);
+    END IF;
+    RETURN NULL;
+END $$;
+
+CREATE OR REPLACE TRIGGER void_approval
+AFTER UPDATE OF destination, payload, send_after, send_before, priority, ordering_key ON outbox.messages
+FOR EACH ROW WHEN (NEW.state = 'pending' AND
+    (NEW.destination, NEW.payload::text, NEW.send_after, NEW.send_before, NEW.priority, NEW.ordering_key) IS DISTINCT FROM
+    (OLD.destination, OLD.payload::text, OLD.send_after, OLD.send_before, OLD.priority, OLD.ordering_key))
+EXECUTE FUNCTION outbox.void_approval();
+
+CREATE OR REPLACE TRIGGER void_approval_reopened AFTER UPDATE OF state ON outbox.messages
+FOR EACH ROW WHEN (NEW.state = 'pending' AND OLD.state <> 'pending')
+EXECUTE FUNCTION outbox.void_approval();
+
+CREATE OR REPLACE FUNCTION outbox.tidy_approvals(name text) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    DELETE FROM outbox.approvals WHERE message_id = ANY (ARRAY(
+        SELECT message_id FROM outbox.approvals a
+        WHERE destination = name AND NOT EXISTS (SELECT FROM outbox.queue WHERE message_id = a.message_id OFFSET 0)
+          -- A message that is missing from the queue still waits.
+          AND NOT EXISTS (SELECT FROM outbox.messages WHERE id = a.message_id AND state = 'pending' OFFSET 0)
+        LIMIT 10000 FOR UPDATE SKIP LOCKED));
+END $$;
+
+CREATE OR REPLACE FUNCTION outbox.limits_deleted() RETURNS trigger
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF TG_OP = 'TRUNCATE' THEN
+        TRUNCATE outbox.approvals, outbox.recent_charges, outbox.spending;
+        RETURN NULL;
+    END IF;
+    DELETE FROM outbox.approvals WHERE message_id IN (SELECT id FROM deleted);
+    DELETE FROM outbox.recent_charges WHERE charge_id IN (SELECT id FROM deleted);
+    RETURN NULL;
+END $$;
+
+CREATE OR REPLACE TRIGGER limits_deleted AFTER DELETE ON outbox.messages
+REFERENCING OLD TABLE AS deleted
+FOR EACH STATEMENT EXECUTE FUNCTION outbox.limits_deleted();
+
+CREATE OR REPLACE TRIGGER limits_truncated AFTER TRUNCATE ON outbox.messages
+FOR EACH STATEMENT EXECUTE FUNCTION outbox.limits_deleted();
+
 CREATE OR REPLACE FUNCTION outbox.freeze(id bigint, request bytea, charge outbox.charge) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -237,9 +632,17 @@ DECLARE
     moment  timestamptz := clock_timestamp();
     charged outbox.charge[] := ARRAY(SELECT c FROM json_populate_recordset(NULL::outbox.charge, charges) c);
     attempt integer;
+    kept_back bigint[];
 BEGIN
     PERFORM outbox.commit_durably();
+    IF has_function_privilege('outbox.screen(bigint[], bigint[], outbox.charge[], timestamptz)', 'EXECUTE') THEN
+        kept_back := outbox.screen(ids, tokens, charged, moment);
+    ELSE
+        -- The first release's --grant set up this role. It leaves to other daemons whatever needs screening.
+        kept_back := ARRAY(SELECT id FROM outbox.messages WHERE id = ANY (ids) AND outbox.refusal('send_unscreened', dedupe_key) IS NOT NULL);
+    END IF;
     FOR i IN 1 .. cardinality(ids) LOOP
+        CONTINUE WHEN ids[i] = ANY (kept_back);
         -- Waiting for a row that an application has locked would stall every other.
         PERFORM FROM outbox.messages WHERE id = ids[i] FOR NO KEY UPDATE SKIP LOCKED;
         CONTINUE WHEN NOT FOUND;
@@ -267,8 +670,11 @@ CREATE OR REPLACE FUNCTION outbox.begin_attempts(ids bigint[], tokens bigint[], 
 RETURNS SETOF bigint
 LANGUAGE plpgsql AS $$
 DECLARE
-    begun bigint[] := ARRAY(SELECT outbox.intend(ids, tokens, requests, charges));
+    begun bigint[];
 BEGIN
+    -- The first release calls outbox.intend itself, and must never send a retry, a void or a refund.
+    PERFORM set_config('dispatcher.knows_follow_ups', 'on', true);
+    begun := ARRAY(SELECT outbox.intend(ids, tokens, requests, charges));
     FOR i IN 1 .. cardinality(ids) LOOP
         CONTINUE WHEN ids[i] <> ALL (begun);
         PERFORM outbox.note_credential(ids[i], tokens[i], credentials[i]);
@@ -452,7 +858,16 @@ DECLARE
     used      bigint;
     front     record;  -- the first row that is left of a rank
     skipped   boolean := false; -- another transaction has locked such a row, and it is due
+    copied    bigint;  -- messages up to this id came with a copy of the database
+    shut_out  boolean; -- the outbox's stamp forbids this process to send
 BEGIN
+    -- Every request begins with a lease from here, whatever the release or the type of destination.
+    SELECT copied_through, marking OR name IS DISTINCT FROM current_setting('dispatcher.environment', true)
+    INTO copied, shut_out FROM outbox.environment WHERE only_row;
+    IF shut_out THEN
+        PERFORM outbox.check_environment();
+    END IF;
+    copied := coalesce(copied, 0);
     IF lane.held_since IS NOT NULL THEN
         probe := lane.probes + 1;
         room := 1;
@@ -477,7 +892,7 @@ BEGIN
         WITH due AS (
             SELECT ctid AS place, message_id, due_at, size, started_at, attempts, ordering_key FROM outbox.queue
             WHERE destination = lane.destination AND rank = this_rank AND due_at BETWEEN lane.next_at[this_rank] AND moment
-              AND (waits = 0 OR NOT untried)
+              AND (waits = 0 OR NOT untried) AND (message_id > copied) IS TRUE -- IS TRUE keeps the planner on queue_due.
               -- Its process has its result, and will write it. See outbox.keep_leases.
               AND (lease_id IS NULL OR (SELECT until FROM outbox.kept_leases k WHERE k.lease_id = queue.lease_id AND until > moment) IS NULL)
             ORDER BY due_at LIMIT room - taken
@@ -569,6 +984,395 @@ BEGIN
     WHERE destination = lane.destination;
 END $$;
 
+CREATE OR REPLACE FUNCTION outbox.whereabouts() RETURNS text
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN concat((SELECT oid FROM pg_catalog.pg_database WHERE datname = current_database()), '/', 'outbox.registrations'::regclass::oid);
+END $$;
+
+CREATE OR REPLACE FUNCTION outbox.sign_registration() RETURNS trigger
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    NEW.environment := nullif(current_setting('dispatcher.environment', true), '');
+    NEW.written_in := outbox.whereabouts();
+    RETURN NEW;
+END $$;
+
+CREATE OR REPLACE TRIGGER sign_registration BEFORE INSERT OR UPDATE OF seen_at ON outbox.registrations
+FOR EACH ROW WHEN (NEW.scope = '') EXECUTE FUNCTION outbox.sign_registration();
+
+CREATE OR REPLACE FUNCTION outbox.marking_refusal(origin text) RETURNS text
+LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    mine   text := nullif(current_setting('dispatcher.environment', true), '');
+    stamp  outbox.environment;
+    daemon text;
+BEGIN
+    SELECT * INTO stamp FROM outbox.environment WHERE only_row;
+    IF mine IS NULL OR origin IS NULL OR mine = origin THEN
+        RETURN 'a copy needs an environment of its own';
+    ELSIF stamp.name = mine AND stamp.copied_from = origin THEN
+        RETURN NULL;
+    ELSIF stamp.name = mine THEN
+        RETURN format('the outbox belongs to "%s" already, and is no copy of "%s"; check database.url or DATABASE_URL', mine, origin);
+    ELSIF stamp.name <> origin THEN
+        RETURN format('the outbox belongs to the environment "%1$s", not "%2$s"; if it is a copy, run: dispatcher mark-copy --from %1$s', stamp.name, origin);
+    END IF;
+
+    SELECT place INTO daemon FROM outbox.registrations r
+    WHERE scope = '' AND outbox.is_running(r) AND environment IS DISTINCT FROM mine AND written_in = outbox.whereabouts() LIMIT 1;
+    IF FOUND THEN
+        RETURN format('a dispatcher of "%s" runs on this database, on %s, so this may be the original; check database.url or DATABASE_URL, '
+                      'or stop that dispatcher (one that crashed, or ran while a snapshot was taken, counts as running for 30 seconds)', origin, daemon);
+    ELSIF EXISTS (SELECT FROM outbox.lanes WHERE served_at IS NOT NULL AND outbox.first_release_serves(destination)) THEN
+        RETURN 'a dispatcher of an older release ran on this database in the last minute, so this may be the original; '
+               'check database.url or DATABASE_URL, or stop that dispatcher and wait a minute';
+    END IF;
+    RETURN NULL;
+END $$;
+
+CREATE OR REPLACE FUNCTION outbox.begin_marking(origin text) RETURNS void
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET lock_timeout = '5s' AS $$
+DECLARE
+    mine    text := current_setting('dispatcher.environment', true);
+    refusal text := outbox.marking_refusal(origin);
+BEGIN
+    -- Asked before the locks too, so that a mistake does not hold up the original's producers.
+    IF refusal IS NULL THEN
+        IF EXISTS (SELECT FROM outbox.environment WHERE name = mine) THEN
+            RETURN;
+        END IF;
+        -- Waits for open inserts, whose ids may be below the highest, and for a daemon that is starting.
+        LOCK outbox.environment, outbox.registrations, outbox.endpoints, outbox.messages IN SHARE ROW EXCLUSIVE MODE;
+        refusal := outbox.marking_refusal(origin);
+    END IF;
+    IF refusal IS NOT NULL THEN
+        RAISE SQLSTATE 'OB0MC' USING MESSAGE = refusal;
+    ELSIF EXISTS (SELECT FROM outbox.environment WHERE name = mine) THEN
+        RETURN;
+    END IF;
+
+    DELETE FROM outbox.environment;
+    INSERT INTO outbox.environment (name, copied_from, copied_through, marking)
+    SELECT mine, origin, coalesce(max(id), 0), true FROM outbox.messages;
+
+    -- The original's settings go first, or its on-call would be notified of all that follows.
+    DELETE FROM outbox.notify_rules;
+    DELETE FROM outbox.registrations;
+    DELETE FROM outbox.troubles;
+    -- The copy's application would answer the original's unread outcomes with new messages.
+    DELETE FROM outbox.outcomes;
+    -- Each of these would lead to a request about one of the original's payments.
+    DELETE FROM outbox.hints WHERE forget_at IS NULL;
+    UPDATE outbox.declines SET next_try_at = NULL, next_look_at = NULL, taken_key = NULL
+    WHERE next_try_at IS NOT NULL OR next_look_at IS NOT NULL OR taken_key IS NOT NULL;
+    UPDATE outbox.endpoints SET disabled_at = now(), disabled_reason = format('it came with a copy of "%s"', origin)
+    WHERE disabled_at IS NULL OR disabled_at > now();
+END $$;
+
+CREATE OR REPLACE FUNCTION outbox.retire_copied(ids bigint[]) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    detail CONSTANT text := 'it came with a copy of the database, and is never sent or looked up from here';
+BEGIN
+    PERFORM outbox.finish_unsent(
+        ARRAY(SELECT id FROM outbox.messages WHERE id = ANY (ids) AND state = 'pending' AND doubt_since IS NULL), 'cancelled', 'copied', detail);
+    UPDATE outbox.messages SET state = 'unknown', error_code = 'copied', last_error = detail WHERE id = ANY (ids) AND state = 'pending';
+
+    -- The new rows have no lease, and no ordering key that would hold up the copy's own messages.
+    PERFORM outbox.dequeue(ids);
+    INSERT INTO outbox.queue (message_id, due_at, size, attempts, rank, watched, destination)
+    SELECT id, 'infinity', 0, attempts, 3, true, destination FROM outbox.messages WHERE id = ANY (ids) AND state = ANY ('{processing,unknown}');
+END $$;
+
+CREATE OR REPLACE FUNCTION outbox.continue_marking(after_id bigint) RETURNS bigint
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
+DECLARE
+    batch_size CONSTANT integer := 5000;
+    newest bigint;
+    ids    bigint[];
+BEGIN
+    SELECT copied_through INTO newest FROM outbox.environment WHERE only_row AND marking FOR UPDATE;
+    IF NOT FOUND THEN
+        RETURN NULL;
+    END IF;
+    ids := ARRAY(SELECT message_id FROM outbox.queue WHERE message_id > after_id AND message_id <= newest ORDER BY message_id LIMIT batch_size FOR UPDATE);
+    IF ids = '{}' THEN
+        UPDATE outbox.environment SET marking = false WHERE only_row;
+        RETURN NULL;
+    END IF;
+    PERFORM outbox.retire_copied(ids);
+    DELETE FROM outbox.outcomes WHERE error_code = 'copied';
+    RETURN ids[cardinality(ids)];
+END $$;
+
+CREATE OR REPLACE FUNCTION outbox.forget_copied() RETURNS trigger
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    UPDATE outbox.environment SET copied_through = 0 WHERE copied_through <> 0;
+    RETURN NULL;
+END $$;
+
+CREATE OR REPLACE TRIGGER forget_copied AFTER TRUNCATE ON outbox.messages
+FOR EACH STATEMENT EXECUTE FUNCTION outbox.forget_copied();
+
+CREATE OR REPLACE FUNCTION outbox.same_json(a json, b json) RETURNS boolean
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN a::text IS NOT DISTINCT FROM b::text OR a::jsonb::text IS NOT DISTINCT FROM b::jsonb::text;
+EXCEPTION WHEN data_exception OR feature_not_supported OR program_limit_exceeded THEN
+    RETURN false; -- json takes text that jsonb refuses, such as an escaped NUL.
+END $$;
+
+CREATE OR REPLACE FUNCTION outbox.payload_field(payload json, name text) RETURNS text
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN nullif(btrim(payload ->> name, E' \t\r\n'), '');
+EXCEPTION WHEN data_exception OR feature_not_supported THEN
+    -- PostgreSQL cannot decode every \u escape. Ids need none, so each is made another escape.
+    RETURN nullif(btrim(replace(payload::text, E'\\u', E'\\/')::json ->> name, E' \t\r\n'), '');
+END $$;
+
+CREATE OR REPLACE FUNCTION outbox.content_changes(m outbox.messages, draft outbox.messages) RETURNS text
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    most_named CONSTANT integer := 10;
+    moved  text := CASE WHEN m.destination <> draft.destination THEN format('destination (%s to %s)', m.destination, draft.destination) END;
+    fields text;
+BEGIN
+    IF outbox.same_json(m.payload, draft.payload) THEN
+        RETURN moved;
+    END IF;
+    BEGIN
+        SELECT string_agg(key, ', ' ORDER BY key) INTO fields FROM (
+            SELECT key FROM jsonb_each(m.payload::jsonb) was FULL JOIN jsonb_each(draft.payload::jsonb) is_now USING (key)
+            WHERE was.value::text IS DISTINCT FROM is_now.value::text AND key ~ '^[A-Za-z_]{1,40}$'
+            ORDER BY key LIMIT most_named) changed;
+    EXCEPTION WHEN data_exception OR feature_not_supported OR program_limit_exceeded THEN
+        NULL; -- One of them is no object.
+    END;
+    RETURN concat_ws(', ', moved, 'payload' || coalesce(' (' || fields || ')', ''));
+END $$;
+
+CREATE OR REPLACE FUNCTION outbox.why_fixed(m outbox.messages) RETURNS text
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    q outbox.queue;
+BEGIN
+    SELECT * INTO q FROM outbox.queue WHERE message_id = m.id;
+    RETURN CASE
+        WHEN m.state <> ALL ('{pending,failed,cancelled}') THEN 'it is ' || m.state
+        WHEN m.payload IS NULL THEN 'its payload was erased'
+        WHEN outbox.is_copied(m.id) THEN 'it came with a copy of the database'
+        WHEN q.lease_id IS NOT NULL AND q.due_at > clock_timestamp() THEN 'it is in flight'
+        WHEN m.doubt_since IS NOT NULL OR q.caution IS NOT NULL THEN 'it may have had its effect'
+        WHEN m.state = 'pending' AND q.message_id IS NULL THEN 'it is missing from the queue, and another database may have sent it'
+        WHEN outbox.may_have_arrived(m.id) THEN 'it was attempted, and its receiver may have got it'
+        WHEN m.state <> 'pending' AND outbox.is_voided(m.id) THEN 'it was voided'
+        WHEN m.state <> 'pending' AND EXISTS (
+            SELECT FROM outbox.follow_ups_of(m.id) f WHERE f.kind = 'retry' AND f.state <> ALL ('{failed,cancelled,declined}')
+        ) THEN 'a retry of it may have had its effect'
+        WHEN m.state = 'cancelled' AND m.error_code IS DISTINCT FROM 'replaceable' THEN 'it was cancelled without --replaceable'
+    END;
+END $$;
+
+CREATE OR REPLACE FUNCTION outbox.has_trait(lane outbox.lanes, trait text) RETURNS boolean
+LANGUAGE sql IMMUTABLE
+RETURN (CASE
+    WHEN starts_with(lane.destination, 'ep_') THEN trait = 'may_repeat' -- a customer's endpoint
+    WHEN lane.traits ->> 'type' = lane.type THEN lane.traits -> trait = 'true'
+    WHEN lane.type = 'webhook' THEN trait = 'may_repeat'
+    WHEN lane.type = 'resend' THEN trait IN ('retried_in_doubt', 'window_from_doubt', 'final_at_once')
+    WHEN lane.type = 'stripe' THEN trait IN ('retried_in_doubt', 'resent_if_not_found', 'moves_money')
+END) IS TRUE;
+
+CREATE OR REPLACE FUNCTION outbox.may_repeat(name text) RETURNS boolean
+LANGUAGE sql STABLE
+RETURN starts_with(name, 'ep_')
+    OR EXISTS (SELECT FROM outbox.lanes l WHERE l.destination = name AND outbox.has_trait(l, 'may_repeat'));
+
+CREATE OR REPLACE FUNCTION outbox.may_have_arrived(target bigint) RETURNS boolean
+LANGUAGE sql STABLE
+RETURN EXISTS (
+    SELECT FROM outbox.messages m
+    WHERE m.id = target AND outbox.may_repeat(m.destination) AND (
+        m.attempts > 0 OR EXISTS (SELECT FROM outbox.queue WHERE message_id = target AND attempts > 0)
+        OR EXISTS (SELECT FROM outbox.journal WHERE message_id = target AND kind = 'attempt')));
+
+CREATE OR REPLACE FUNCTION outbox.why_not_become(m outbox.messages, draft outbox.messages) RETURNS text
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    lane  outbox.lanes := (SELECT l FROM outbox.lanes l WHERE l.destination = m.destination);
+    heard boolean := lane.type IS NOT NULL OR lane.served_at IS NOT NULL;
+    field text;
+    was   text;
+BEGIN
+    IF m.destination <> draft.destination
+       AND (heard OR m.attempts > 0 OR EXISTS (SELECT FROM outbox.endpoints WHERE id = m.destination)) THEN
+        RETURN 'its destination has been served, and so cannot change';
+    END IF;
+    -- Until a destination is served, only the payload shows that it moves money.
+    IF NOT (outbox.has_trait(lane, 'moves_money') OR (NOT heard AND NOT starts_with(m.destination, 'ep_'))) THEN
+        RETURN NULL;
+    END IF;
+
+    -- A payload with no customer made no request, and may be given one.
+    IF outbox.payload_field(m.payload, 'customer') IS NOT NULL AND (heard OR outbox.payload_field(m.payload, 'amount') IS NOT NULL) THEN
+        FOREACH field IN ARRAY '{customer,stripe_account}'::text[] LOOP
+            IF outbox.payload_field(m.payload, field) IS DISTINCT FROM outbox.payload_field(draft.payload, field) THEN
+                RETURN 'a charge''s ' || field || ' cannot change';
+            END IF;
+        END LOOP;
+    END IF;
+    -- Nor did one that follows a mistyped key.
+    FOREACH field IN ARRAY '{retry_of,void_of,refund_of}'::text[] LOOP
+        was := outbox.payload_field(m.payload, field);
+        IF was IS DISTINCT FROM outbox.payload_field(draft.payload, field)
+           AND EXISTS (SELECT FROM outbox.messages WHERE dedupe_key = was AND destination = m.destination AND id <> m.id) THEN
+            RETURN 'its ' || field || ' cannot change';
+        END IF;
+    END LOOP;
+    RETURN NULL;
+END $$;
+
+CREATE OR REPLACE FUNCTION outbox.replace_message(m outbox.messages, draft outbox.messages, content text, options text) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    -- Erasing does not reach an action's history. So it names fields only where a provider chose the names.
+    IF (outbox.kind_at(m.destination) IN ('charge', 'email')) IS NOT TRUE THEN
+        content := regexp_replace(content, 'payload [(][A-Za-z_, ]+[)]$', 'payload');
+    END IF;
+    -- A refusal can leave an unpaid object at the provider. One made from other content must not be
+    -- completed, so its id moves to the history, where a look learns to have it cancelled.
+    INSERT INTO outbox.journal (message_id, kind, outcome, detail, provider_id, actor)
+    VALUES (m.id, 'action', 'replace',
+            'was ' || m.state || '; changed ' || coalesce(nullif(concat_ws(', ', content, options), ''), 'nothing else'),
+            CASE WHEN content IS NOT NULL THEN m.provider_id END, session_user);
+
+    -- A worker whose lease ran out may still hold the old payload. This ends that lease for good.
+    PERFORM outbox.dequeue(ARRAY[m.id]);
+    DELETE FROM outbox.frozen WHERE message_id = m.id;
+    DELETE FROM outbox.approvals WHERE message_id = m.id;
+    DELETE FROM outbox.charges WHERE message_id = m.id AND content IS NOT NULL;
+    UPDATE outbox.messages
+    SET state = 'pending', finished_at = NULL, error_code = NULL, last_error = NULL,
+        provider_id = CASE WHEN content IS NULL THEN provider_id END,
+        destination = draft.destination, payload = draft.payload, send_after = draft.send_after, send_before = draft.send_before,
+        priority = draft.priority, ordering_key = draft.ordering_key, traceparent = draft.traceparent
+    WHERE id = m.id RETURNING * INTO draft;
+    IF NOT FOUND THEN
+        RAISE 'a trigger or policy on the messages skipped the update; a BEFORE UPDATE trigger must return NEW';
+    ELSIF m.state = 'pending' THEN -- The trigger queue_reopened queues any other.
+        PERFORM outbox.requeue(draft);
+    END IF;
+END $$;
+
+CREATE OR REPLACE FUNCTION outbox.put_again(
+    key text, destination text, payload json, replacing boolean,
+    send_after timestamptz, send_before timestamptz, priority integer, ordering_key text, traceparent text,
+    OUT result text, OUT changes text, OUT obstacle text
+)
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
+SET enable_seqscan = off SET jit = off SET plan_cache_mode = force_generic_plan AS $$
+DECLARE
+    m       outbox.messages;
+    draft   outbox.messages;
+    options text;
+    locked  boolean;
+BEGIN
+    draft.destination := destination;
+    draft.payload := payload;
+    draft.send_after := send_after;
+    draft.send_before := send_before;
+    draft.priority := coalesce(priority, 2);
+    draft.ordering_key := nullif(ordering_key, '');
+    draft.traceparent := CASE WHEN length(traceparent) <= 512 THEN traceparent END;
+
+    -- It judges twice: before locking, so that a put that changes nothing gets in nobody's way,
+    -- and after, since only that answer is sure to last.
+    FOREACH locked IN ARRAY '{false,true}'::boolean[] LOOP
+        SELECT * INTO m FROM outbox.messages WHERE dedupe_key = key;
+        IF NOT FOUND THEN
+            result := NULL;
+            RETURN;
+        END IF;
+        changes := CASE WHEN m.payload IS NOT NULL THEN outbox.content_changes(m, draft) END;
+        result := CASE WHEN changes IS NULL THEN 'same' ELSE 'differs' END;
+        options := nullif(concat_ws(', ',
+            CASE WHEN m.send_after IS DISTINCT FROM draft.send_after THEN 'send_after' END,
+            CASE WHEN m.send_before IS DISTINCT FROM draft.send_before THEN 'send_before' END,
+            CASE WHEN m.priority <> draft.priority THEN 'priority' END,
+            CASE WHEN m.ordering_key IS DISTINCT FROM draft.ordering_key THEN 'ordering_key' END,
+            CASE WHEN m.traceparent IS DISTINCT FROM draft.traceparent THEN 'traceparent' END), '');
+        IF changes IS NULL AND (replacing IS NOT TRUE OR (m.state = 'pending' AND options IS NULL)) THEN
+            RETURN;
+        END IF;
+        obstacle := coalesce(outbox.why_fixed(m), outbox.why_not_become(m, draft));
+        IF replacing IS NOT TRUE OR obstacle IS NOT NULL THEN
+            RETURN;
+        END IF;
+        EXIT WHEN locked;
+        -- The message first, since another put or a retry may be about to give it a new queue row.
+        PERFORM FROM outbox.messages WHERE id = m.id FOR NO KEY UPDATE;
+        PERFORM FROM outbox.queue WHERE message_id = m.id FOR UPDATE;
+    END LOOP;
+    PERFORM outbox.replace_message(m, draft, changes, options);
+    result := 'replaced';
+END $$;
+
+CREATE OR REPLACE FUNCTION outbox.put(
+    dedupe_key   text,
+    destination  text,
+    payload      anycompatible,
+    on_conflict  text DEFAULT 'error',
+    send_after   timestamptz DEFAULT NULL,
+    send_before  timestamptz DEFAULT NULL,
+    priority     integer DEFAULT NULL,
+    ordering_key text DEFAULT NULL,
+    traceparent  text DEFAULT NULL
+) RETURNS text
+LANGUAGE plpgsql AS $$
+DECLARE
+    mode text := coalesce(lower(btrim(on_conflict, E' \t\r\n')), 'error');
+    met  record;
+BEGIN
+    IF mode <> ALL ('{error,ignore,replace}') THEN
+        RAISE invalid_parameter_value USING MESSAGE = 'on_conflict must be error, ignore or replace';
+    END IF;
+    IF outbox.enqueue(dedupe_key, destination, payload, send_after, send_before, priority, ordering_key, traceparent) THEN
+        RETURN 'inserted';
+    END IF;
+    met := outbox.put_again(dedupe_key, destination, payload::text::json, mode = 'replace',
+                            send_after, send_before, priority, ordering_key, traceparent);
+    IF met.result IS NULL THEN
+        RAISE serialization_failure USING MESSAGE = format('the message %L was deleted meanwhile, or a trigger skipped its insert; try again', dedupe_key);
+    ELSIF met.result = 'differs' AND mode = 'error' THEN
+        RAISE unique_violation USING
+            MESSAGE = format('the key %L is taken by a message that differs in %s', dedupe_key, met.changes),
+            HINT = coalesce('It cannot be replaced: ' || met.obstacle || '.', 'To correct that message, pass on_conflict => ''replace''.');
+    ELSIF met.result = 'differs' AND mode = 'replace' THEN
+        RAISE NOTICE '% was not replaced: %', quote_literal(dedupe_key), met.obstacle;
+    END IF;
+    RETURN met.result;
+END $$;
+
+CREATE OR REPLACE FUNCTION outbox.supersede_edited() RETURNS trigger
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF NOT outbox.same_json(OLD.payload, NEW.payload) AND EXISTS (SELECT FROM outbox.charges WHERE message_id = NEW.id)
+       AND NOT EXISTS (SELECT FROM outbox.frozen WHERE message_id = NEW.id) THEN
+        INSERT INTO outbox.journal (message_id, kind, outcome, detail, provider_id, actor)
+        VALUES (NEW.id, 'action', 'replace', 'was ' || OLD.state || '; changed payload, by an UPDATE', NEW.provider_id, session_user);
+        UPDATE outbox.messages SET provider_id = NULL WHERE id = NEW.id;
+    END IF;
+    RETURN NULL;
+END $$;
+
+CREATE OR REPLACE TRIGGER supersede_edited AFTER UPDATE OF payload ON outbox.messages
+FOR EACH ROW WHEN (NEW.payload IS NOT NULL AND NEW.provider_id IS NOT NULL AND NEW.doubt_since IS NULL
+                   AND NEW.state = ANY ('{pending,failed,cancelled}'))
+EXECUTE FUNCTION outbox.supersede_edited();
+
 CREATE OR REPLACE FUNCTION outbox.note_credential(id bigint, token bigint, credential text) RETURNS void
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET lock_timeout = '500ms' AS $$
 DECLARE
@@ -622,6 +1426,130 @@ BEGIN
     WHERE near.provider_id IS NOT NULL AND near.sent_at <= sent_by
     ORDER BY near.sent_at > doubted.doubt_since, abs(date_part('epoch', near.sent_at) - date_part('epoch', doubted.doubt_since))
     LIMIT 1;
+END $$;
+
+CREATE OR REPLACE FUNCTION outbox.declined_try(m outbox.messages, earlier jsonb) RETURNS jsonb
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    -- The view outbox.payments explains this replace.
+    fields  json := replace(m.payload::text, E'\\u', E'\\/')::json;
+    method  text := coalesce(substring(btrim(fields ->> 'payment_method') FROM '^[A-Za-z0-9_-]+$'), earlier -> -1 ->> 'method');
+    mandate text := substring(btrim(fields ->> 'mandate') FROM '^[A-Za-z0-9_-]+$');
+BEGIN
+    mandate := coalesce(mandate, (
+        SELECT try ->> 'mandate' FROM jsonb_array_elements(earlier) WITH ORDINALITY t (try, place)
+        WHERE try ->> 'method' = method ORDER BY place DESC LIMIT 1));
+    RETURN jsonb_strip_nulls(jsonb_build_object(
+        'method', method, 'mandate', mandate, 'code', m.error_code, 'advice', substring(m.last_error FROM ', advice ([a-z_]+)')));
+END $$;
+
+CREATE OR REPLACE FUNCTION outbox.decline_passes(try jsonb) RETURNS boolean
+LANGUAGE sql IMMUTABLE
+RETURN coalesce(try ->> 'code' = ANY (ARRAY[
+           'approve_with_id', 'card_decline_rate_limit_exceeded', 'card_velocity_exceeded', 'do_not_honor', 'generic_decline',
+           'insufficient_funds', 'issuer_not_available', 'processing_error', 'reenter_transaction', 'try_again_later',
+           'withdrawal_count_limit_exceeded']), false)
+       AND coalesce(try ->> 'advice', '') <> ALL ('{do_not_try_again,confirm_card_data}');
+
+CREATE OR REPLACE FUNCTION outbox.note_first_decline(m outbox.messages, at timestamptz) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    IF NOT EXISTS (SELECT FROM outbox.declines WHERE charge_id = m.id) THEN
+        INSERT INTO outbox.declines (charge_id, destination, declined_at, last_declined_at, tries, next_look_at)
+        SELECT m.id, m.destination, since, since, jsonb_build_array(outbox.declined_try(m, '[]')),
+               (SELECT since FROM outbox.money_rules WHERE destination = m.destination AND since + watch_for >= at)
+        FROM coalesce(at, m.created_at) since
+        ON CONFLICT DO NOTHING;
+    END IF;
+END $$;
+
+CREATE OR REPLACE FUNCTION outbox.note_retry(charge bigint, retry outbox.messages) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    IF retry.state = 'declined' THEN
+        UPDATE outbox.declines d
+        SET tries = tries || outbox.declined_try(retry, tries), last_declined_at = clock_timestamp(),
+            next_look_at = (SELECT clock_timestamp() FROM outbox.money_rules WHERE destination = d.destination AND watch_for IS NOT NULL),
+            tries_added = tries_added + (taken_key IS NOT NULL)::integer, taken_key = NULL
+        WHERE charge_id = charge;
+    ELSIF retry.state = 'sent' THEN
+        -- If a person resolved it, no read has moved the charge. This asks for one.
+        UPDATE outbox.declines SET next_look_at = clock_timestamp() WHERE charge_id = charge;
+    END IF;
+END $$;
+
+CREATE OR REPLACE FUNCTION outbox.plan_retry(charge bigint) RETURNS timestamptz
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    d      outbox.declines;
+    m      outbox.messages;
+    delays interval[];
+    due    timestamptz;
+BEGIN
+    SELECT * INTO d FROM outbox.declines WHERE charge_id = charge FOR UPDATE;
+    IF NOT FOUND THEN
+        RETURN NULL;
+    END IF;
+    SELECT * INTO m FROM outbox.messages WHERE id = charge;
+    delays := (SELECT retry_delays FROM outbox.money_rules WHERE destination = d.destination AND retry_since <= d.declined_at);
+
+    IF delays IS NULL OR m.state <> 'declined' OR d.exhausted_at IS NOT NULL OR outbox.is_voided(charge) OR outbox.is_copied(charge) THEN
+        d.taken_key := NULL;
+    ELSIF EXISTS (
+        SELECT FROM outbox.follow_ups_of(charge) WHERE kind = 'retry' AND (
+            state = ANY ('{processing,unknown,sent}') OR (state = 'pending' AND coalesce(send_after <= clock_timestamp(), true))
+            -- A daemon of the first release cannot read a retry, and fails it untried.
+            OR (state = 'failed' AND error_code = 'invalid_payload' AND dedupe_key = outbox.try_key(m.dedupe_key, d.tries_added)))
+    ) THEN
+        NULL; -- That retry's end plans the next.
+    ELSIF d.tries_added >= cardinality(delays) OR NOT outbox.decline_passes(d.tries -> -1)
+          OR (SELECT closed_at FROM outbox.charges WHERE message_id = charge) IS NOT NULL THEN
+        d.exhausted_at := clock_timestamp();
+        d.taken_key := NULL;
+        PERFORM outbox.announce(m, 'charge.retries_exhausted');
+    ELSIF d.taken_key IS NULL THEN
+        -- After a pause or an outage several are overdue. Half of each gap is still kept.
+        due := greatest(d.declined_at + delays[d.tries_added + 1], (
+            SELECT finished_at + (delays[d.tries_added + 1] - delays[d.tries_added]) / 2 FROM outbox.messages
+            WHERE dedupe_key = outbox.try_key(m.dedupe_key, d.tries_added)));
+    END IF;
+
+    UPDATE outbox.declines SET next_try_at = due, exhausted_at = d.exhausted_at, taken_key = d.taken_key
+    WHERE charge_id = charge AND (next_try_at, exhausted_at, taken_key) IS DISTINCT FROM (due, d.exhausted_at, d.taken_key);
+    RETURN due;
+END $$;
+
+CREATE OR REPLACE FUNCTION outbox.try_key(charge_key text, n integer) RETURNS text
+LANGUAGE sql IMMUTABLE
+RETURN charge_key || '#try-' || (n + 1)::text;
+
+CREATE OR REPLACE FUNCTION outbox.add_retries(charges bigint[]) RETURNS integer
+LANGUAGE plpgsql SET enable_seqscan = off SET jit = off AS $$
+DECLARE
+    d    record;
+    key  text;
+    done integer := 0;
+BEGIN
+    PERFORM outbox.check_environment();
+    FOR d IN
+        SELECT charge_id, tries_added, m.* FROM (
+            SELECT * FROM outbox.declines WHERE charge_id = ANY (charges) AND (next_try_at <= clock_timestamp()) IS TRUE FOR UPDATE SKIP LOCKED
+        ) due, LATERAL (SELECT dedupe_key, destination, priority, traceparent FROM outbox.messages WHERE id = charge_id OFFSET 0) m
+    LOOP
+        done := done + 1;
+        CONTINUE WHEN (outbox.plan_retry(d.charge_id) <= clock_timestamp()) IS NOT TRUE;
+        key := outbox.try_key(d.dedupe_key, d.tries_added + 1);
+        INSERT INTO outbox.messages (dedupe_key, destination, payload, priority, traceparent)
+        SELECT key, d.destination, json_build_object('retry_of', d.dedupe_key), d.priority, d.traceparent
+        WHERE outbox.key_fault(key, 255) IS NULL
+        ON CONFLICT ON CONSTRAINT messages_dedupe_key_key DO NOTHING;
+        IF FOUND THEN
+            UPDATE outbox.declines SET next_try_at = NULL, tries_added = tries_added + 1 WHERE charge_id = d.charge_id;
+        ELSE
+            UPDATE outbox.declines SET next_try_at = NULL, taken_key = key WHERE charge_id = d.charge_id;
+        END IF;
+    END LOOP;
+    RETURN done;
 END $$;
 
 CREATE OR REPLACE FUNCTION outbox.url_fault(url text) RETURNS text
@@ -701,6 +1629,67 @@ BEGIN
     WHERE destination = lane.destination
     RETURNING * INTO lane;
 END $$;
+
+CREATE OR REPLACE FUNCTION outbox.check_environment(stamped boolean DEFAULT false) RETURNS boolean
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    mine  text := nullif(current_setting('dispatcher.environment', true), '');
+    stamp outbox.environment;
+BEGIN
+    SELECT * INTO stamp FROM outbox.environment WHERE only_row;
+    IF (stamp.name = mine AND NOT stamp.marking) OR (stamp.name IS NULL AND (mine IS NULL OR NOT stamped)) THEN
+        RETURN true;
+    END IF;
+    -- Stamp.Conflict in Go has the same words, for roles that may only read.
+    RAISE SQLSTATE 'OB0EN' USING MESSAGE = CASE
+        WHEN stamp.name IS NULL THEN format(
+            'the outbox has lost its stamp, as in a restore, so this process sends nothing; '
+            'if it is a copy, run: dispatcher mark-copy; if it is the database of "%s", restart this process', mine)
+        WHEN stamp.marking THEN format(
+            'the outbox is being marked as a copy for the environment "%s", so nothing is sent; '
+            'if that was cut short, run again: dispatcher mark-copy --from %s', stamp.name, stamp.copied_from)
+        ELSE format(
+            'the outbox belongs to the environment "%1$s" and this process has %2$s, so it sends nothing; '
+            'if this is the database of "%1$s", set environment: %1$s; '
+            'if it is a copy, give it an environment of its own and run: dispatcher mark-copy --from %1$s',
+            stamp.name, coalesce('"' || mine || '"', 'none'))
+    END;
+END $$;
+
+CREATE OR REPLACE FUNCTION outbox.stamp_environment() RETURNS void
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    INSERT INTO outbox.environment (name)
+    SELECT mine FROM current_setting('dispatcher.environment', true) mine WHERE mine <> ''
+    ON CONFLICT DO NOTHING;
+    PERFORM outbox.check_environment();
+END $$;
+
+CREATE OR REPLACE FUNCTION outbox.guard_environment() RETURNS trigger
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    PERFORM outbox.check_environment();
+    RETURN NULL;
+END $$;
+
+CREATE OR REPLACE TRIGGER guard_environment BEFORE UPDATE OF steady_since ON outbox.registrations
+FOR EACH STATEMENT EXECUTE FUNCTION outbox.guard_environment();
+
+CREATE OR REPLACE TRIGGER guard_environment BEFORE UPDATE OF retention, served_at ON outbox.lanes
+FOR EACH STATEMENT EXECUTE FUNCTION outbox.guard_environment();
+
+CREATE OR REPLACE TRIGGER guard_environment BEFORE UPDATE ON outbox.retention
+FOR EACH STATEMENT EXECUTE FUNCTION outbox.guard_environment();
+
+CREATE OR REPLACE FUNCTION outbox.copied_through() RETURNS bigint
+LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN coalesce((SELECT copied_through FROM outbox.environment WHERE only_row), 0);
+END $$;
+
+CREATE OR REPLACE FUNCTION outbox.is_copied(message_id bigint) RETURNS boolean
+LANGUAGE sql STABLE
+RETURN message_id <= outbox.copied_through();
 
 CREATE OR REPLACE FUNCTION outbox.check_event() RETURNS trigger
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
@@ -806,6 +1795,423 @@ BEGIN
         PERFORM outbox.finish_unsent(unsure, 'failed', 'expired', 'send_before passed; an earlier attempt may have arrived');
     END IF;
     RETURN cardinality(unsent) + cardinality(unsure);
+END $$;
+
+CREATE OR REPLACE FUNCTION outbox.may_follow(id bigint) RETURNS boolean
+LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    f outbox.follow_ups;
+BEGIN
+    SELECT * INTO f FROM outbox.follow_ups WHERE message_id = id;
+    IF NOT FOUND THEN
+        RETURN true;
+    END IF;
+    RETURN f.has_turn AND (f.kind <> 'retry' OR NOT outbox.is_voided(outbox.charge_followed(id)));
+END $$;
+
+CREATE OR REPLACE FUNCTION outbox.follow_up_fault(m outbox.messages, charge outbox.messages) RETURNS text
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN CASE
+        WHEN charge.id IS NULL THEN 'no message has this key; give the dedupe_key of a charge'
+        WHEN charge.destination <> m.destination
+            THEN format('that message went to the destination %s; send this one there too', charge.destination)
+        WHEN EXISTS (SELECT FROM outbox.follow_ups WHERE message_id = charge.id)
+            THEN 'that message is a retry, a void or a refund; give the key of the charge itself'
+        WHEN outbox.is_copied(charge.id) THEN 'that charge came with a copy of the database, and no request is made about it'
+        WHEN charge.state = 'pending' AND charge.ordering_key = m.ordering_key AND charge.id > m.id
+            THEN 'that charge comes later under the same ordering_key, so each would wait for the other; insert the charge first'
+    END;
+END $$;
+
+CREATE OR REPLACE FUNCTION outbox.follow_up_ahead(follow_up bigint, charge bigint) RETURNS text
+LANGUAGE plpgsql AS $$
+DECLARE
+    moment timestamptz := clock_timestamp();
+BEGIN
+    RETURN (
+        SELECT CASE WHEN f.id <> follow_up THEN f.dedupe_key END
+        FROM outbox.follow_ups_of(charge) f,
+             LATERAL (SELECT * FROM outbox.queue WHERE message_id = f.id OFFSET 0) q,
+             LATERAL (SELECT f.has_turn AND (f.state <> 'processing' OR f.kind = 'retry')
+                             AND (f.in_doubt OR q.lease_id IS NOT NULL OR (q.permit_until > moment) IS TRUE) AS busy) b
+        WHERE busy OR f.id = follow_up OR (f.state = 'pending' AND q.rank < 4 AND coalesce(f.send_after <= moment, true)
+                                           AND f.error_code IS DISTINCT FROM 'needs_approval')
+        ORDER BY busy DESC, f.id LIMIT 1);
+END $$;
+
+CREATE OR REPLACE FUNCTION outbox.follow_up_waits_for(follow_up bigint) RETURNS text
+LANGUAGE plpgsql AS $$
+DECLARE
+    m record;
+    c record;
+BEGIN
+    SELECT state, doubt_since INTO m FROM outbox.messages WHERE id = follow_up;
+    SELECT id, state, dedupe_key INTO c FROM outbox.messages WHERE id = (SELECT outbox.charge_followed(follow_up));
+    -- A retry that is in doubt may be the very reason why its charge is processing.
+    IF c.state = ANY ('{pending,unknown}') OR (c.state = 'processing' AND m.doubt_since IS NULL) THEN
+        RETURN format('the charge %s, which is %s', c.dedupe_key, c.state);
+    END IF;
+    -- One that is processing or unknown is only looked at, and needs no turn.
+    RETURN CASE WHEN m.state = 'pending' THEN outbox.follow_up_ahead(follow_up, c.id) || ', which follows the same charge' END;
+END $$;
+
+CREATE OR REPLACE FUNCTION outbox.take_follow_up_turn(
+    follow_up bigint, its_kind text, key text, its_amount bigint,
+    OUT fault text, OUT waits_for text, OUT charge_state text, OUT intent text, OUT charge json, OUT voided boolean, OUT tries jsonb
+)
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
+SET enable_seqscan = off SET jit = off SET lock_timeout = '500ms' AS $$
+DECLARE
+    m outbox.messages;
+    c outbox.messages;
+BEGIN
+    PERFORM outbox.link_follow_up(follow_up, its_kind, key, its_amount);
+    -- Of two follow-ups of one charge, the later to come here sees both rows, and so waits for the other.
+    PERFORM FROM outbox.follow_ups WHERE charge_key = key ORDER BY message_id FOR UPDATE;
+    -- A retry or a replace of the charge that is not yet committed has not seen this follow-up.
+    PERFORM FROM outbox.messages WHERE dedupe_key = key AND (state = ANY ('{failed,cancelled}')) IS TRUE FOR SHARE NOWAIT;
+    SELECT * INTO m FROM outbox.messages WHERE id = follow_up;
+    SELECT * INTO c FROM outbox.messages WHERE dedupe_key = key;
+
+    fault := outbox.follow_up_fault(m, c);
+    IF fault IS NOT NULL THEN
+        RETURN;
+    END IF;
+    waits_for := outbox.follow_up_waits_for(follow_up);
+    IF waits_for IS NOT NULL THEN
+        RETURN;
+    END IF;
+    IF m.state = 'pending' THEN
+        UPDATE outbox.follow_ups SET has_turn = false WHERE charge_key = key AND has_turn AND message_id <> m.id;
+        UPDATE outbox.follow_ups SET has_turn = true WHERE message_id = m.id AND NOT has_turn;
+    END IF;
+
+    -- An imported charge has been through no worker, and an older release kept no declines.
+    IF c.state <> ALL ('{failed,cancelled}') THEN
+        IF NOT EXISTS (SELECT FROM outbox.charges WHERE message_id = c.id) THEN
+            PERFORM outbox.keep_charge(c.id, c.payload);
+        END IF;
+        IF c.state = 'declined' THEN
+            PERFORM outbox.note_first_decline(c, c.finished_at);
+        END IF;
+    END IF;
+    SELECT json_build_object('customer', customer, 'amount', amount, 'currency', currency, 'account', account)
+    INTO charge FROM outbox.charges WHERE message_id = c.id;
+    IF charge IS NULL AND c.state <> ALL ('{failed,cancelled}') THEN
+        fault := 'that message has no amount, currency and customer on record, so it is not a charge';
+    END IF;
+    charge_state := c.state;
+    intent := c.provider_id;
+    IF c.state = ANY ('{failed,cancelled}') THEN
+        -- A replace or a resolve takes the id off the row, though the intent can still be paid.
+        intent := coalesce(intent, (
+            SELECT provider_id FROM outbox.journal WHERE message_id = c.id AND provider_id IS NOT NULL ORDER BY at DESC LIMIT 1));
+        charge := coalesce(charge, json_build_object(
+            'customer', outbox.payload_field(c.payload, 'customer'), 'account', outbox.payload_field(c.payload, 'stripe_account')));
+    END IF;
+    voided := outbox.is_voided(c.id);
+    tries := (SELECT d.tries FROM outbox.declines d WHERE charge_id = c.id);
+END $$;
+
+CREATE OR REPLACE FUNCTION outbox.link_follow_up(id bigint, new_kind text, key text, new_amount bigint) RETURNS void
+LANGUAGE plpgsql SET enable_seqscan = off AS $$
+BEGIN
+    DELETE FROM outbox.follow_ups
+    WHERE message_id = id AND (kind, charge_key, amount) IS DISTINCT FROM (new_kind, key, new_amount);
+    IF new_kind IS NOT NULL AND NOT EXISTS (SELECT FROM outbox.follow_ups WHERE message_id = id) THEN
+        INSERT INTO outbox.follow_ups (message_id, kind, charge_key, amount) VALUES (id, new_kind, key, new_amount);
+    END IF;
+END $$;
+
+CREATE OR REPLACE FUNCTION outbox.looks_like_follow_up(payload json) RETURNS boolean
+LANGUAGE sql STABLE
+RETURN pg_column_size(payload) < 1000 AND strpos(payload::text, '_of"') > 0;
+
+CREATE OR REPLACE FUNCTION outbox.read_follow_up(id bigint, lane text, payload json) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    longest_key CONSTANT integer := 255;
+    kind   text;
+    key    text;
+    amount bigint;
+BEGIN
+    IF NOT starts_with(lane, 'ep_') AND NOT EXISTS (
+        SELECT FROM outbox.lanes l WHERE destination = lane AND type IS NOT NULL AND NOT outbox.has_trait(l, 'moves_money')
+    ) THEN
+        BEGIN
+            SELECT k, btrim(payload ->> (k || '_of')) INTO kind, key FROM unnest('{void,retry,refund}'::text[]) k
+            WHERE length(btrim(payload ->> (k || '_of'))) BETWEEN 1 AND longest_key;
+            amount := CASE kind WHEN 'refund' THEN (payload ->> 'amount')::bigint END;
+        EXCEPTION WHEN data_exception OR feature_not_supported THEN
+            NULL;
+        END;
+    END IF;
+    PERFORM outbox.link_follow_up(id, kind, key, amount);
+END $$;
+
+CREATE OR REPLACE FUNCTION outbox.follow_up_edited() RETURNS trigger
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF EXISTS (SELECT FROM outbox.follow_ups WHERE message_id = NEW.id) THEN
+        -- One that may have had its effect stays what its request was.
+        IF NEW.doubt_since IS NOT NULL OR NEW.state = ANY ('{sent,declined}') THEN
+            RETURN NULL;
+        END IF;
+        -- A look may have built the request from the old payload, or be building it. With no
+        -- doubt, no attempt has begun, so ending the lease loses only that look.
+        WITH freed AS (
+            UPDATE outbox.queue
+            SET permit_until = NULL, lease_id = NULL, due_at = CASE WHEN lease_id IS NULL THEN due_at ELSE clock_timestamp() END
+            WHERE message_id = NEW.id RETURNING destination, rank, due_at
+        )
+        INSERT INTO outbox.wake (destination, rank, due_at) SELECT * FROM freed WHERE rank < 4;
+        DELETE FROM outbox.frozen WHERE message_id = NEW.id;
+    END IF;
+    PERFORM outbox.read_follow_up(NEW.id, NEW.destination, NEW.payload);
+    RETURN NULL;
+END $$;
+
+CREATE OR REPLACE TRIGGER follow_up_edited AFTER UPDATE OF payload, destination ON outbox.messages
+FOR EACH ROW WHEN (NEW.payload IS NOT NULL AND (NEW.payload::text, NEW.destination) IS DISTINCT FROM (OLD.payload::text, OLD.destination))
+EXECUTE FUNCTION outbox.follow_up_edited();
+
+CREATE OR REPLACE FUNCTION outbox.charge_followed(follow_up bigint) RETURNS bigint
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN (
+        SELECT c.id FROM outbox.messages c
+        WHERE c.dedupe_key = (SELECT charge_key FROM outbox.follow_ups WHERE message_id = follow_up)
+          AND (c.destination = (SELECT destination FROM outbox.messages WHERE id = follow_up)) IS TRUE);
+END $$;
+
+CREATE OR REPLACE FUNCTION outbox.follow_ups_of(charge bigint)
+RETURNS TABLE (id bigint, kind text, has_turn boolean, dedupe_key text, state text, error_code text, send_after timestamptz, in_doubt boolean)
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN QUERY
+    SELECT m.id, f.kind, f.has_turn, m.dedupe_key COLLATE "default", m.state::text, m.error_code, m.send_after, m.doubt_since IS NOT NULL
+    FROM outbox.messages c,
+         -- OFFSET 0 keeps each of these an index probe.
+         LATERAL (SELECT * FROM outbox.follow_ups WHERE charge_key = c.dedupe_key OFFSET 0) f,
+         LATERAL (SELECT * FROM outbox.messages x WHERE x.id = f.message_id OFFSET 0) m
+    WHERE c.id = charge AND m.destination = c.destination;
+END $$;
+
+CREATE OR REPLACE FUNCTION outbox.is_voided(charge bigint) RETURNS boolean
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN EXISTS (SELECT FROM outbox.follow_ups_of(charge) WHERE kind = 'void' AND state <> 'cancelled');
+END $$;
+
+CREATE OR REPLACE FUNCTION outbox.hurry(ids bigint[]) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    WITH hurried AS (
+        UPDATE outbox.queue SET due_at = clock_timestamp()
+        WHERE message_id = ANY (ARRAY(
+            SELECT message_id FROM outbox.queue
+            WHERE message_id = ANY (ids) AND (lease_id IS NULL AND due_at > clock_timestamp()) IS TRUE FOR UPDATE SKIP LOCKED))
+        RETURNING destination, rank, due_at
+    )
+    INSERT INTO outbox.wake (destination, rank, due_at) SELECT * FROM hurried WHERE rank < 4;
+END $$;
+
+CREATE OR REPLACE FUNCTION outbox.payment_moved() RETURNS trigger
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
+SET enable_seqscan = off SET jit = off SET plan_cache_mode = force_generic_plan AS $$
+DECLARE
+    its_kind text;
+    charge   bigint := NEW.id;
+BEGIN
+    -- Most messages stop here.
+    IF NEW.state <> 'declined' AND OLD.state <> ALL ('{declined,processing}')
+       AND NOT EXISTS (SELECT FROM outbox.follow_ups WHERE message_id = NEW.id)
+       AND NOT EXISTS (SELECT FROM outbox.follow_ups WHERE charge_key = NEW.dedupe_key) THEN
+        RETURN NULL;
+    END IF;
+    its_kind := (SELECT kind FROM outbox.follow_ups WHERE message_id = NEW.id);
+    IF its_kind IS NOT NULL THEN
+        charge := outbox.charge_followed(NEW.id);
+    END IF;
+
+    IF its_kind IS NULL AND NEW.state = 'declined' THEN
+        PERFORM outbox.note_first_decline(NEW, clock_timestamp());
+    ELSIF its_kind = 'retry' THEN
+        PERFORM outbox.note_retry(charge, NEW);
+    END IF;
+    PERFORM outbox.plan_retry(charge);
+    PERFORM outbox.hurry(ARRAY(
+        SELECT id FROM outbox.follow_ups_of(charge)
+        WHERE id <> NEW.id AND (state = 'pending' AND coalesce(send_after <= clock_timestamp(), true) OR state = 'processing' AND charge = NEW.id)));
+    RETURN NULL;
+END $$;
+
+CREATE OR REPLACE TRIGGER payment_moved AFTER UPDATE OF state ON outbox.messages
+FOR EACH ROW
+WHEN (NEW.delivery_at IS NULL AND NEW.state <> OLD.state AND NEW.state <> ALL ('{pending,unknown}') AND NOT starts_with(NEW.destination, 'ep_'))
+EXECUTE FUNCTION outbox.payment_moved();
+
+CREATE OR REPLACE FUNCTION outbox.key_hash(key text) RETURNS text
+LANGUAGE sql STABLE
+RETURN encode(sha256(convert_to(key, CASE getdatabaseencoding() WHEN 'SQL_ASCII' THEN 'SQL_ASCII' ELSE 'UTF8' END::name)), 'hex');
+
+CREATE OR REPLACE FUNCTION outbox.find_owner(lane text, object text, key text, hash text, payer text) RETURNS bigint
+LANGUAGE plpgsql STABLE SET enable_seqscan = off SET enable_bitmapscan = off SET enable_sort = off SET jit = off AS $$
+DECLARE
+    -- How many of the latest messages are read for an object that gives only its key's hash.
+    most_read CONSTANT integer := 10000;
+    owner bigint;
+BEGIN
+    IF key <> '' THEN
+        -- A finished message with another object is not its owner: another outbox has used the same key.
+        SELECT id INTO owner FROM outbox.messages
+        WHERE dedupe_key = key AND (destination = lane AND (finished_at IS NULL OR coalesce(provider_id = object, true))) IS TRUE;
+    END IF;
+    IF owner IS NULL AND payer <> '' THEN
+        SELECT m.id INTO owner FROM outbox.charges c, LATERAL (SELECT * FROM outbox.messages WHERE id = c.message_id OFFSET 0) m
+        WHERE c.customer = payer AND m.destination = lane AND (m.provider_id = object OR outbox.key_hash(m.dedupe_key) = hash)
+        LIMIT 1;
+    ELSIF key = '' AND hash <> '' THEN
+        SELECT id INTO owner FROM (
+            SELECT m.id, m.dedupe_key, m.provider_id
+            FROM outbox.queue q, LATERAL (SELECT * FROM outbox.messages WHERE id = q.message_id OFFSET 0) m
+            WHERE q.destination = lane AND q.rank = 0
+            UNION ALL
+            SELECT id, dedupe_key, provider_id FROM outbox.messages WHERE state = 'unknown' AND (destination = lane) IS TRUE
+            UNION ALL
+            (SELECT id, dedupe_key, provider_id FROM outbox.messages
+             WHERE destination BETWEEN lane AND lane ORDER BY destination DESC, id DESC LIMIT most_read)
+        ) near
+        WHERE CASE WHEN coalesce(provider_id = object, true) THEN outbox.key_hash(dedupe_key) = hash END
+        LIMIT 1;
+    END IF;
+    RETURN CASE WHEN NOT outbox.is_copied(owner) THEN owner END;
+END $$;
+
+CREATE OR REPLACE FUNCTION outbox.store_hint(h outbox.hints, key text, hash text, payer text) RETURNS text
+LANGUAGE plpgsql SET lock_timeout = '2s' AS $$
+BEGIN
+    PERFORM outbox.check_environment();
+    PERFORM outbox.commit_durably();
+    IF key <> '' OR hash <> '' OR payer <> '' THEN
+        h.message_id := outbox.find_owner(h.destination, h.object_id, key, hash, payer);
+        IF h.message_id IS NULL THEN
+            RETURN 'ignored';
+        END IF;
+    END IF;
+    INSERT INTO outbox.hints (destination, event_id, happened_at, message_id, type, event, object_id, part_id, scope, detail)
+    VALUES (h.destination, h.event_id, least(h.happened_at, clock_timestamp()), h.message_id, h.type, h.event, h.object_id, h.part_id, h.scope,
+            (SELECT h.detail FROM outbox.messages WHERE id = h.message_id AND payload IS NOT NULL))
+    ON CONFLICT DO NOTHING;
+    RETURN CASE WHEN FOUND THEN 'stored' ELSE 'repeated' END;
+END $$;
+
+CREATE OR REPLACE FUNCTION outbox.claim_hints(lane text, reads boolean, most integer, lease interval) RETURNS SETOF outbox.hints
+LANGUAGE plpgsql SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off SET lock_timeout = '100ms' AS $$
+DECLARE
+    moment timestamptz := clock_timestamp();
+    h      outbox.hints;
+BEGIN
+    IF NOT EXISTS (SELECT FROM outbox.hints WHERE destination = lane AND forget_at IS NULL AND due_at <= moment) THEN
+        RETURN;
+    END IF;
+    PERFORM outbox.check_environment();
+    PERFORM FROM outbox.lanes
+    WHERE destination = lane AND (NOT reads OR (paused_at IS NULL AND coalesce(held_until <= moment, true)))
+    FOR NO KEY UPDATE;
+    IF NOT FOUND THEN
+        RETURN;
+    END IF;
+    FOR h IN
+        SELECT * FROM outbox.hints WHERE destination = lane AND forget_at IS NULL AND due_at <= moment
+        ORDER BY due_at FOR NO KEY UPDATE SKIP LOCKED
+    LOOP
+        CONTINUE WHEN EXISTS (
+            SELECT FROM outbox.hints WHERE object_id = h.object_id AND forget_at IS NULL AND (destination = lane AND leased_until > moment) IS TRUE);
+        RETURN QUERY
+        UPDATE outbox.hints SET due_at = moment + lease, leased_until = moment + lease
+        WHERE destination = lane AND event_id = h.event_id RETURNING *;
+        most := most - 1;
+        EXIT WHEN most = 0;
+    END LOOP;
+END $$;
+
+CREATE OR REPLACE FUNCTION outbox.longest_retention(of_scope text) RETURNS interval
+LANGUAGE sql STABLE
+RETURN (
+    SELECT greatest(first_release, (
+        SELECT max(retention) FROM outbox.registrations
+        WHERE scope = of_scope AND (first_release IS NULL OR seen_at > now() - interval '1 hour')))
+    FROM (SELECT max(keep) AS first_release FROM outbox.retention WHERE scope = of_scope) recorded);
+
+CREATE OR REPLACE FUNCTION outbox.retention_of(name text) RETURNS interval
+LANGUAGE sql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp
+RETURN CASE WHEN starts_with(name, 'ep_') THEN outbox.longest_retention('ep_') ELSE coalesce(
+    greatest(outbox.longest_retention(name), (SELECT retention FROM outbox.lanes WHERE destination = name AND served_at IS NOT NULL)),
+    outbox.longest_retention('')) END;
+
+CREATE OR REPLACE FUNCTION outbox.hint_forgotten_at(lane text) RETURNS timestamptz
+LANGUAGE sql STABLE
+RETURN now() + least(outbox.retention_of(lane), interval '30 days');
+
+CREATE OR REPLACE FUNCTION outbox.finish_hint(lane text, id text) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    UPDATE outbox.hints SET forget_at = outbox.hint_forgotten_at(lane), detail = NULL, error = NULL
+    WHERE destination = lane AND event_id = id;
+END $$;
+
+CREATE OR REPLACE FUNCTION outbox.is_unread(h outbox.hints) RETURNS boolean
+LANGUAGE sql STABLE
+RETURN least(h.failing_since, h.due_at) < now() - interval '15 minutes'
+    AND NOT EXISTS (SELECT FROM outbox.lanes WHERE destination = h.destination AND paused_at IS NOT NULL);
+
+CREATE OR REPLACE FUNCTION outbox.believe_hint(h outbox.hints) RETURNS boolean
+LANGUAGE plpgsql SET enable_seqscan = off AS $$
+DECLARE
+    moment timestamptz := clock_timestamp();
+    m      record;
+    q      outbox.queue;
+BEGIN
+    SELECT id, state, doubt_since, error_code, provider_id INTO m FROM outbox.messages WHERE id = h.message_id FOR NO KEY UPDATE;
+    SELECT * INTO q FROM outbox.queue WHERE message_id = h.message_id FOR UPDATE;
+    IF q.lease_id IS NOT NULL AND q.due_at > moment THEN
+        RETURN false;
+    END IF;
+
+    -- A person who resolved it as failed was wrong, and a retry would now send it twice.
+    IF m.state = 'unknown' OR (m.state = 'pending' AND m.doubt_since IS NOT NULL) OR (m.state = 'failed' AND m.error_code = 'resolved') THEN
+        INSERT INTO outbox.journal SELECT * FROM outbox.lost_lease_entry(m.id, q.started_at, q.attempts) WHERE q.started_at IS NOT NULL;
+        INSERT INTO outbox.journal (message_id, kind, outcome, detail, provider_id)
+        VALUES (m.id, 'event', 'sent', 'the event ' || h.type || ' shows that the provider accepted it', h.object_id);
+        UPDATE outbox.messages
+        SET state = 'sent', sent_at = moment, finished_at = moment, doubt_since = NULL, provider_id = h.object_id,
+            error_code = NULL, last_error = NULL, attempts = greatest(attempts, q.attempts)
+        WHERE id = m.id RETURNING id, state, doubt_since, error_code, provider_id INTO m;
+        IF NOT FOUND THEN
+            RAISE 'a trigger or policy on the messages skipped the update; a BEFORE UPDATE trigger must return NEW';
+        END IF;
+        DELETE FROM outbox.frozen WHERE message_id = m.id;
+    END IF;
+    IF m.state = 'sent' AND coalesce(m.provider_id = h.object_id, true) AND h.event <> '' THEN
+        PERFORM outbox.note_event(m.id, h.event, h.event_id, h.detail, h.happened_at);
+    END IF;
+    PERFORM outbox.finish_hint(h.destination, h.event_id);
+    RETURN true;
+END $$;
+
+CREATE OR REPLACE FUNCTION outbox.hurry_for_hint(h outbox.hints) RETURNS void
+LANGUAGE plpgsql SET enable_seqscan = off AS $$
+BEGIN
+    WITH hurried AS (
+        UPDATE outbox.queue SET due_at = least(due_at, clock_timestamp())
+        WHERE message_id = h.message_id AND NOT h.hurried AND watched AND (lease_id IS NULL OR due_at <= now()) IS TRUE
+        RETURNING destination, rank, due_at
+    ), woken AS (
+        INSERT INTO outbox.wake (destination, rank, due_at) SELECT * FROM hurried WHERE rank < 4
+    )
+    UPDATE outbox.hints SET hurried = true WHERE destination = h.destination AND event_id = h.event_id AND EXISTS (SELECT FROM hurried);
 END $$;
 
 CREATE OR REPLACE FUNCTION outbox.check_job_label(what text, label text) RETURNS void
@@ -1050,6 +2456,17 @@ BEGIN
     RETURN true;
 END $$;
 
+CREATE OR REPLACE FUNCTION outbox.reserve_slot(name text, rate float8) RETURNS SETOF float8
+LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM FROM outbox.lanes WHERE destination = name FOR NO KEY UPDATE;
+    PERFORM outbox.correct_rate(name, rate) FROM outbox.lanes WHERE destination = name AND rate_at > now() + interval '10 seconds';
+    RETURN QUERY
+    UPDATE outbox.lanes SET rate_at = greatest(rate_at, clock_timestamp()) + make_interval(secs => 1 / rate), paced_by = rate
+    WHERE destination = name
+    RETURNING date_part('epoch', rate_at - clock_timestamp()) - 1 / rate;
+END $$;
+
 CREATE OR REPLACE FUNCTION outbox.max_payload_bytes() RETURNS integer
 LANGUAGE sql IMMUTABLE
 RETURN 10 * 1024 * 1024;
@@ -1092,11 +2509,15 @@ DECLARE
             WHEN length(m.ordering_key) NOT BETWEEN 1 AND 255 THEN 'ordering_key must be 1 to 255 characters long, or null'
             WHEN m.priority NOT BETWEEN 1 AND 3 THEN 'priority must be 1 (urgent), 2 (normal) or 3 (bulk)'
             WHEN (m.state = 'sent') <> (m.sent_at IS NOT NULL) THEN 'sent_at must be set in the state sent, and only there'
-            WHEN m.payload IS NULL AND m.state = ANY ('{pending,processing,unknown}') THEN 'payload must not be null'
+            WHEN m.payload IS NULL AND m.state = 'pending' THEN 'payload must not be null'
             WHEN octet_length(m.payload::text) > outbox.max_payload_bytes()
                 THEN format('payload must be at most %s MiB (%s bytes)', outbox.max_payload_bytes() >> 20, outbox.max_payload_bytes())
         END);
 BEGIN
+    IF fault IS NULL AND m.payload IS NULL AND m.state = ANY ('{processing,unknown}') THEN
+        -- An erased charge can follow its intent back to processing. Its looks then use a stored request.
+        fault := (SELECT 'payload must not be null' WHERE NOT EXISTS (SELECT FROM outbox.frozen WHERE message_id = m.id));
+    END IF;
     IF fault IS NOT NULL THEN
         RAISE check_violation USING MESSAGE = fault;
     END IF;
@@ -1133,29 +2554,107 @@ BEGIN
     RETURN NEW;
 END $$;
 
+CREATE OR REPLACE FUNCTION outbox.strictest(limits jsonb[]) RETURNS jsonb
+LANGUAGE sql IMMUTABLE
+RETURN CASE WHEN cardinality(limits) > 0 THEN (
+    SELECT coalesce(jsonb_object_agg(currency, most), '{}')
+    FROM (SELECT e.key AS currency, min(e.value::numeric) AS most FROM unnest(limits) l, jsonb_each(l) e
+          GROUP BY e.key HAVING count(*) = cardinality(limits)) listed) END;
+
+CREATE OR REPLACE FUNCTION outbox.register_money_rules(mine outbox.registrations) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    had     outbox.money_rules;
+    wanted  outbox.money_rules;
+BEGIN
+    -- The registrations are read under this lock, so that of two heartbeats the second sees the first's.
+    LOOP
+        SELECT * INTO had FROM outbox.money_rules WHERE destination = mine.scope FOR UPDATE;
+        EXIT WHEN FOUND;
+        IF mine.money IS NULL THEN
+            RETURN;
+        END IF;
+        INSERT INTO outbox.money_rules (destination) VALUES (mine.scope) ON CONFLICT DO NOTHING;
+    END LOOP;
+
+    wanted := had;
+    SELECT outbox.strictest(array_agg(s.max_amount) FILTER (WHERE s.max_amount IS NOT NULL)),
+           outbox.strictest(array_agg(s.max_total) FILTER (WHERE s.max_total IS NOT NULL)),
+           max(s.repeat_window), max(s.watch_for),
+           (array_agg(s.retry_delays::text ORDER BY r.drain, r.started_at DESC, r.process) FILTER (WHERE s.retry_delays IS NOT NULL))[1]::interval[]
+    INTO wanted.max_amount, wanted.max_total, wanted.repeat_window, wanted.watch_for, wanted.retry_delays
+    FROM outbox.registrations r, jsonb_populate_record(NULL::outbox.money_rules, coalesce(r.money, '{}')) s
+    WHERE r.scope = mine.scope AND (NOT r.drain OR outbox.is_recent(r.seen_at));
+
+    -- No registration outlasts a drain. So a drain keeps each limit that it lacks, unless it was the last to set that one.
+    wanted.limited_by := had.limited_by || (SELECT coalesce(jsonb_object_agg(name, mine.place), '{}') FROM jsonb_object_keys(mine.money) name);
+    IF mine.drain THEN
+        wanted.max_amount := coalesce(wanted.max_amount, CASE WHEN had.limited_by ->> 'max_amount' = mine.place THEN NULL ELSE had.max_amount END);
+        wanted.max_total := coalesce(wanted.max_total, CASE WHEN had.limited_by ->> 'max_total' = mine.place THEN NULL ELSE had.max_total END);
+        wanted.repeat_window := coalesce(wanted.repeat_window, CASE WHEN had.limited_by ->> 'repeat_window' = mine.place THEN NULL ELSE had.repeat_window END);
+    END IF;
+    wanted.retry_since := CASE WHEN wanted.retry_delays IS NOT NULL THEN coalesce(had.retry_since, now()) END;
+
+    wanted.counts_for := CASE WHEN num_nonnulls(wanted.max_total, wanted.repeat_window) > 0 THEN greatest(wanted.repeat_window, '24 hours') END;
+    IF wanted.counts_for IS NULL THEN
+        wanted.recall_before := NULL;
+    ELSIF wanted.counts_for > coalesce(had.counts_for, '0') THEN
+        wanted.recall_before := 9223372036854775807; -- above every id
+    END IF;
+
+    IF num_nonnulls(wanted.max_amount, wanted.max_total, wanted.repeat_window, wanted.retry_delays, wanted.watch_for) = 0 THEN
+        DELETE FROM outbox.money_rules WHERE destination = mine.scope;
+    ELSIF wanted IS DISTINCT FROM had THEN
+        UPDATE outbox.money_rules
+        SET max_amount = wanted.max_amount, max_total = wanted.max_total, repeat_window = wanted.repeat_window, limited_by = wanted.limited_by,
+            retry_delays = wanted.retry_delays, retry_since = wanted.retry_since, watch_for = wanted.watch_for,
+            counts_for = wanted.counts_for, recall_before = wanted.recall_before
+        WHERE destination = mine.scope;
+    END IF;
+END $$;
+
+CREATE OR REPLACE FUNCTION outbox.start_money_rules(mine outbox.registrations) RETURNS void
+LANGUAGE plpgsql SET lock_timeout = '5s' AS $$
+BEGIN
+    PERFORM outbox.register_money_rules(mine);
+END $$;
+
 CREATE OR REPLACE FUNCTION outbox.register_notify_rules(mine outbox.registrations) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
-    WITH wanted AS (
-        SELECT DISTINCT w.event, coalesce(w.recipients, '{}') AS recipients
-        FROM outbox.registrations r, jsonb_to_recordset(r.notify) w (event text, recipients text[])
+    WITH asked AS (
+        SELECT w.event, coalesce(w.recipients, '{}') AS recipients, source
+        FROM outbox.registrations r, jsonb_to_recordset(r.notify) w (event text, recipients text[], from_destinations text[])
+        LEFT JOIN unnest(w.from_destinations) source ON true
         WHERE r.scope = mine.scope AND (NOT mine.drain OR outbox.is_recent(r.seen_at))
+    ), wanted AS (
+        -- Rules that differ only in from_destinations become one, so that an event is notified once.
+        SELECT event, recipients,
+               CASE WHEN bool_and(source IS NOT NULL) THEN array_agg(DISTINCT source COLLATE "C") END AS from_destinations
+        FROM asked GROUP BY event, recipients
     ), dropped AS (
         DELETE FROM outbox.notify_rules WHERE (event, destination, recipients) IN (
             SELECT event, destination, recipients FROM outbox.notify_rules
-            WHERE destination = mine.scope AND (event, recipients) NOT IN (SELECT * FROM wanted) AND NOT outbox.first_release_runs()
+            WHERE destination = mine.scope AND (event, recipients) NOT IN (SELECT event, recipients FROM wanted)
+              AND NOT outbox.first_release_runs()
             FOR UPDATE SKIP LOCKED)
     )
-    INSERT INTO outbox.notify_rules
-    SELECT event, mine.scope, recipients FROM wanted
-    WHERE (event, recipients) NOT IN (SELECT event, recipients FROM outbox.notify_rules WHERE destination = mine.scope)
-    ORDER BY 1, 3 ON CONFLICT DO NOTHING;
+    INSERT INTO outbox.notify_rules (event, destination, recipients, from_destinations)
+    SELECT event, mine.scope, recipients, from_destinations FROM wanted w
+    WHERE NOT EXISTS (
+        SELECT FROM outbox.notify_rules n
+        WHERE (n.event, n.destination, n.recipients) = (w.event, mine.scope, w.recipients)
+          -- A rule about all destinations may be the first release's, and is not narrowed while that runs.
+          AND (n.from_destinations IS NOT DISTINCT FROM w.from_destinations OR (n.from_destinations IS NULL AND outbox.first_release_runs())))
+    ORDER BY 1, 3
+    ON CONFLICT (event, destination, recipients) DO UPDATE SET from_destinations = excluded.from_destinations;
 END $$;
 
 CREATE OR REPLACE FUNCTION outbox.notify(kind text, subject text, data json) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
     longest_subject CONSTANT integer := 200; -- in characters
+    source text := data ->> 'destination';   -- null unless the event is about a message
 BEGIN
     -- A random key is enough: this commits with the outcome, so it cannot be inserted twice.
     INSERT INTO outbox.messages (dedupe_key, destination, payload)
@@ -1167,8 +2666,43 @@ BEGIN
                    'subject', left(regexp_replace('[dispatcher] ' || kind || ': ' || subject, '[\x01-\x1f\x7f]', ' ', 'g'), longest_subject),
                    'text', (SELECT string_agg(key || ': ' || value, E'\n') FROM json_each_text(data)))
            END
-    FROM outbox.notify_rules WHERE event = kind;
+    FROM outbox.notify_rules
+    -- This is outbox.is_among, which a role that the first release set up may not call.
+    WHERE event = kind AND (source IS NULL OR from_destinations IS NULL OR source = ANY (from_destinations)
+                            OR (starts_with(source, 'ep_') AND 'endpoints' = ANY (from_destinations)));
 END $$;
+
+CREATE OR REPLACE FUNCTION outbox.announce(m outbox.messages, event text) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM outbox.feed(m, event);
+    IF NOT starts_with(m.dedupe_key, 'dispatcher-notify/') THEN
+        PERFORM outbox.notify(event, m.dedupe_key, json_build_object(
+            'dedupe_key', m.dedupe_key, 'destination', m.destination, 'state', m.state,
+            'error_code', m.error_code, 'provider_id', m.provider_id, 'attempts', m.attempts));
+    END IF;
+END $$;
+
+CREATE OR REPLACE FUNCTION outbox.notify_changed() RETURNS trigger
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    CASE TG_TABLE_NAME
+    WHEN 'messages' THEN
+        PERFORM outbox.notify_about(NEW);
+        IF EXISTS (SELECT FROM outbox.subscriptions) THEN
+            PERFORM outbox.feed(NEW, 'message.' || NEW.state);
+        END IF;
+    WHEN 'endpoints' THEN
+        PERFORM outbox.notify('endpoint.disabled', NEW.id,
+            json_build_object('id', NEW.id, 'tenant', NEW.tenant, 'reason', NEW.disabled_reason));
+    END CASE;
+    RETURN NULL;
+END $$;
+
+CREATE OR REPLACE TRIGGER notify_changed AFTER UPDATE OF state ON outbox.messages
+FOR EACH ROW
+WHEN ((NEW.delivery_at IS NULL OR NEW.delivery_at = OLD.delivery_at) AND NEW.state <> OLD.state AND NEW.state <> 'pending')
+EXECUTE FUNCTION outbox.notify_changed();
 
 CREATE OR REPLACE FUNCTION outbox.notify_job_alerts() RETURNS trigger
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
@@ -1220,6 +2754,171 @@ BEGIN
     RETURN added;
 END $$;
 
+CREATE OR REPLACE FUNCTION outbox.kind_at(name text) RETURNS text
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    IF starts_with(name, 'ep_') THEN
+        RETURN 'webhook';
+    END IF;
+    RETURN (SELECT CASE
+        WHEN outbox.has_trait(l, 'moves_money') THEN 'charge'
+        WHEN outbox.has_trait(l, 'may_repeat') THEN 'webhook'
+        WHEN l.type = 'resend' THEN 'email' -- the one type of the first release whose traits do not say what it sends
+        ELSE l.type
+    END FROM outbox.lanes l WHERE l.destination = name);
+END $$;
+
+CREATE OR REPLACE FUNCTION outbox.is_among(destination text, destinations text[]) RETURNS boolean
+LANGUAGE sql IMMUTABLE
+RETURN destinations IS NULL OR destination = ANY (destinations)
+    OR (starts_with(destination, 'ep_') AND 'endpoints' = ANY (destinations));
+
+CREATE OR REPLACE FUNCTION outbox.feed(m outbox.messages, event text) RETURNS void
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
+SET enable_seqscan = off SET jit = off SET plan_cache_mode = force_generic_plan AS $$
+DECLARE
+    consumers  text[] := ARRAY(SELECT consumer FROM outbox.subscriptions WHERE outbox.is_among(m.destination, destinations) ORDER BY 1);
+    its_kind   text;
+    its_charge text; -- the key of the charge that it is, or follows up
+BEGIN
+    IF consumers = '{}' OR starts_with(m.dedupe_key, 'dispatcher-notify/') THEN
+        RETURN;
+    END IF;
+    its_kind := outbox.kind_at(m.destination);
+    IF its_kind = 'charge' THEN
+        SELECT f.kind, f.charge_key INTO its_kind, its_charge FROM outbox.follow_ups f WHERE f.message_id = m.id;
+        IF NOT FOUND THEN
+            its_kind := 'charge';
+            its_charge := m.dedupe_key;
+        END IF;
+    END IF;
+    INSERT INTO outbox.outcomes (consumer, dedupe_key, destination, kind, event, error_code, provider_id, charge_key)
+    SELECT unnest(consumers), m.dedupe_key, m.destination, its_kind, event, m.error_code, m.provider_id, its_charge;
+END $$;
+
+CREATE OR REPLACE FUNCTION outbox.note_feeds() RETURNS trigger
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET jit = off AS $$
+BEGIN
+    IF EXISTS (SELECT FROM outbox.subscriptions s LEFT JOIN unnest(s.destinations) name ON true
+               WHERE name IS NULL OR name = 'endpoints' OR outbox.may_repeat(name)) THEN
+        PERFORM set_config('dispatcher.feeds_webhooks', 'on', true);
+    END IF;
+    RETURN NULL;
+END $$;
+
+CREATE OR REPLACE TRIGGER note_feeds BEFORE UPDATE OF delivery_at ON outbox.messages
+FOR EACH STATEMENT EXECUTE FUNCTION outbox.note_feeds();
+
+CREATE OR REPLACE FUNCTION outbox.feed_delivered() RETURNS trigger
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_generic_plan AS $$
+BEGIN
+    INSERT INTO outbox.outcomes (consumer, dedupe_key, destination, kind, event)
+    SELECT consumer, NEW.dedupe_key, NEW.destination, outbox.kind_at(NEW.destination), 'message.' || NEW.state
+    FROM outbox.subscriptions
+    WHERE outbox.is_among(NEW.destination, destinations) AND NOT starts_with(NEW.dedupe_key, 'dispatcher-notify/');
+    RETURN NULL;
+END $$;
+
+CREATE OR REPLACE TRIGGER feed_delivered AFTER UPDATE OF delivery_at ON outbox.messages
+FOR EACH ROW
+WHEN (current_setting('dispatcher.feeds_webhooks', true) = 'on' AND NEW.state <> OLD.state AND NEW.state <> 'pending'
+      AND NEW.delivery_at IS NOT NULL AND NEW.delivery_at IS DISTINCT FROM OLD.delivery_at)
+EXECUTE FUNCTION outbox.feed_delivered();
+
+CREATE OR REPLACE FUNCTION outbox.consumer_name(given text) RETURNS text
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    name  text := btrim(given, E' \t\r\n');
+    fault text := outbox.key_fault(name, 100);
+BEGIN
+    IF fault IS NOT NULL THEN
+        RAISE invalid_parameter_value USING MESSAGE = 'consumer ' || fault;
+    END IF;
+    RETURN name;
+END $$;
+
+CREATE OR REPLACE FUNCTION outbox.subscribe(consumer text, destinations text[] DEFAULT NULL) RETURNS boolean
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    most_destinations CONSTANT integer := 1000;
+    who    text := outbox.consumer_name(consumer);
+    wanted text[];
+    name   text;
+BEGIN
+    IF cardinality(destinations) NOT BETWEEN 1 AND most_destinations THEN
+        RAISE invalid_parameter_value USING
+            MESSAGE = format('destinations must list 1 to %s names, such as ''{billing}'', or be null for all', most_destinations);
+    END IF;
+    SELECT array_agg(DISTINCT btrim(d, E' \t\r\n') COLLATE "C") INTO wanted FROM unnest(destinations) d;
+    FOREACH name IN ARRAY coalesce(wanted, '{}') LOOP
+        IF outbox.key_fault(name, 255) IS NOT NULL THEN
+            RAISE invalid_parameter_value USING MESSAGE = 'each of the destinations ' || outbox.key_fault(name, 255);
+        ELSIF name <> 'endpoints' AND outbox.kind_at(name) IS NULL THEN
+            -- Not an error, since an application may subscribe before the daemon first starts.
+            RAISE WARNING 'no dispatcher has served the destination "%" yet; check its spelling', name;
+        END IF;
+    END LOOP;
+
+    INSERT INTO outbox.subscriptions VALUES (who, wanted) ON CONFLICT DO NOTHING;
+    IF FOUND THEN
+        -- An event that was being recorded while an earlier feed of this name ended may have left a row.
+        DELETE FROM outbox.outcomes o WHERE o.consumer = who;
+        RETURN true;
+    END IF;
+    UPDATE outbox.subscriptions s SET destinations = wanted WHERE s.consumer = who AND s.destinations IS DISTINCT FROM wanted;
+    RETURN false;
+END $$;
+
+CREATE OR REPLACE FUNCTION outbox.unsubscribe(consumer text) RETURNS boolean
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    who text := outbox.consumer_name(consumer);
+    had boolean;
+BEGIN
+    DELETE FROM outbox.subscriptions s WHERE s.consumer = who;
+    had := FOUND;
+    DELETE FROM outbox.outcomes o WHERE o.consumer = who;
+    RETURN had;
+END $$;
+
+CREATE OR REPLACE FUNCTION outbox.take_outcomes(consumer text, most integer DEFAULT 100)
+RETURNS TABLE (dedupe_key text, destination text, kind text, event text, error_code text, provider_id text, charge_key text, at timestamptz)
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
+SET enable_seqscan = off SET enable_bitmapscan = off SET enable_sort = off SET jit = off SET plan_cache_mode = force_generic_plan
+AS $$
+DECLARE
+    largest_batch CONSTANT integer := 10000;
+    who   text := outbox.consumer_name(consumer);
+    taken integer := 0;
+    seen  record;
+BEGIN
+    IF most IS NULL OR most NOT BETWEEN 1 AND largest_batch THEN
+        RAISE invalid_parameter_value USING MESSAGE = format('most must be 1 to %s; call again for more', largest_batch);
+    ELSIF NOT EXISTS (SELECT FROM outbox.subscriptions s WHERE s.consumer = who) THEN
+        RAISE undefined_object USING
+            MESSAGE = format('the consumer %L has no feed; check its spelling, or start one with subscribe', who);
+    END IF;
+
+    -- The loop reads only as far as it needs to, however many outcomes wait.
+    FOR seen IN
+        SELECT o.ctid AS place, o.id, coalesce(o.charge_key, o.dedupe_key) AS subject
+        FROM outbox.outcomes o WHERE o.consumer = who ORDER BY o.id
+    LOOP
+        -- The order by subject, with a range in place of an equality, can be served by outcomes_in_order
+        -- alone. A plan that was made while the table was empty might otherwise read the whole feed.
+        CONTINUE WHEN seen.id IS DISTINCT FROM (
+            SELECT o.id FROM outbox.outcomes o
+            WHERE (coalesce(o.charge_key, o.dedupe_key), o.consumer) >= (seen.subject, who)
+            ORDER BY coalesce(o.charge_key, o.dedupe_key), o.consumer, o.id LIMIT 1);
+        RETURN QUERY
+        DELETE FROM outbox.outcomes o
+        WHERE o.ctid = (SELECT free.ctid FROM outbox.outcomes free WHERE free.ctid = seen.place FOR UPDATE SKIP LOCKED)
+        RETURNING o.dedupe_key, o.destination, o.kind, o.event, o.error_code, o.provider_id, o.charge_key, o.at;
+        taken := taken + FOUND::integer;
+        EXIT WHEN taken = most;
+    END LOOP;
+END $$;
+
 CREATE OR REPLACE FUNCTION outbox.note_resume() RETURNS trigger
 LANGUAGE plpgsql AS $$
 BEGIN
@@ -1230,6 +2929,202 @@ END $$;
 CREATE OR REPLACE TRIGGER note_resume BEFORE UPDATE OF paused_at ON outbox.lanes
 FOR EACH ROW WHEN (OLD.paused_at IS NOT NULL AND NEW.paused_at IS NULL)
 EXECUTE FUNCTION outbox.note_resume();
+
+CREATE OR REPLACE FUNCTION outbox.note_dispute(charge bigint, detail jsonb, opened_at timestamptz) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    IF outbox.note_event(charge, 'charge.disputed', detail ->> 'id', detail, opened_at) THEN
+        -- A charge that was imported as finished has no row yet.
+        PERFORM outbox.keep_charge(id, payload) FROM outbox.messages
+        WHERE id = charge AND NOT EXISTS (SELECT FROM outbox.charges WHERE message_id = charge);
+        UPDATE outbox.charges SET disputed_at = least(disputed_at, coalesce(opened_at, clock_timestamp())) WHERE message_id = charge;
+    END IF;
+END $$;
+
+CREATE OR REPLACE FUNCTION outbox.refund_moved() RETURNS trigger
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
+DECLARE
+    asked   record;
+    subject bigint;
+BEGIN
+    SELECT x.id, x.state INTO asked
+    FROM outbox.follow_ups f, LATERAL (SELECT * FROM outbox.messages WHERE id = f.message_id OFFSET 0) x
+    WHERE f.charge_key = (SELECT dedupe_key FROM outbox.messages WHERE id = NEW.charge_id) AND f.kind = 'refund'
+      AND coalesce(x.provider_id = NEW.provider_id, x.dedupe_key = NEW.billing_key);
+    IF asked.state = ANY ('{processing,unknown}') THEN
+        PERFORM outbox.hurry(ARRAY[asked.id]);
+    END IF;
+
+    subject := coalesce(CASE WHEN NEW.state = 'failed' THEN asked.id END, NEW.charge_id);
+    -- This can be part of a batch of results, which never waits for an application.
+    PERFORM FROM outbox.messages WHERE id = subject FOR NO KEY UPDATE NOWAIT;
+    PERFORM outbox.note_event(
+        subject, CASE NEW.state WHEN 'failed' THEN 'refund.failed' ELSE 'charge.refunded' END, NEW.provider_id,
+        jsonb_strip_nulls(jsonb_build_object(
+            'id', NEW.provider_id, 'amount', NEW.amount,
+            'currency', (SELECT currency FROM outbox.charges WHERE message_id = NEW.charge_id))));
+    RETURN NULL;
+END $$;
+
+CREATE OR REPLACE TRIGGER refund_moved AFTER INSERT OR UPDATE OF state ON outbox.refunds
+FOR EACH ROW WHEN (NEW.state <> 'pending')
+EXECUTE FUNCTION outbox.refund_moved();
+
+CREATE OR REPLACE FUNCTION outbox.note_refunds(charge bigint, seen json) RETURNS void
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    course CONSTANT text[] := '{pending,succeeded,failed}';
+BEGIN
+    INSERT INTO outbox.refunds AS r (charge_id, provider_id, amount, state, billing_key)
+    SELECT DISTINCT ON (s.id) charge, s.id, s.amount, s.state, s.key
+    FROM json_to_recordset(seen) s (id text, amount bigint, state text, key text) ORDER BY s.id
+    ON CONFLICT (charge_id, provider_id) DO UPDATE SET state = excluded.state
+    WHERE array_position(course, excluded.state) > array_position(course, r.state);
+END $$;
+
+CREATE OR REPLACE FUNCTION outbox.follow_payment(charge bigint, seen json) RETURNS void
+LANGUAGE plpgsql SET enable_seqscan = off SET lock_timeout = '500ms' AS $$
+DECLARE
+    moment timestamptz := clock_timestamp();
+    status text := seen ->> 'status';
+    intent text := seen ->> 'intent';
+    m      record;
+BEGIN
+    SELECT state, provider_id INTO m FROM outbox.messages WHERE id = charge;
+    IF NOT FOUND OR m.provider_id <> intent THEN
+        RETURN;
+    END IF;
+    IF (m.state, status) IN (('declined', 'paid'), ('declined', 'processing'), ('processing', 'paid'))
+       OR (m.provider_id IS NULL AND m.state = ANY ('{sent,declined}')) THEN
+        SELECT state, payload IS NULL AS erased INTO m FROM outbox.messages WHERE id = charge FOR NO KEY UPDATE NOWAIT;
+        PERFORM FROM outbox.queue WHERE message_id = charge FOR UPDATE NOWAIT;
+        UPDATE outbox.messages SET provider_id = intent WHERE id = charge AND provider_id IS NULL;
+
+        IF status = 'paid' AND m.state = ANY ('{declined,processing}') THEN
+            UPDATE outbox.messages
+            SET state = 'sent', sent_at = moment, finished_at = moment, doubt_since = NULL, error_code = NULL, last_error = NULL
+            WHERE id = charge;
+            DELETE FROM outbox.frozen WHERE message_id = charge;
+        ELSIF status = 'processing' AND m.state = 'declined' THEN
+            -- Its looks need a request to compare the intent with, and an erased payload cannot give one.
+            IF m.erased THEN
+                PERFORM outbox.freeze(charge, decode(seen ->> 'request', 'base64'), NULL);
+            END IF;
+            UPDATE outbox.messages SET state = 'processing', finished_at = NULL, doubt_since = moment, error_code = NULL, last_error = NULL
+            WHERE id = charge;
+        END IF;
+        INSERT INTO outbox.journal (message_id, kind, outcome, provider_id, detail)
+        VALUES (charge, 'look', 'match', intent, 'its PaymentIntent is ' || status);
+    ELSIF m.state = 'unknown' OR (m.state = 'processing' AND status <> 'processing') THEN
+        PERFORM outbox.hurry(ARRAY[charge]);
+    END IF;
+
+    -- A charge in one of these states may yet get another intent.
+    IF status = 'canceled' AND m.state <> ALL ('{pending,failed,cancelled}') THEN
+        UPDATE outbox.charges SET closed_at = moment WHERE message_id = charge AND closed_at IS NULL;
+        PERFORM outbox.plan_retry(charge);
+    END IF;
+    IF seen -> 'refunds' IS NOT NULL THEN
+        PERFORM outbox.note_refunds(charge, seen -> 'refunds');
+    END IF;
+END $$;
+
+CREATE OR REPLACE VIEW outbox.payments AS
+SELECT m.dedupe_key, m.destination, m.state::text AS state, p.customer, p.amount, p.currency, p.account, m.provider_id, m.sent_at,
+       -- A refund that a person resolved as sent may or may not be among those that the provider
+       -- has shown. Adding the two sums could count it twice, so the larger stands.
+       least(coalesce(p.amount, 0), greatest(
+             (SELECT coalesce(sum(r.amount), 0) FROM outbox.refunds r WHERE r.charge_id = m.id AND r.state = 'succeeded'),
+             (SELECT sum(coalesce(
+                         (SELECT sum(CASE r.state WHEN 'succeeded' THEN r.amount ELSE 0 END) FROM outbox.refunds r
+                          WHERE r.charge_id = m.id AND (r.provider_id = x.provider_id OR r.billing_key = x.dedupe_key)),
+                         f.amount, p.amount))
+              FROM outbox.follow_ups f, LATERAL (SELECT * FROM outbox.messages WHERE id = f.message_id OFFSET 0) x
+              WHERE f.charge_key = m.dedupe_key AND f.kind = 'refund' AND x.destination = m.destination AND x.state = 'sent'))
+       )::bigint AS refunded,
+       c.disputed_at,
+       (SELECT d.next_try_at FROM outbox.declines d
+        WHERE d.charge_id = m.id AND NOT EXISTS (
+            SELECT FROM outbox.follow_ups f, LATERAL (SELECT * FROM outbox.messages WHERE id = f.message_id OFFSET 0) x
+            WHERE f.charge_key = m.dedupe_key AND f.kind = 'void' AND x.destination = m.destination AND x.state <> 'cancelled')
+       ) AS next_try_at
+FROM outbox.messages m
+LEFT JOIN outbox.charges c ON c.message_id = m.id
+-- PostgreSQL cannot decode every \u escape, and these fields need none, so each is made another escape.
+CROSS JOIN LATERAL (SELECT replace(m.payload::text, E'\\u', E'\\/')::json AS fields) raw
+CROSS JOIN LATERAL (
+    SELECT coalesce(c.customer, btrim(fields ->> 'customer')) AS customer,
+           coalesce(c.amount, substring(btrim(fields ->> 'amount') FROM '^[0-9]{1,18}$')::bigint) AS amount,
+           coalesce(c.currency, lower(btrim(fields ->> 'currency'))) AS currency,
+           nullif(coalesce(c.account, btrim(fields ->> 'stripe_account')), '') AS account
+) p
+WHERE (c.message_id IS NOT NULL
+       OR m.destination IN (SELECT destination FROM outbox.lanes WHERE traits ->> 'type' = type AND traits -> 'moves_money' = 'true'))
+  AND NOT EXISTS (SELECT FROM outbox.follow_ups WHERE message_id = m.id);
+
+CREATE OR REPLACE FUNCTION outbox.note_event(message_id bigint, event text, object_id text, detail jsonb, at timestamptz DEFAULT NULL)
+RETURNS boolean
+LANGUAGE plpgsql AS $$
+DECLARE
+    m outbox.messages;
+BEGIN
+    -- The lock keeps an erasure from missing the detail, and puts the message's events in order.
+    SELECT * INTO m FROM outbox.messages WHERE id = message_id FOR NO KEY UPDATE;
+    IF NOT FOUND THEN
+        RETURN false;
+    END IF;
+    INSERT INTO outbox.message_events
+    VALUES (m.id, event, object_id, coalesce(at, clock_timestamp()), event = ANY ('{email.failed,refund.failed}'),
+            CASE WHEN m.payload IS NOT NULL THEN detail END)
+    ON CONFLICT DO NOTHING;
+    IF NOT FOUND THEN
+        RETURN false;
+    END IF;
+    PERFORM outbox.announce(m, event);
+    RETURN true;
+END $$;
+
+CREATE OR REPLACE VIEW outbox.provider_events AS
+SELECT m.dedupe_key, e.event, e.at, e.detail
+FROM outbox.message_events e
+JOIN outbox.messages m ON m.id = e.message_id;
+
+CREATE OR REPLACE FUNCTION outbox.acknowledge_events(ids bigint[], reason text, actor text) RETURNS SETOF bigint
+LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN QUERY
+    WITH attended AS (
+        UPDATE outbox.message_events SET needs_attention = false WHERE message_id = ANY (ids) AND needs_attention
+        RETURNING message_id
+    ), dropped AS (
+        UPDATE outbox.hints h SET forget_at = outbox.hint_forgotten_at(destination), detail = NULL, error = NULL
+        WHERE message_id = ANY (ids) AND forget_at IS NULL AND outbox.is_unread(h)
+        RETURNING message_id
+    )
+    INSERT INTO outbox.journal (message_id, kind, outcome, detail, actor)
+    SELECT message_id, 'action', 'acknowledge', reason, coalesce(actor, session_user)
+    FROM (SELECT * FROM attended UNION SELECT * FROM dropped) changed
+    RETURNING message_id;
+END $$;
+
+CREATE OR REPLACE FUNCTION outbox.events_deleted() RETURNS trigger
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF TG_OP = 'TRUNCATE' THEN
+        TRUNCATE outbox.hints, outbox.message_events;
+        RETURN NULL;
+    END IF;
+    DELETE FROM outbox.hints WHERE message_id IN (SELECT id FROM deleted) AND forget_at IS NULL;
+    DELETE FROM outbox.message_events WHERE message_id IN (SELECT id FROM deleted);
+    RETURN NULL;
+END $$;
+
+CREATE OR REPLACE TRIGGER events_deleted AFTER DELETE ON outbox.messages
+REFERENCING OLD TABLE AS deleted
+FOR EACH STATEMENT EXECUTE FUNCTION outbox.events_deleted();
+
+CREATE OR REPLACE TRIGGER events_truncated AFTER TRUNCATE ON outbox.messages
+FOR EACH STATEMENT EXECUTE FUNCTION outbox.events_deleted();
 
 CREATE OR REPLACE FUNCTION outbox.queue_inserted() RETURNS trigger
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
@@ -1247,10 +3142,13 @@ BEGIN
         INSERT INTO outbox.queue (message_id, due_at, send_before, size, attempts, rank, watched, destination, ordering_key)
         SELECT id, greatest(least(created_at, moment), send_after), send_before,
                octet_length(payload::text), attempts, priority, state <> 'pending', destination, ordering_key
-        FROM inserted WHERE state = ANY ('{pending,processing,unknown}');
-        RETURN NULL;
+        FROM inserted WHERE state = ANY ('{pending,processing,unknown}') AND outbox.looks_like_follow_up(payload) IS NOT TRUE;
+        IF FOUND OR seen = 0 THEN
+            RETURN NULL;
+        END IF;
     END IF;
 
+    PERFORM outbox.read_follow_up(id, destination, payload) FROM inserted WHERE outbox.looks_like_follow_up(payload);
     WITH added AS (
         INSERT INTO outbox.queue (message_id, due_at, send_before, size, attempts, rank, watched, destination, ordering_key)
         SELECT id, greatest(least(created_at, moment), send_after), send_before,
@@ -1268,6 +3166,17 @@ BEGIN
     RETURN NULL;
 END $$;
 
+CREATE OR REPLACE FUNCTION outbox.requeue(m outbox.messages) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    due timestamptz := greatest(clock_timestamp(), m.send_after);
+BEGIN
+    PERFORM outbox.dequeue(ARRAY[m.id]);
+    INSERT INTO outbox.queue (message_id, due_at, send_before, size, attempts, rank, destination, ordering_key)
+    VALUES (m.id, due, m.send_before, coalesce(octet_length(m.payload::text), 0), m.attempts, m.priority, m.destination, m.ordering_key);
+    INSERT INTO outbox.wake (destination, rank, due_at) VALUES (m.destination, m.priority, due);
+END $$;
+
 CREATE OR REPLACE FUNCTION outbox.queue_reopened() RETURNS trigger
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
@@ -1275,6 +3184,9 @@ BEGIN
         RAISE check_violation USING
             MESSAGE = format('a message that is %s cannot become pending: it could take effect twice', OLD.state),
             HINT = 'Use a new dedupe_key, or settle an unknown message with "dispatcher resolve".';
+    ELSIF outbox.is_copied(OLD.id) THEN
+        RAISE check_violation USING
+            MESSAGE = 'a message that came with a copy of the database cannot become pending', HINT = 'Use a new dedupe_key.';
     ELSIF NEW.payload IS NULL THEN
         RAISE check_violation USING MESSAGE = 'an erased message cannot become pending';
     END IF;
@@ -1380,6 +3292,28 @@ BEGIN
     RETURN NULL;
 END $$;
 
+CREATE OR REPLACE FUNCTION outbox.queue_deleted() RETURNS trigger
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    waiting text[]; -- the charges whose schedules may have waited for a deleted follow-up to end
+BEGIN
+    IF TG_OP = 'TRUNCATE' THEN
+        TRUNCATE outbox.queue, outbox.journal, outbox.frozen, outbox.charges, outbox.follow_ups, outbox.declines, outbox.refunds;
+        RETURN NULL;
+    END IF;
+    PERFORM outbox.dequeue(ARRAY(SELECT id FROM deleted));
+    DELETE FROM outbox.journal WHERE message_id IN (SELECT id FROM deleted);
+    DELETE FROM outbox.frozen WHERE message_id IN (SELECT id FROM deleted);
+    DELETE FROM outbox.charges WHERE message_id IN (SELECT id FROM deleted);
+    waiting := ARRAY(SELECT charge_key FROM outbox.follow_ups
+                     WHERE message_id IN (SELECT id FROM deleted WHERE state = ANY ('{pending,processing,unknown}')));
+    DELETE FROM outbox.follow_ups WHERE message_id IN (SELECT id FROM deleted);
+    DELETE FROM outbox.declines WHERE charge_id IN (SELECT id FROM deleted);
+    DELETE FROM outbox.refunds WHERE charge_id IN (SELECT id FROM deleted);
+    PERFORM outbox.plan_retry(id) FROM outbox.messages WHERE dedupe_key = ANY (waiting);
+    RETURN NULL;
+END $$;
+
 CREATE OR REPLACE FUNCTION outbox.record_late(entry outbox.journal, warning text) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
@@ -1422,6 +3356,10 @@ BEGIN
     END IF;
 
     INSERT INTO outbox.journal SELECT entry.* WHERE entry.kind IS NOT NULL;
+    -- The charge moves first, so that the end of its follow-up plans from the new state.
+    IF c.sighting IS NOT NULL THEN
+        PERFORM outbox.follow_payment(outbox.charge_followed(c.message_id), c.sighting);
+    END IF;
     IF c.state IS NOT NULL THEN
         UPDATE outbox.messages
         SET state = c.state, attempts = c.attempts, doubt_since = c.doubt_since,
@@ -1454,14 +3392,21 @@ BEGIN
     END IF;
     -- The message is finished: by this change or, if m is null, by an edit that fired no triggers.
     IF m.state IS NULL OR m.state <> ALL ('{pending,processing,unknown}') THEN
-        PERFORM outbox.dequeue(ARRAY[c.message_id]);
+        -- The trigger queue_moved has usually done this, and asking is much cheaper than doing it again.
+        IF EXISTS (SELECT FROM outbox.queue WHERE message_id = c.message_id) THEN
+            PERFORM outbox.dequeue(ARRAY[c.message_id]);
+        END IF;
         RETURN true;
     END IF;
 
+    -- What it waits for may have ended during its lease, when nothing could hurry it.
+    IF c.waiting THEN
+        c.due_at := CASE WHEN outbox.follow_up_waits_for(c.message_id) IS NULL THEN moment ELSE c.due_at END;
+    END IF;
     UPDATE outbox.queue
     SET lease_id = NULL, started_at = NULL, attempts = c.attempts, waits = c.waits,
         lost_leases = CASE WHEN entry.kind IS NULL THEN lost_leases ELSE 0 END,
-        due_at = coalesce(c.due_at, 'infinity'),
+        due_at = coalesce(c.due_at, 'infinity'), tried_since = CASE WHEN c.waiting IS NOT TRUE THEN tried_since END,
         -- Two kinds go ahead of the backlog. One in doubt must settle while the provider
         -- still knows its key, and a permit must be used before it lapses.
         rank = CASE WHEN m.state = 'pending' AND (m.doubt_since IS NOT NULL OR c.permit_until IS NOT NULL) THEN 0 ELSE m.priority END,
@@ -1824,12 +3769,30 @@ BEGIN
         END LOOP;
     END IF;
 
-    INSERT INTO outbox.registrations AS r (scope, process, place, drain, type, traits, key_window, rate, retention, notify)
-    SELECT scope, me, here, draining, type, traits, key_window, rate, retention, notify
+    INSERT INTO outbox.registrations AS r (scope, process, place, drain, type, traits, key_window, rate, retention, notify, money)
+    SELECT scope, me, here, draining, type, traits, key_window, rate, retention, notify, money
     FROM jsonb_populate_recordset(NULL::outbox.registrations, settings)
     ON CONFLICT (scope, process) DO UPDATE
     SET seen_at = now(), steady_since = CASE WHEN outbox.is_running(r) THEN r.steady_since ELSE now() END;
     PERFORM outbox.drop_lapsed_registrations(r) FROM outbox.registrations r WHERE process = me AND scope = '';
+
+    -- Before any lane is locked, since a process that starts may wait here.
+    FOR mine IN SELECT * FROM outbox.registrations WHERE process = me AND traits -> 'moves_money' = 'true' ORDER BY scope LOOP
+        BEGIN
+            PERFORM outbox.tidy_spending(mine.scope), outbox.tidy_approvals(mine.scope);
+        EXCEPTION WHEN lock_not_available THEN
+            NULL; -- The next heartbeat does it.
+        END;
+        IF starting THEN
+            PERFORM outbox.start_money_rules(mine);
+            CONTINUE;
+        END IF;
+        BEGIN
+            PERFORM outbox.register_money_rules(mine);
+        EXCEPTION WHEN lock_not_available THEN
+            RETURN QUERY VALUES (mine.scope, 'locked', '');
+        END;
+    END LOOP;
 
     -- In order of name, as everybody locks lanes.
     FOR mine IN SELECT * FROM outbox.registrations WHERE process = me AND scope <> '' ORDER BY scope LOOP
@@ -2005,6 +3968,8 @@ BEGIN
     DELETE FROM outbox.frozen WHERE message_id = ANY (ids);
     UPDATE outbox.journal SET detail = NULL, reply = NULL
     WHERE message_id = ANY (ids) AND kind <> 'action' AND (detail IS NOT NULL OR reply IS NOT NULL);
+    UPDATE outbox.hints SET detail = NULL WHERE message_id = ANY (ids) AND forget_at IS NULL AND detail IS NOT NULL;
+    UPDATE outbox.message_events SET detail = NULL WHERE message_id = ANY (ids) AND detail IS NOT NULL;
 END $$;
 
 CREATE OR REPLACE FUNCTION outbox.erase(key text) RETURNS boolean
@@ -2027,20 +3992,6 @@ BEGIN
     END IF;
     RETURN had_data OR ids <> '{}';
 END $$;
-
-CREATE OR REPLACE FUNCTION outbox.longest_retention(of_scope text) RETURNS interval
-LANGUAGE sql STABLE
-RETURN (
-    SELECT greatest(first_release, (
-        SELECT max(retention) FROM outbox.registrations
-        WHERE scope = of_scope AND (first_release IS NULL OR seen_at > now() - interval '1 hour')))
-    FROM (SELECT max(keep) AS first_release FROM outbox.retention WHERE scope = of_scope) recorded);
-
-CREATE OR REPLACE FUNCTION outbox.retention_of(name text) RETURNS interval
-LANGUAGE sql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp
-RETURN CASE WHEN starts_with(name, 'ep_') THEN outbox.longest_retention('ep_') ELSE coalesce(
-    greatest(outbox.longest_retention(name), (SELECT retention FROM outbox.lanes WHERE destination = name AND served_at IS NOT NULL)),
-    outbox.longest_retention('')) END;
 
 CREATE OR REPLACE FUNCTION outbox.erase_aged(ids bigint[], lane text) RETURNS integer
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
@@ -2120,6 +4071,243 @@ BEGIN
         FOR NO KEY UPDATE SKIP LOCKED));
 END $$;
 
+CREATE OR REPLACE FUNCTION outbox.format_money(amount numeric, currency text) RETURNS text
+LANGUAGE sql STABLE
+RETURN (
+    SELECT to_char(amount * 0.1 ^ places, 'FM999,999,999,999,999,999,999,999,990' || CASE
+        WHEN places = 0 OR (upper(currency) IN ('ISK', 'UGX') AND amount % 100 = 0) THEN '' ELSE '.' || repeat('0', places) END) || ' ' || upper(currency)
+    FROM (SELECT CASE
+        WHEN upper(currency) = ANY ('{BIF,CLP,DJF,GNF,JPY,KMF,KRW,MGA,PYG,RWF,VND,VUV,XAF,XOF,XPF}') THEN 0
+        WHEN upper(currency) = ANY ('{BHD,JOD,KWD,OMR,TND}') THEN 3 ELSE 2 END) decimals (places));
+
+CREATE OR REPLACE FUNCTION outbox.has_limits(rules outbox.money_rules) RETURNS boolean
+LANGUAGE sql IMMUTABLE
+RETURN num_nonnulls(rules.max_amount, rules.max_total, rules.repeat_window) > 0;
+
+CREATE OR REPLACE FUNCTION outbox.rules_of(name text) RETURNS outbox.money_rules
+LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN (SELECT r FROM outbox.money_rules r WHERE destination = name);
+END $$;
+
+CREATE OR REPLACE FUNCTION outbox.lock_money(name text, exclusive boolean) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    IF exclusive THEN
+        PERFORM pg_advisory_xact_lock('outbox.money_rules'::regclass::integer, hashtext(name));
+    ELSE
+        PERFORM pg_advisory_xact_lock_shared('outbox.money_rules'::regclass::integer, hashtext(name));
+    END IF;
+END $$;
+
+CREATE OR REPLACE FUNCTION outbox.is_resend(id bigint) RETURNS boolean
+LANGUAGE sql STABLE
+RETURN (SELECT kind = 'attempt' FROM outbox.journal
+        WHERE message_id = id AND ((kind = 'attempt' AND outcome = 'doubt' AND NOT late) OR (kind = 'action' AND outcome IN ('resolve', 'replace')))
+        ORDER BY at DESC LIMIT 1) IS TRUE;
+
+CREATE OR REPLACE FUNCTION outbox.like_since_decline(charge bigint, c outbox.charge) RETURNS text
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    declined timestamptz := (
+        SELECT least(finished_at, (SELECT declined_at FROM outbox.declines WHERE charge_id = charge)) FROM outbox.messages WHERE id = charge);
+BEGIN
+    RETURN (
+        SELECT other.dedupe_key
+        FROM outbox.charges k, LATERAL (SELECT id, dedupe_key FROM outbox.messages WHERE id = k.message_id OFFSET 0) other
+        WHERE k.customer = c.customer AND k.amount = c.amount AND k.currency = c.currency AND k.message_id <> charge
+          AND outbox.may_be_paid(other.id) AND outbox.last_begun(other.id) >= coalesce(declined, '-infinity')
+        LIMIT 1);
+END $$;
+
+CREATE OR REPLACE FUNCTION outbox.like_being_retried(charge bigint, c outbox.charge) RETURNS text
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN (
+        SELECT f.dedupe_key
+        FROM (SELECT message_id FROM outbox.charges
+              WHERE customer = c.customer AND amount = c.amount AND currency = c.currency AND message_id <> charge OFFSET 0) k,
+             -- A retry of a paid charge makes no request, and most charges are paid.
+             LATERAL (SELECT id FROM outbox.messages WHERE id = k.message_id AND state <> 'sent' OFFSET 0) unpaid,
+             outbox.follow_ups_of(unpaid.id) f
+        WHERE f.kind = 'retry' AND f.state = ANY ('{pending,processing,unknown}')
+        LIMIT 1);
+END $$;
+
+CREATE OR REPLACE FUNCTION outbox.objections(
+    rules outbox.money_rules, charge bigint, c outbox.charge, is_retry boolean, any_retries boolean, spent numeric
+) RETURNS TABLE (rule text, reason text)
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    most  numeric := rules.max_amount -> c.currency;
+    other text;
+BEGIN
+    IF c.amount IS NULL THEN
+        RETURN QUERY VALUES ('no_amount', 'its amount is not on record, so the limits cannot be checked');
+        RETURN;
+    END IF;
+    IF rules.max_amount IS NOT NULL AND (c.amount <= most) IS NOT TRUE THEN
+        RETURN QUERY VALUES ('max_amount', outbox.format_money(c.amount, c.currency) || ' is over max_amount, which '
+            || coalesce('is ' || outbox.format_money(most, c.currency), 'does not list ' || upper(c.currency)));
+    END IF;
+    most := rules.max_total -> c.currency;
+    IF rules.max_total IS NOT NULL AND (spent + c.amount <= most) IS NOT TRUE THEN
+        RETURN QUERY VALUES ('max_total', format('%s would make %s in 24 hours, over max_total, which %s',
+            outbox.format_money(c.amount, c.currency), outbox.format_money(spent + c.amount, c.currency),
+            coalesce('is ' || outbox.format_money(most, c.currency), 'does not list ' || upper(c.currency))));
+    END IF;
+    IF rules.repeat_window IS NOT NULL THEN
+        SELECT m.dedupe_key INTO other
+        FROM outbox.recent_charges r, LATERAL (SELECT dedupe_key, state, provider_id, doubt_since FROM outbox.messages WHERE id = r.charge_id OFFSET 0) m
+        WHERE r.customer = c.customer AND r.amount = c.amount AND r.begun_at > now() - rules.repeat_window
+          -- IS TRUE keeps the planner on recent_charges_alike.
+          AND (r.currency = c.currency AND r.destination = rules.destination AND r.charge_id <> charge) IS TRUE
+          AND (r.counted
+               OR (m.state = 'declined' AND m.provider_id IS NOT NULL AND (SELECT closed_at FROM outbox.charges WHERE message_id = r.charge_id) IS NULL)
+               -- A restore may have forgotten its payment. A permit is a look's proof that there was none.
+               OR (m.doubt_since IS NOT NULL AND (SELECT permit_until FROM outbox.queue WHERE message_id = r.charge_id) IS NULL))
+        LIMIT 1;
+        IF FOUND THEN
+            RETURN QUERY VALUES ('repeat_window', format('%s also charges %s %s, within repeat_window',
+                other, c.customer, outbox.format_money(c.amount, c.currency)));
+            RETURN;
+        END IF;
+    END IF;
+    IF is_retry THEN
+        other := outbox.like_since_decline(charge, c);
+    ELSIF any_retries THEN
+        other := outbox.like_being_retried(charge, c);
+    END IF;
+    IF other IS NOT NULL THEN
+        RETURN QUERY VALUES ('like_charge', format('%s also charges %s %s, and %s', other, c.customer, outbox.format_money(c.amount, c.currency),
+            CASE WHEN is_retry THEN 'began since the decline' ELSE 'is a retry that is not finished' END));
+    END IF;
+END $$;
+
+CREATE OR REPLACE FUNCTION outbox.screen_one(
+    rules outbox.money_rules, message bigint, token bigint, given outbox.charge, any_retries boolean, moment timestamptz,
+    INOUT totals jsonb, OUT may_begin boolean
+)
+LANGUAGE plpgsql AS $$
+DECLARE
+    repeats  CONSTANT text[] := '{repeat_window,like_charge}';
+    in_doubt boolean;
+    follows  record;
+    charge   bigint := message;
+    c        outbox.charge := given;
+    asked    outbox.approvals;
+    spent    numeric;
+BEGIN
+    may_begin := false;
+    -- The same tests as in outbox.intend, so that nothing is counted that then does not begin.
+    SELECT doubt_since IS NOT NULL INTO in_doubt FROM outbox.messages WHERE id = message AND state = 'pending' FOR NO KEY UPDATE SKIP LOCKED;
+    IF FOUND THEN
+        PERFORM FROM outbox.queue WHERE message_id = message AND (lease_id = token AND started_at IS NULL AND due_at > moment) IS TRUE
+        FOR UPDATE SKIP LOCKED;
+    END IF;
+    IF NOT FOUND THEN
+        RETURN;
+    END IF;
+
+    SELECT kind INTO follows FROM outbox.follow_ups WHERE message_id = message;
+    IF FOUND THEN
+        IF current_setting('dispatcher.knows_follow_ups', true) IS DISTINCT FROM 'on' OR outbox.may_follow(message) IS NOT TRUE THEN
+            -- Its next look says what becomes of it.
+            UPDATE outbox.queue SET lease_id = NULL, permit_until = NULL, due_at = moment + interval '1 second' WHERE message_id = message;
+            INSERT INTO outbox.wake (destination, rank, due_at) SELECT destination, rank, due_at FROM outbox.queue WHERE message_id = message;
+            RETURN;
+        ELSIF follows.kind <> 'retry' THEN
+            may_begin := true;
+            RETURN;
+        END IF;
+        charge := outbox.charge_followed(message);
+    END IF;
+    IF c.amount IS NULL OR charge IS DISTINCT FROM message THEN
+        SELECT k.amount, k.currency, k.customer, k.account INTO c.amount, c.currency, c.customer, c.account
+        FROM outbox.charges k WHERE message_id = charge;
+    END IF;
+
+    IF rules.max_total IS NOT NULL AND c.amount IS NOT NULL THEN
+        totals := totals || jsonb_build_object(c.currency, coalesce((totals -> c.currency)::numeric, outbox.spent(rules.destination, c.currency)));
+        spent := (totals -> c.currency)::numeric - outbox.spent_on(rules.destination, c.currency, charge);
+    END IF;
+
+    SELECT * INTO asked FROM outbox.approvals
+    WHERE message_id = message
+      AND (amount, currency, customer, account) IS NOT DISTINCT FROM (c.amount, coalesce(c.currency, ''), coalesce(c.customer, ''), coalesce(c.account, ''));
+    IF FOUND AND asked.approved_at IS NULL THEN
+        -- Whatever made it due, and whatever the limits are now, only a person releases it.
+        PERFORM outbox.set_aside(asked);
+        RETURN;
+    ELSIF (asked.rules && repeats) IS NOT TRUE AND NOT (in_doubt AND outbox.is_resend(message))
+          AND (c.amount IS NOT NULL OR outbox.has_limits(rules) OR follows.kind = 'retry') THEN
+        -- A person who approved an amount was not told of a like charge that has gone out since.
+        SELECT array_agg(o.rule), string_agg(o.reason, '; ') INTO asked.rules, asked.reason
+        FROM outbox.objections(rules, charge, c, follows.kind IS NOT NULL, any_retries, spent) o
+        WHERE asked.approved_at IS NULL OR o.rule = ANY (repeats);
+        IF asked.reason IS NOT NULL THEN
+            PERFORM outbox.ask_approval(message, c, asked.rules, asked.reason);
+            RETURN;
+        END IF;
+    END IF;
+
+    IF spent IS NOT NULL THEN
+        totals := totals || jsonb_build_object(c.currency, spent + c.amount);
+    END IF;
+    IF rules.counts_for IS NOT NULL AND c.amount IS NOT NULL THEN
+        PERFORM outbox.count_charges(ARRAY[ROW(charge, clock_timestamp(), c.amount, true, rules.destination, c.currency, c.customer)::outbox.recent_charges]);
+    END IF;
+    may_begin := true;
+END $$;
+
+CREATE OR REPLACE FUNCTION outbox.screen(ids bigint[], tokens bigint[], charged outbox.charge[], moment timestamptz) RETURNS bigint[]
+LANGUAGE plpgsql SET enable_hashjoin = off SET enable_mergejoin = off SET plan_cache_mode = force_generic_plan AS $$
+DECLARE
+    kept_back   bigint[] := '{}';
+    lane        record;
+    rules       outbox.money_rules;
+    any_retries boolean;
+    totals      jsonb;
+    may_begin   boolean;
+    i           integer;
+BEGIN
+    -- In order of name, since a batch of the first release can have several destinations.
+    FOR lane IN
+        SELECT q.destination, array_agg(n::integer ORDER BY n) AS places, bool_or(f.kind = 'retry') IS TRUE AS retries,
+               bool_or(f.kind IS NOT NULL OR EXISTS (SELECT FROM outbox.approvals WHERE message_id = id OFFSET 0)) AS unusual,
+               EXISTS (SELECT FROM outbox.money_rules r WHERE r.destination = q.destination AND outbox.has_limits(r)) AS limited
+        FROM unnest(ids) WITH ORDINALITY given (id, n)
+        CROSS JOIN LATERAL (SELECT destination FROM outbox.queue WHERE message_id = id OFFSET 0) q
+        LEFT JOIN LATERAL (SELECT kind FROM outbox.follow_ups WHERE message_id = id OFFSET 0) f ON true
+        GROUP BY q.destination
+        HAVING bool_or((charged[n]).amount IS NOT NULL)
+            OR EXISTS (SELECT FROM outbox.lanes l WHERE l.destination = q.destination AND outbox.has_trait(l, 'moves_money'))
+        ORDER BY q.destination
+    LOOP
+        PERFORM outbox.lock_money(lane.destination, lane.limited OR lane.retries);
+        -- Read under the lock, so that a charge either meets new limits or is committed before they count.
+        rules := outbox.rules_of(lane.destination);
+        any_retries := (SELECT message_id FROM outbox.follow_ups WHERE kind = 'retry' ORDER BY message_id DESC LIMIT 1) IS NOT NULL;
+        CONTINUE WHEN NOT (outbox.has_limits(rules) OR lane.unusual OR any_retries);
+
+        IF outbox.has_limits(rules) AND NOT lane.limited THEN
+            PERFORM outbox.lock_money(lane.destination, true);
+        END IF;
+        IF rules.recall_before IS NOT NULL AND NOT outbox.recall_charges(lane.destination) THEN
+            kept_back := kept_back || ARRAY(SELECT ids[place] FROM unnest(lane.places) place);
+            CONTINUE;
+        END IF;
+        totals := '{}';
+        FOREACH i IN ARRAY lane.places LOOP
+            SELECT * INTO totals, may_begin FROM outbox.screen_one(rules, ids[i], tokens[i], charged[i], any_retries, moment, totals);
+            IF NOT may_begin THEN
+                kept_back := kept_back || ids[i];
+            END IF;
+        END LOOP;
+    END LOOP;
+    RETURN kept_back;
+END $$;
+
 CREATE OR REPLACE FUNCTION outbox.lagging_sequences(tables text[])
 RETURNS TABLE (sequence_id regclass, table_name text, next_id bigint, highest_id bigint, taken boolean)
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
@@ -2147,15 +4335,240 @@ BEGIN
     END LOOP;
 END $$;
 
+CREATE OR REPLACE FUNCTION outbox.tries_of(charge bigint) RETURNS bigint[]
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN charge || ARRAY(SELECT id FROM outbox.follow_ups_of(charge) WHERE kind = 'retry');
+END $$;
+
+CREATE OR REPLACE FUNCTION outbox.may_be_paid(charge bigint) RETURNS boolean
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    tries bigint[] := outbox.tries_of(charge);
+BEGIN
+    RETURN EXISTS (SELECT FROM outbox.messages
+                   WHERE id = ANY (tries) AND (state = ANY ('{sent,processing,unknown}') OR doubt_since IS NOT NULL) IS TRUE);
+END $$;
+
+CREATE OR REPLACE FUNCTION outbox.last_begun(charge bigint) RETURNS timestamptz
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    tries bigint[] := outbox.tries_of(charge);
+BEGIN
+    RETURN (
+        SELECT max(coalesce(
+            greatest(q.started_at, (SELECT max(at) FROM outbox.journal WHERE message_id = m.id AND kind = 'attempt')),
+            m.sent_at, CASE WHEN m.state = 'declined' THEN m.finished_at END, CASE WHEN m.doubt_since IS NOT NULL THEN greatest(m.doubt_since, q.doubt_until) END))
+        FROM outbox.messages m LEFT JOIN LATERAL (SELECT * FROM outbox.queue WHERE message_id = m.id OFFSET 0) q ON true
+        WHERE m.id = ANY (tries));
+END $$;
+
+CREATE OR REPLACE FUNCTION outbox.first_minute() RETURNS timestamptz
+LANGUAGE sql STABLE
+RETURN date_trunc('minute', now() - interval '24 hours', 'UTC');
+
+CREATE OR REPLACE FUNCTION outbox.spent(name text, unit text) RETURNS numeric
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN (SELECT coalesce(sum(amount), 0) FROM outbox.spending WHERE destination = name AND currency = unit AND minute >= outbox.first_minute());
+END $$;
+
+CREATE OR REPLACE FUNCTION outbox.spent_on(name text, unit text, charge bigint) RETURNS numeric
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN coalesce((
+        SELECT amount FROM outbox.recent_charges
+        WHERE charge_id = charge AND (counted AND destination = name AND currency = unit AND begun_at >= outbox.first_minute()) IS TRUE), 0);
+END $$;
+
+CREATE OR REPLACE FUNCTION outbox.count_charges(given outbox.recent_charges[]) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    had outbox.recent_charges[] := ARRAY(
+        SELECT r FROM unnest(given) g, LATERAL (SELECT r FROM outbox.recent_charges r WHERE charge_id = g.charge_id FOR UPDATE) locked);
+BEGIN
+    WITH written AS (
+        INSERT INTO outbox.recent_charges SELECT * FROM unnest(given)
+        ON CONFLICT (charge_id) DO UPDATE
+        SET begun_at = excluded.begun_at, amount = excluded.amount, counted = excluded.counted,
+            destination = excluded.destination, currency = excluded.currency, customer = excluded.customer
+    )
+    INSERT INTO outbox.spending AS s
+    SELECT destination, currency, date_trunc('minute', begun_at, 'UTC'), pg_backend_pid(), sum(amount * sign)
+    FROM (SELECT *, 1 AS sign FROM unnest(given) UNION ALL SELECT *, -1 FROM unnest(had)) moved
+    WHERE counted AND begun_at >= outbox.first_minute() GROUP BY 1, 2, 3
+    ON CONFLICT (destination, currency, minute, writer) DO UPDATE SET amount = s.amount + excluded.amount;
+END $$;
+
+CREATE OR REPLACE FUNCTION outbox.recount(message bigint, rules outbox.money_rules, paid_now boolean) RETURNS void
+LANGUAGE plpgsql SET enable_seqscan = off SET jit = off AS $$
+DECLARE
+    follows record;
+    charge  bigint := message;
+    r       outbox.recent_charges;
+BEGIN
+    SELECT kind INTO follows FROM outbox.follow_ups WHERE message_id = message;
+    IF follows.kind <> 'retry' THEN
+        RETURN;
+    ELSIF FOUND THEN
+        charge := outbox.charge_followed(message);
+    END IF;
+
+    SELECT * INTO r FROM outbox.recent_charges WHERE charge_id = charge FOR UPDATE;
+    IF FOUND THEN
+        IF r.counted = outbox.may_be_paid(charge) THEN
+            RETURN;
+        END IF;
+        r.counted := NOT r.counted;
+        r.begun_at := CASE WHEN r.counted THEN clock_timestamp() ELSE r.begun_at END;
+    ELSE
+        SELECT charge, CASE WHEN paid_now THEN clock_timestamp() ELSE coalesce(outbox.last_begun(charge), clock_timestamp()) END,
+               amount, outbox.may_be_paid(charge), rules.destination, currency, customer
+        INTO r FROM outbox.charges WHERE message_id = charge;
+    END IF;
+    IF r.charge_id IS NOT NULL THEN
+        PERFORM outbox.count_charges(ARRAY[r]);
+    END IF;
+END $$;
+
+CREATE OR REPLACE FUNCTION outbox.count_result() RETURNS trigger
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    PERFORM outbox.recount(NEW.id, r, OLD.state = 'declined')
+    FROM outbox.money_rules r WHERE destination = NEW.destination AND counts_for IS NOT NULL;
+    RETURN NULL;
+END $$;
+
+CREATE OR REPLACE TRIGGER count_result AFTER UPDATE OF state, doubt_since ON outbox.messages
+FOR EACH ROW WHEN (NEW.delivery_at IS NULL AND CASE WHEN NEW.state = ANY ('{pending,failed,cancelled}')
+                   THEN NEW.doubt_since IS NULL AND OLD.doubt_since IS NOT NULL ELSE NEW.state <> OLD.state END)
+EXECUTE FUNCTION outbox.count_result();
+
+CREATE OR REPLACE FUNCTION outbox.count_found() RETURNS trigger
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    PERFORM outbox.recount(NEW.message_id, r, false) FROM outbox.money_rules r
+    WHERE counts_for IS NOT NULL AND destination = (SELECT destination FROM outbox.messages WHERE id = NEW.message_id AND state <> 'pending');
+    RETURN NULL;
+END $$;
+
+CREATE OR REPLACE TRIGGER count_found AFTER INSERT ON outbox.charges
+FOR EACH ROW EXECUTE FUNCTION outbox.count_found();
+
+CREATE OR REPLACE FUNCTION outbox.note_doubted(name text, ids bigint[]) RETURNS void
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
+BEGIN
+    IF EXISTS (SELECT FROM outbox.money_rules WHERE destination = name AND counts_for IS NOT NULL) THEN
+        INSERT INTO outbox.recent_charges AS r
+        SELECT m.id, now(), p.amount, false, name, p.currency, p.customer
+        FROM outbox.messages m, LATERAL (SELECT amount, currency, customer FROM outbox.payments WHERE dedupe_key = m.dedupe_key OFFSET 0) p
+        -- Nobody has checked these payloads yet, and a long text would not fit the index.
+        WHERE m.id = ANY (ids) AND p.amount IS NOT NULL AND octet_length(p.currency || p.customer) <= 1000
+        ON CONFLICT (charge_id) DO UPDATE
+        SET begun_at = excluded.begun_at, amount = excluded.amount, destination = name, currency = excluded.currency, customer = excluded.customer
+        WHERE NOT r.counted;
+    END IF;
+END $$;
+
+CREATE OR REPLACE FUNCTION outbox.recall_finished(ids bigint[], rules outbox.money_rules) RETURNS boolean
+LANGUAGE plpgsql AS $$
+DECLARE
+    since timestamptz := now() - rules.counts_for - interval '1 minute';
+BEGIN
+    ids := ARRAY(SELECT id FROM outbox.messages
+                 WHERE id = ANY (ids) AND (state = ANY ('{sent,declined}') AND coalesce(sent_at, finished_at) > since) IS TRUE);
+    -- An imported charge has only its payload.
+    PERFORM outbox.keep_charge(m.id, m.payload) FROM outbox.messages m
+    WHERE m.id = ANY (ids) AND NOT EXISTS (SELECT FROM outbox.charges WHERE message_id = m.id OFFSET 0)
+      AND NOT EXISTS (SELECT FROM outbox.follow_ups WHERE message_id = m.id OFFSET 0);
+    PERFORM outbox.count_charges(ARRAY(
+        SELECT ROW(m.id, least(coalesce(m.sent_at, m.finished_at), now()), c.amount, m.state = 'sent', m.destination, c.currency, c.customer)::outbox.recent_charges
+        FROM outbox.messages m, LATERAL (SELECT * FROM outbox.charges WHERE message_id = m.id OFFSET 0) c
+        WHERE m.id = ANY (ids) AND NOT EXISTS (
+            SELECT FROM outbox.recent_charges WHERE charge_id = m.id AND (counted OR m.state <> 'sent') OFFSET 0)));
+    RETURN ids <> '{}';
+END $$;
+
+CREATE OR REPLACE FUNCTION outbox.recall_charges(name text) RETURNS boolean
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
+SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off SET lock_timeout = '5s' SET plan_cache_mode = force_generic_plan AS $$
+DECLARE
+    slice CONSTANT integer := 10000;
+    began timestamptz := clock_timestamp();
+    rules outbox.money_rules;
+    ids   bigint[];
+    more  boolean := true;
+BEGIN
+    PERFORM outbox.lock_money(name, true);
+    SELECT * INTO rules FROM outbox.money_rules WHERE destination = name AND recall_before IS NOT NULL FOR UPDATE;
+    IF NOT FOUND THEN
+        RETURN true;
+    END IF;
+    WHILE more LOOP
+        IF clock_timestamp() > began + interval '1 second' THEN
+            UPDATE outbox.money_rules SET recall_before = rules.recall_before WHERE destination = name;
+            RETURN false;
+        END IF;
+        -- Given "= name", the planner may walk the primary key. Only messages_by_destination has this order.
+        ids := ARRAY(SELECT id FROM outbox.messages WHERE destination >= name AND (destination, id) < (name, rules.recall_before)
+                     ORDER BY destination DESC, id DESC LIMIT slice);
+        rules.recall_before := coalesce(ids[cardinality(ids)], 0);
+        more := outbox.recall_finished(ids, rules);
+        more := more OR EXISTS (SELECT FROM outbox.messages WHERE id = rules.recall_before AND (created_at > now() - rules.counts_for) IS TRUE);
+    END LOOP;
+
+    PERFORM outbox.recall_finished(ARRAY(
+        SELECT id FROM outbox.messages
+        WHERE destination = name AND finished_at > now() - rules.counts_for - interval '1 minute' AND (id < rules.recall_before) IS TRUE
+          AND payload IS NOT NULL AND state = ANY ('{sent,declined,cancelled}') ORDER BY destination, finished_at), rules);
+    -- A charge with no row in outbox.charges has no request on record, and is only noted.
+    PERFORM outbox.recount(message_id, rules, false) FROM outbox.queue q
+    WHERE destination = name AND (rank = 0 OR watched)
+      AND (EXISTS (SELECT FROM outbox.charges WHERE message_id = q.message_id OFFSET 0)
+           OR EXISTS (SELECT FROM outbox.follow_ups WHERE message_id = q.message_id OFFSET 0));
+    PERFORM outbox.note_doubted(name, ARRAY(
+        SELECT message_id FROM outbox.queue WHERE destination = name AND (rank = 0 OR watched OR doubt_until IS NOT NULL)));
+    UPDATE outbox.money_rules SET recall_before = NULL WHERE destination = name;
+    RETURN true;
+END $$;
+
+CREATE OR REPLACE FUNCTION outbox.tidy_spending(name text) RETURNS void
+LANGUAGE plpgsql SET enable_seqscan = off SET enable_bitmapscan = off AS $$
+DECLARE
+    most CONSTANT integer := 10000;
+    -- With no limit, a day's rows stay all the same, since one that was just set may be using them.
+    keep interval := coalesce((SELECT counts_for FROM outbox.money_rules WHERE destination = name), '24 hours');
+BEGIN
+    DELETE FROM outbox.recent_charges WHERE charge_id = ANY (ARRAY(
+        SELECT charge_id FROM outbox.recent_charges WHERE destination = name AND begun_at < now() - keep - interval '2 minutes'
+        ORDER BY begun_at LIMIT most FOR UPDATE SKIP LOCKED));
+    WITH gone AS (
+        DELETE FROM outbox.spending WHERE ctid = ANY (ARRAY(
+            SELECT ctid FROM outbox.spending
+            WHERE destination = name AND (minute < outbox.first_minute() OR (writer <> 0 AND minute < now() - interval '2 minutes'))
+            FOR UPDATE SKIP LOCKED))
+        RETURNING *
+    )
+    INSERT INTO outbox.spending AS s
+    SELECT name, currency, minute, 0, sum(amount) FROM gone WHERE minute >= outbox.first_minute() GROUP BY currency, minute
+    ON CONFLICT (destination, currency, minute, writer) DO UPDATE SET amount = s.amount + excluded.amount;
+END $$;
+
 CREATE OR REPLACE FUNCTION outbox.queue_strays(ids bigint[]) RETURNS bigint[]
 LANGUAGE plpgsql AS $$
 DECLARE
     moment timestamptz := clock_timestamp();
+    copied bigint[]; -- those that came with a copy of the database
 BEGIN
     ids := ARRAY(SELECT id FROM outbox.messages WHERE id = ANY (ids) AND state = ANY ('{pending,processing,unknown}')
                  FOR NO KEY UPDATE SKIP LOCKED);
     -- A statement of its own, so that it sees a queue row that was committed before the lock.
     ids := ARRAY(SELECT id FROM unnest(ids) id WHERE NOT EXISTS (SELECT FROM outbox.queue WHERE message_id = id OFFSET 0));
+    copied := ARRAY(SELECT id FROM unnest(ids) id WHERE outbox.is_copied(id));
+    IF copied <> '{}' THEN
+        PERFORM outbox.retire_copied(copied);
+        ids := ARRAY(SELECT id FROM unnest(ids) id WHERE NOT outbox.is_copied(id));
+    END IF;
 
     UPDATE outbox.messages SET doubt_since = least(outbox.first_due(created_at, send_after, due_since), moment)
     WHERE id = ANY (ids) AND doubt_since IS NULL AND NOT outbox.may_repeat(destination)
@@ -2239,6 +4652,7 @@ BEGIN
         WHERE q.message_id = ANY (ids) AND q.lease_id IS NULL
           AND (q.watched OR q.waits = 0 AND q.due_at > now() + longest_wait) IS TRUE
           AND m.state = 'pending' AND (q.watched OR q.due_at > greatest(now() + longest_wait, m.send_after))
+          AND (q.watched OR NOT EXISTS (SELECT FROM outbox.approvals WHERE message_id = q.message_id AND approved_at IS NULL OFFSET 0))
         FOR UPDATE OF q SKIP LOCKED
     ), changed AS (
         UPDATE outbox.queue q SET watched = false, due_at = f.due_at FROM found f WHERE q.message_id = f.message_id
@@ -2319,21 +4733,6 @@ BEGIN
     mended := cardinality(ids);
 END $$;
 
-CREATE OR REPLACE FUNCTION outbox.has_trait(lane outbox.lanes, trait text) RETURNS boolean
-LANGUAGE sql IMMUTABLE
-RETURN (CASE
-    WHEN starts_with(lane.destination, 'ep_') THEN trait = 'may_repeat' -- a customer's endpoint
-    WHEN lane.traits ->> 'type' = lane.type THEN lane.traits -> trait = 'true'
-    WHEN lane.type = 'webhook' THEN trait = 'may_repeat'
-    WHEN lane.type = 'resend' THEN trait IN ('retried_in_doubt', 'window_from_doubt', 'final_at_once')
-    WHEN lane.type = 'stripe' THEN trait IN ('retried_in_doubt', 'resent_if_not_found', 'moves_money')
-END) IS TRUE;
-
-CREATE OR REPLACE FUNCTION outbox.may_repeat(name text) RETURNS boolean
-LANGUAGE sql STABLE
-RETURN starts_with(name, 'ep_')
-    OR EXISTS (SELECT FROM outbox.lanes l WHERE l.destination = name AND outbox.has_trait(l, 'may_repeat'));
-
 CREATE OR REPLACE FUNCTION outbox.may_replay(name text, provider_id text, delivery_at timestamptz, sent_at timestamptz) RETURNS boolean
 LANGUAGE sql STABLE
 RETURN provider_id IS NULL AND (delivery_at IS NOT NULL OR (
@@ -2354,3 +4753,66 @@ EXECUTE FUNCTION outbox.note_new_type();
 CREATE OR REPLACE FUNCTION outbox.is_webhook(name text) RETURNS boolean
 LANGUAGE sql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp
 RETURN outbox.may_repeat(name);
+
+CREATE OR REPLACE FUNCTION outbox.take_declines(lane text, shortest interval, most integer)
+RETURNS TABLE (id bigint, dedupe_key text, intent text, customer text, amount bigint, currency text, account text)
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
+SET enable_seqscan = off SET jit = off SET lock_timeout = '500ms' AS $$
+DECLARE
+    longest CONSTANT interval := '24 hours';
+    moment  timestamptz := clock_timestamp();
+    watched interval := (SELECT watch_for FROM outbox.money_rules WHERE destination = lane);
+    m       outbox.messages;
+    d       outbox.declines;
+    taken   integer := 0;
+    is_open boolean;
+BEGIN
+    PERFORM outbox.check_environment();
+    IF EXISTS (SELECT FROM outbox.lanes WHERE destination = lane AND stopped_since IS NOT NULL) THEN
+        RETURN;
+    END IF;
+    WHILE taken < most LOOP
+        SELECT * INTO d FROM outbox.declines WHERE destination = lane AND next_look_at <= moment
+        ORDER BY next_look_at LIMIT 1 FOR UPDATE SKIP LOCKED;
+        EXIT WHEN NOT FOUND;
+        SELECT * INTO m FROM outbox.messages x WHERE x.id = d.charge_id;
+        is_open := m.state <> 'sent' AND NOT outbox.is_copied(m.id)
+            AND EXISTS (SELECT FROM outbox.charges WHERE message_id = m.id AND closed_at IS NULL);
+
+        UPDATE outbox.declines SET next_look_at = CASE WHEN is_open AND last_declined_at + watched > moment THEN
+            least(moment + greatest(least((moment - last_declined_at) / 2, longest), shortest), last_declined_at + watched) END
+        WHERE charge_id = d.charge_id;
+        -- One that is processing has looks of its own.
+        IF is_open AND m.state = 'declined' THEN
+            taken := taken + 1;
+            RETURN QUERY SELECT m.id, m.dedupe_key COLLATE "default", coalesce(m.provider_id, ''), c.customer, c.amount, c.currency, c.account
+            FROM outbox.charges c WHERE message_id = m.id;
+        END IF;
+    END LOOP;
+END $$;
+
+CREATE OR REPLACE FUNCTION outbox.adopt_declines(lane text, after bigint) RETURNS bigint
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
+SET enable_seqscan = off SET jit = off SET lock_timeout = '500ms' AS $$
+DECLARE
+    batch_size CONSTANT integer := 1000;
+    since timestamptz := clock_timestamp() - (SELECT watch_for FROM outbox.money_rules WHERE destination = lane);
+    ids   bigint[] := ARRAY(SELECT id FROM outbox.messages WHERE state = 'declined' AND id > after AND destination = lane ORDER BY id LIMIT batch_size);
+    m     outbox.messages;
+BEGIN
+    FOR m IN SELECT * FROM outbox.messages WHERE id = ANY (ids) AND finished_at > since
+                 AND NOT EXISTS (SELECT FROM outbox.follow_ups WHERE message_id = id OFFSET 0)
+    LOOP
+        IF NOT EXISTS (SELECT FROM outbox.charges WHERE message_id = m.id) THEN
+            PERFORM outbox.keep_charge(m.id, m.payload);
+        END IF;
+        PERFORM outbox.note_first_decline(m, m.finished_at);
+    END LOOP;
+    UPDATE outbox.declines SET next_look_at = last_declined_at
+    WHERE charge_id = ANY (ARRAY(
+        SELECT charge_id FROM outbox.declines d
+        WHERE charge_id = ANY (ids) AND next_look_at IS NULL AND last_declined_at > since
+          AND EXISTS (SELECT FROM outbox.charges WHERE message_id = d.charge_id AND closed_at IS NULL OFFSET 0)
+        FOR UPDATE SKIP LOCKED));
+    RETURN ids[batch_size];
+END $$;

@@ -41,6 +41,7 @@ var producerTables = []tableRight{
 	{13, "SELECT", "job_runs", ""},
 	{13, "SELECT", "job_history", ""},
 	{13, "SELECT", "job_watermarks", ""},
+	{14, "SELECT", "provider_events", ""},
 	// The commands that a producer may run read these.
 	{14, "SELECT", "migrations", ""},
 	{14, "SELECT", "queue", ""},
@@ -50,6 +51,16 @@ var producerTables = []tableRight{
 	{14, "SELECT", "jobs", ""},
 	{14, "SELECT", "job_alerts", ""},
 	{14, "SELECT", "job_duplicates", ""},
+	{14, "SELECT", "subscriptions", ""},
+	{14, "SELECT", "outcomes", ""},
+	{14, "SELECT", "environment", ""},
+	{14, "SELECT", "message_events", ""},
+	{14, "SELECT", "money_rules", ""},
+	{14, "SELECT", "approvals", ""},
+	{14, "SELECT", "payments", ""},
+	{14, "SELECT", "follow_ups", ""},
+	{14, "SELECT", "declines", ""},
+	{14, "SELECT", "refunds", ""},
 }
 
 // The dispatcher cannot delete a message, and so cannot free a key.
@@ -69,7 +80,14 @@ var dispatcherTables = []tableRight{
 	{13, "SELECT, INSERT", "job_alerts", ""},
 	{13, "SELECT, DELETE", "job_duplicates", ""},
 	{14, allRows, "troubles", ""},
+	{14, "UPDATE", "declines", ""},
+	{14, allRows, "hints", ""},
+	{14, "INSERT", "message_events", ""},
+	{14, "UPDATE", "message_events", "needs_attention"},
 	{14, "SELECT, INSERT, UPDATE", "sweep", ""},
+	{14, "INSERT, UPDATE, DELETE", "approvals", ""},
+	{14, "SELECT, INSERT, UPDATE", "recent_charges", ""},
+	{14, "SELECT, INSERT, UPDATE", "spending", ""},
 }
 
 // functionRights has the names of the functions that a kind may call, by the
@@ -81,7 +99,7 @@ var producerFunctions = functionRights{
 		"enqueue", "retry", "cancel", "erase", "rotate_secret",
 		"claim_run", "extend_run", "finish_run", "fail_run", "lock_watermark", "advance_watermark",
 	},
-	14: {"refusal", "delivery_entry", "lock_queued"},
+	14: {"refusal", "delivery_entry", "lock_queued", "subscribe", "unsubscribe", "take_outcomes", "put", "put_again", "cancel_replaceable"},
 }
 
 var receiverFunctions = functionRights{13: {"receive", "prune_inbox"}}

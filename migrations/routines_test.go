@@ -94,7 +94,7 @@ func TestOnlyTheFallBackKnowsASendersName(t *testing.T) {
 			knowing = append(knowing, r.name)
 		}
 	}
-	if !slices.Equal(knowing, []string{"has_trait"}) {
-		t.Errorf("%q know a sender's name; only has_trait may, and the others ask it", knowing)
+	if slices.Sort(knowing); !slices.Equal(knowing, []string{"has_trait", "kind_at"}) {
+		t.Errorf("%q know a sender's name; only has_trait and kind_at may, and the others ask them", knowing)
 	}
 }

@@ -18,7 +18,7 @@ BEGIN
     PERFORM outbox.dequeue(ids);
 END $$;
 
--- Why an action (retry, cancel, erase or resolve) would leave a message alone,
+-- Why an action (retry, cancel, cancel_replaceable, erase or resolve) would leave a message alone,
 -- or null if it would go ahead.
 CREATE OR REPLACE FUNCTION outbox.refusal(action text, key text) RETURNS text
 LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
@@ -29,10 +29,13 @@ DECLARE
     in_flight boolean;
     repeats   boolean;
 BEGIN
-    SELECT id, state, destination, send_after, send_before, doubt_since, provider_id, delivery_at, sent_at, payload IS NULL AS erased
+    SELECT id, state, error_code, destination, send_after, send_before, doubt_since, provider_id, delivery_at, sent_at, payload IS NULL AS erased
     INTO m FROM outbox.messages WHERE dedupe_key = key;
     IF NOT FOUND THEN
         RETURN 'no message has this key';
+    END IF;
+    IF action IN ('approve', 'send_unscreened') OR (action = 'retry' AND outbox.needs_approval(m.id)) THEN
+        RETURN outbox.approval_refusal(action, m.id);
     END IF;
     SELECT * INTO q FROM outbox.queue WHERE message_id = m.id;
     in_flight := q.lease_id IS NOT NULL AND q.due_at > moment;
@@ -40,27 +43,37 @@ BEGIN
 
     RETURN CASE action
     WHEN 'retry' THEN CASE
+        WHEN outbox.is_copied(m.id) THEN 'it came with a copy of the database, and is never sent from here'
         WHEN m.state = 'unknown' THEN 'it may have had its effect; check with the provider, then resolve it'
         WHEN m.state = 'processing' THEN 'the provider is still processing it'
-        WHEN m.state = 'declined' THEN 'it was declined; another charge takes a new key, and only some declines allow one'
+        WHEN m.state = 'declined' THEN 'it was declined; to try its payment again, enqueue a retry_of the charge under a new key'
         WHEN m.state = 'sent' AND NOT outbox.may_replay(m.destination, m.provider_id, m.delivery_at, m.sent_at)
             THEN 'it was sent, and an email or charge is never sent twice'
         WHEN m.erased THEN 'its payload was erased'
         WHEN m.send_before <= moment AND m.doubt_since IS NULL THEN 'its send_before has passed'
         WHEN m.state <> 'pending' AND starts_with(m.destination, 'ep_')
              AND NOT EXISTS (SELECT FROM outbox.endpoints WHERE id = m.destination) THEN 'its endpoint was removed'
+        WHEN m.state <> 'pending' AND outbox.is_voided(m.id) THEN 'it was voided; another charge takes a new key'
         WHEN m.state <> 'pending' THEN NULL
         WHEN in_flight THEN 'it is in flight'
         WHEN m.send_after > moment THEN 'its send_after has not come'
         WHEN q.due_at <= moment THEN 'it is due already'
     END
     WHEN 'cancel' THEN CASE
+        WHEN m.state = 'cancelled' AND m.error_code = 'replaceable' THEN NULL
         WHEN m.state <> 'pending' THEN 'it is ' || m.state || ', not pending'
         WHEN in_flight THEN 'it is in flight'
         WHEN m.doubt_since IS NOT NULL THEN 'it may have had its effect; it will be sent, looked up or reported as unknown'
         WHEN q.message_id IS NULL AND NOT repeats AND coalesce(m.send_after <= moment, true)
             THEN 'it is missing from the queue, and another database may have sent it; a running dispatcher will find out'
         WHEN repeats AND outbox.unanswered(m.id) THEN 'its receiver may have got it; to stop trying, resolve it as failed'
+    END
+    WHEN 'cancel_replaceable' THEN CASE
+        WHEN m.state <> 'cancelled' AND outbox.refusal('cancel', key) IS NOT NULL THEN outbox.refusal('cancel', key)
+        WHEN m.erased THEN 'its payload was erased'
+        WHEN m.state = 'cancelled' AND m.error_code = 'replaceable' THEN 'it is cancelled and replaceable already'
+        WHEN outbox.is_copied(m.id) THEN 'it came with a copy of the database, and is never sent from here'
+        WHEN outbox.may_have_arrived(m.id) THEN 'it was attempted, so it can never be replaced; cancel it without --replaceable, and use a new key'
     END
     WHEN 'erase' THEN CASE
         WHEN m.state = ANY ('{pending,processing,unknown}') THEN 'it is ' || m.state || ', not finished'
@@ -118,16 +131,34 @@ BEGIN
     RETURN true;
 END $$;
 
--- Cancels a pending message that is not in flight and cannot have had its effect.
+-- Cancels a pending message, or changes the code of a cancelled one. The code says whether outbox.put may replace it.
+CREATE OR REPLACE FUNCTION outbox.cancel_as(action text, key text, code text, detail text) RETURNS boolean
+LANGUAGE plpgsql AS $$
+DECLARE
+    target bigint := outbox.begin_action(action, key);
+BEGIN
+    IF target IS NULL THEN
+        RETURN false;
+    ELSIF (SELECT state FROM outbox.messages WHERE id = target) = 'cancelled' THEN
+        UPDATE outbox.messages SET error_code = code, last_error = detail WHERE id = target;
+    ELSE
+        PERFORM outbox.finish_unsent(ARRAY[target], 'cancelled', code, detail);
+    END IF;
+    RETURN true;
+END $$;
+
+-- Cancels for good a message that is not in flight and cannot have had its effect.
 CREATE OR REPLACE FUNCTION outbox.cancel(key text) RETURNS boolean
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
-DECLARE
-    target bigint := outbox.begin_action('cancel', key);
 BEGIN
-    IF target IS NOT NULL THEN
-        PERFORM outbox.finish_unsent(ARRAY[target], 'cancelled', 'cancelled', 'cancelled on request');
-    END IF;
-    RETURN target IS NOT NULL;
+    RETURN outbox.cancel_as('cancel', key, 'cancelled', 'cancelled on request');
+END $$;
+
+-- The same, but a correction may take the message's place. It also takes one that is cancelled already.
+CREATE OR REPLACE FUNCTION outbox.cancel_replaceable(key text) RETURNS boolean
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
+BEGIN
+    RETURN outbox.cancel_as('cancel_replaceable', key, 'replaceable', 'cancelled on request, until a correction replaces it');
 END $$;
 
 -- Records a person's decision on an unknown message: the one way to end doubt without the provider.

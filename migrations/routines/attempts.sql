@@ -30,7 +30,7 @@ BEGIN
 END $$;
 
 -- Begins an attempt for each message, and returns the ids that may now be sent. The
--- others have lost their leases, or are locked.
+-- others have lost their leases, are locked, or were kept back by screening.sql.
 --
 -- It counts the attempt, freezes the request, uses up any permit and puts the message
 -- in doubt. So if the process dies at any later point, the database already says that
@@ -43,9 +43,17 @@ DECLARE
     moment  timestamptz := clock_timestamp();
     charged outbox.charge[] := ARRAY(SELECT c FROM json_populate_recordset(NULL::outbox.charge, charges) c);
     attempt integer;
+    kept_back bigint[];
 BEGIN
     PERFORM outbox.commit_durably();
+    IF has_function_privilege('outbox.screen(bigint[], bigint[], outbox.charge[], timestamptz)', 'EXECUTE') THEN
+        kept_back := outbox.screen(ids, tokens, charged, moment);
+    ELSE
+        -- The first release's --grant set up this role. It leaves to other daemons whatever needs screening.
+        kept_back := ARRAY(SELECT id FROM outbox.messages WHERE id = ANY (ids) AND outbox.refusal('send_unscreened', dedupe_key) IS NOT NULL);
+    END IF;
     FOR i IN 1 .. cardinality(ids) LOOP
+        CONTINUE WHEN ids[i] = ANY (kept_back);
         -- Waiting for a row that an application has locked would stall every other.
         PERFORM FROM outbox.messages WHERE id = ids[i] FOR NO KEY UPDATE SKIP LOCKED;
         CONTINUE WHEN NOT FOUND;
@@ -74,8 +82,11 @@ CREATE OR REPLACE FUNCTION outbox.begin_attempts(ids bigint[], tokens bigint[], 
 RETURNS SETOF bigint
 LANGUAGE plpgsql AS $$
 DECLARE
-    begun bigint[] := ARRAY(SELECT outbox.intend(ids, tokens, requests, charges));
+    begun bigint[];
 BEGIN
+    -- The first release calls outbox.intend itself, and must never send a retry, a void or a refund.
+    PERFORM set_config('dispatcher.knows_follow_ups', 'on', true);
+    begun := ARRAY(SELECT outbox.intend(ids, tokens, requests, charges));
     FOR i IN 1 .. cardinality(ids) LOOP
         CONTINUE WHEN ids[i] <> ALL (begun);
         PERFORM outbox.note_credential(ids[i], tokens[i], credentials[i]);

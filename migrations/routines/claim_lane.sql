@@ -49,7 +49,16 @@ DECLARE
     used      bigint;
     front     record;  -- the first row that is left of a rank
     skipped   boolean := false; -- another transaction has locked such a row, and it is due
+    copied    bigint;  -- messages up to this id came with a copy of the database
+    shut_out  boolean; -- the outbox's stamp forbids this process to send
 BEGIN
+    -- Every request begins with a lease from here, whatever the release or the type of destination.
+    SELECT copied_through, marking OR name IS DISTINCT FROM current_setting('dispatcher.environment', true)
+    INTO copied, shut_out FROM outbox.environment WHERE only_row;
+    IF shut_out THEN
+        PERFORM outbox.check_environment();
+    END IF;
+    copied := coalesce(copied, 0);
     IF lane.held_since IS NOT NULL THEN
         probe := lane.probes + 1;
         room := 1;
@@ -74,7 +83,7 @@ BEGIN
         WITH due AS (
             SELECT ctid AS place, message_id, due_at, size, started_at, attempts, ordering_key FROM outbox.queue
             WHERE destination = lane.destination AND rank = this_rank AND due_at BETWEEN lane.next_at[this_rank] AND moment
-              AND (waits = 0 OR NOT untried)
+              AND (waits = 0 OR NOT untried) AND (message_id > copied) IS TRUE -- IS TRUE keeps the planner on queue_due.
               -- Its process has its result, and will write it. See outbox.keep_leases.
               AND (lease_id IS NULL OR (SELECT until FROM outbox.kept_leases k WHERE k.lease_id = queue.lease_id AND until > moment) IS NULL)
             ORDER BY due_at LIMIT room - taken

@@ -120,3 +120,17 @@ BEGIN
     END LOOP;
     RETURN true;
 END $$;
+
+-- Takes a lane's next free slot of the rate for a read, and returns the seconds until then.
+-- A reader sleeps until its slot, so it must not queue behind a long wait that a slower process set.
+-- A short wait stays, since other readers may have slots in it.
+CREATE OR REPLACE FUNCTION outbox.reserve_slot(name text, rate float8) RETURNS SETOF float8
+LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM FROM outbox.lanes WHERE destination = name FOR NO KEY UPDATE;
+    PERFORM outbox.correct_rate(name, rate) FROM outbox.lanes WHERE destination = name AND rate_at > now() + interval '10 seconds';
+    RETURN QUERY
+    UPDATE outbox.lanes SET rate_at = greatest(rate_at, clock_timestamp()) + make_interval(secs => 1 / rate), paced_by = rate
+    WHERE destination = name
+    RETURNING date_part('epoch', rate_at - clock_timestamp()) - 1 / rate;
+END $$;

@@ -33,11 +33,15 @@ DECLARE
             WHEN length(m.ordering_key) NOT BETWEEN 1 AND 255 THEN 'ordering_key must be 1 to 255 characters long, or null'
             WHEN m.priority NOT BETWEEN 1 AND 3 THEN 'priority must be 1 (urgent), 2 (normal) or 3 (bulk)'
             WHEN (m.state = 'sent') <> (m.sent_at IS NOT NULL) THEN 'sent_at must be set in the state sent, and only there'
-            WHEN m.payload IS NULL AND m.state = ANY ('{pending,processing,unknown}') THEN 'payload must not be null'
+            WHEN m.payload IS NULL AND m.state = 'pending' THEN 'payload must not be null'
             WHEN octet_length(m.payload::text) > outbox.max_payload_bytes()
                 THEN format('payload must be at most %s MiB (%s bytes)', outbox.max_payload_bytes() >> 20, outbox.max_payload_bytes())
         END);
 BEGIN
+    IF fault IS NULL AND m.payload IS NULL AND m.state = ANY ('{processing,unknown}') THEN
+        -- An erased charge can follow its intent back to processing. Its looks then use a stored request.
+        fault := (SELECT 'payload must not be null' WHERE NOT EXISTS (SELECT FROM outbox.frozen WHERE message_id = m.id));
+    END IF;
     IF fault IS NOT NULL THEN
         RAISE check_violation USING MESSAGE = fault;
     END IF;

@@ -19,7 +19,12 @@
 --   record_batch, in turn:
 --     record_delivered  queue (5 ms), messages (5 ms)
 --     record_change     messages (NOWAIT; only to write them), queue (NOWAIT)
+--       follow_payment  the charge's messages and queue (NOWAIT), charges and declines (500 ms)
 --     record_report     lanes in order of name (500 ms), endpoints (skip)
+--   reserve_slot        one lane (wait)
+--   take_follow_up_turn one charge's follow_ups in order of id (500 ms), a failed or cancelled charge (NOWAIT)
+--   add_retries,
+--     take_declines     declines (skip)
 --   keep_leases         kept_leases (its own), queue (skip)
 --   locked_among        queue (skip), messages (skip)
 --   cancel_backlog,
@@ -31,6 +36,8 @@
 --     resolve           queue (wait), messages (wait)
 --   erase of a message  queue (wait), messages (wait), events (wait)
 --   erase of an event   events (wait), then each of its messages in the same way
+--   take_outcomes       outcomes (skip)
+--   put that replaces   messages (wait), queue (wait)
 --   UPDATE or DELETE
 --     of a message      messages (wait), queue (wait)
 --     of an endpoint    endpoints (wait), queue (skip); DELETE adds messages (skip)
@@ -43,15 +50,16 @@
 --   - No routine that an application calls or fires locks a lane.
 --   - A daemon that has locked a lane waits for no row but other lanes, in order of name.
 --     A claim waits only where it adds a lane that someone else is adding too.
---   - Producers only insert, into messages, queue and wake. They wait only for
+--   - Producers only insert, into messages, queue, wake and follow_ups. They wait only for
 --     an uncommitted write to a message with the same dedupe key.
 --   - A claim deletes a wake, or parks or unparks a row, only once it has locked the lane.
 --   - Rows of frozen, charges and journal are edited only under their message's lock.
 --   - Two that both wait can deadlock, such as a retry and an UPDATE of the same message.
 --     PostgreSQL then rolls one back, and it can be run again.
---   - The only advisory lock is the one that makes migrations and grants take turns.
+--   - There are two advisory locks. One makes migrations and grants take turns. intend takes the other,
+--     for a destination that moves money, before any row (500 ms; see screening.sql).
 
--- Puts new, unfinished messages in the queue, and wakes their lanes.
+-- Puts new, unfinished messages in the queue, wakes their lanes, and links the follow-ups.
 CREATE OR REPLACE FUNCTION outbox.queue_inserted() RETURNS trigger
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
@@ -68,10 +76,13 @@ BEGIN
         INSERT INTO outbox.queue (message_id, due_at, send_before, size, attempts, rank, watched, destination, ordering_key)
         SELECT id, greatest(least(created_at, moment), send_after), send_before,
                octet_length(payload::text), attempts, priority, state <> 'pending', destination, ordering_key
-        FROM inserted WHERE state = ANY ('{pending,processing,unknown}');
-        RETURN NULL;
+        FROM inserted WHERE state = ANY ('{pending,processing,unknown}') AND outbox.looks_like_follow_up(payload) IS NOT TRUE;
+        IF FOUND OR seen = 0 THEN
+            RETURN NULL;
+        END IF;
     END IF;
 
+    PERFORM outbox.read_follow_up(id, destination, payload) FROM inserted WHERE outbox.looks_like_follow_up(payload);
     WITH added AS (
         INSERT INTO outbox.queue (message_id, due_at, send_before, size, attempts, rank, watched, destination, ordering_key)
         SELECT id, greatest(least(created_at, moment), send_after), send_before,
@@ -112,7 +123,7 @@ DECLARE
 BEGIN
     PERFORM outbox.dequeue(ARRAY[m.id]);
     INSERT INTO outbox.queue (message_id, due_at, send_before, size, attempts, rank, destination, ordering_key)
-    VALUES (m.id, due, m.send_before, octet_length(m.payload::text), m.attempts, m.priority, m.destination, m.ordering_key);
+    VALUES (m.id, due, m.send_before, coalesce(octet_length(m.payload::text), 0), m.attempts, m.priority, m.destination, m.ordering_key);
     INSERT INTO outbox.wake (destination, rank, due_at) VALUES (m.destination, m.priority, due);
 END $$;
 
@@ -124,6 +135,9 @@ BEGIN
         RAISE check_violation USING
             MESSAGE = format('a message that is %s cannot become pending: it could take effect twice', OLD.state),
             HINT = 'Use a new dedupe_key, or settle an unknown message with "dispatcher resolve".';
+    ELSIF outbox.is_copied(OLD.id) THEN
+        RAISE check_violation USING
+            MESSAGE = 'a message that came with a copy of the database cannot become pending', HINT = 'Use a new dedupe_key.';
     ELSIF NEW.payload IS NULL THEN
         RAISE check_violation USING MESSAGE = 'an erased message cannot become pending';
     END IF;
@@ -255,15 +269,23 @@ EXECUTE FUNCTION outbox.queue_edited();
 -- would make every insert into those tables read the ledger.
 CREATE OR REPLACE FUNCTION outbox.queue_deleted() RETURNS trigger
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    waiting text[]; -- the charges whose schedules may have waited for a deleted follow-up to end
 BEGIN
     IF TG_OP = 'TRUNCATE' THEN
-        TRUNCATE outbox.queue, outbox.journal, outbox.frozen, outbox.charges;
+        TRUNCATE outbox.queue, outbox.journal, outbox.frozen, outbox.charges, outbox.follow_ups, outbox.declines, outbox.refunds;
         RETURN NULL;
     END IF;
     PERFORM outbox.dequeue(ARRAY(SELECT id FROM deleted));
     DELETE FROM outbox.journal WHERE message_id IN (SELECT id FROM deleted);
     DELETE FROM outbox.frozen WHERE message_id IN (SELECT id FROM deleted);
     DELETE FROM outbox.charges WHERE message_id IN (SELECT id FROM deleted);
+    waiting := ARRAY(SELECT charge_key FROM outbox.follow_ups
+                     WHERE message_id IN (SELECT id FROM deleted WHERE state = ANY ('{pending,processing,unknown}')));
+    DELETE FROM outbox.follow_ups WHERE message_id IN (SELECT id FROM deleted);
+    DELETE FROM outbox.declines WHERE charge_id IN (SELECT id FROM deleted);
+    DELETE FROM outbox.refunds WHERE charge_id IN (SELECT id FROM deleted);
+    PERFORM outbox.plan_retry(id) FROM outbox.messages WHERE dedupe_key = ANY (waiting);
     RETURN NULL;
 END $$;
 

@@ -49,6 +49,10 @@ BEGIN
     END IF;
 
     INSERT INTO outbox.journal SELECT entry.* WHERE entry.kind IS NOT NULL;
+    -- The charge moves first, so that the end of its follow-up plans from the new state.
+    IF c.sighting IS NOT NULL THEN
+        PERFORM outbox.follow_payment(outbox.charge_followed(c.message_id), c.sighting);
+    END IF;
     IF c.state IS NOT NULL THEN
         UPDATE outbox.messages
         SET state = c.state, attempts = c.attempts, doubt_since = c.doubt_since,
@@ -81,14 +85,21 @@ BEGIN
     END IF;
     -- The message is finished: by this change or, if m is null, by an edit that fired no triggers.
     IF m.state IS NULL OR m.state <> ALL ('{pending,processing,unknown}') THEN
-        PERFORM outbox.dequeue(ARRAY[c.message_id]);
+        -- The trigger queue_moved has usually done this, and asking is much cheaper than doing it again.
+        IF EXISTS (SELECT FROM outbox.queue WHERE message_id = c.message_id) THEN
+            PERFORM outbox.dequeue(ARRAY[c.message_id]);
+        END IF;
         RETURN true;
     END IF;
 
+    -- What it waits for may have ended during its lease, when nothing could hurry it.
+    IF c.waiting THEN
+        c.due_at := CASE WHEN outbox.follow_up_waits_for(c.message_id) IS NULL THEN moment ELSE c.due_at END;
+    END IF;
     UPDATE outbox.queue
     SET lease_id = NULL, started_at = NULL, attempts = c.attempts, waits = c.waits,
         lost_leases = CASE WHEN entry.kind IS NULL THEN lost_leases ELSE 0 END,
-        due_at = coalesce(c.due_at, 'infinity'),
+        due_at = coalesce(c.due_at, 'infinity'), tried_since = CASE WHEN c.waiting IS NOT TRUE THEN tried_since END,
         -- Two kinds go ahead of the backlog. One in doubt must settle while the provider
         -- still knows its key, and a permit must be used before it lapses.
         rank = CASE WHEN m.state = 'pending' AND (m.doubt_since IS NOT NULL OR c.permit_until IS NOT NULL) THEN 0 ELSE m.priority END,

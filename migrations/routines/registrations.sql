@@ -6,6 +6,7 @@
 --   key_window    the shortest among those that run
 --   retention     the longest
 --   notify rules  all of them
+--   money         see money_rules.sql
 --   a job         as the daemon that started last has it
 --
 -- A drain's rows go when it ends. A daemon's stay for a minute, since it may only be
@@ -151,12 +152,30 @@ BEGIN
         END LOOP;
     END IF;
 
-    INSERT INTO outbox.registrations AS r (scope, process, place, drain, type, traits, key_window, rate, retention, notify)
-    SELECT scope, me, here, draining, type, traits, key_window, rate, retention, notify
+    INSERT INTO outbox.registrations AS r (scope, process, place, drain, type, traits, key_window, rate, retention, notify, money)
+    SELECT scope, me, here, draining, type, traits, key_window, rate, retention, notify, money
     FROM jsonb_populate_recordset(NULL::outbox.registrations, settings)
     ON CONFLICT (scope, process) DO UPDATE
     SET seen_at = now(), steady_since = CASE WHEN outbox.is_running(r) THEN r.steady_since ELSE now() END;
     PERFORM outbox.drop_lapsed_registrations(r) FROM outbox.registrations r WHERE process = me AND scope = '';
+
+    -- Before any lane is locked, since a process that starts may wait here.
+    FOR mine IN SELECT * FROM outbox.registrations WHERE process = me AND traits -> 'moves_money' = 'true' ORDER BY scope LOOP
+        BEGIN
+            PERFORM outbox.tidy_spending(mine.scope), outbox.tidy_approvals(mine.scope);
+        EXCEPTION WHEN lock_not_available THEN
+            NULL; -- The next heartbeat does it.
+        END;
+        IF starting THEN
+            PERFORM outbox.start_money_rules(mine);
+            CONTINUE;
+        END IF;
+        BEGIN
+            PERFORM outbox.register_money_rules(mine);
+        EXCEPTION WHEN lock_not_available THEN
+            RETURN QUERY VALUES (mine.scope, 'locked', '');
+        END;
+    END LOOP;
 
     -- In order of name, as everybody locks lanes.
     FOR mine IN SELECT * FROM outbox.registrations WHERE process = me AND scope <> '' ORDER BY scope LOOP

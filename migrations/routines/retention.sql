@@ -37,6 +37,8 @@ BEGIN
     DELETE FROM outbox.frozen WHERE message_id = ANY (ids);
     UPDATE outbox.journal SET detail = NULL, reply = NULL
     WHERE message_id = ANY (ids) AND kind <> 'action' AND (detail IS NOT NULL OR reply IS NOT NULL);
+    UPDATE outbox.hints SET detail = NULL WHERE message_id = ANY (ids) AND forget_at IS NULL AND detail IS NOT NULL;
+    UPDATE outbox.message_events SET detail = NULL WHERE message_id = ANY (ids) AND detail IS NOT NULL;
 END $$;
 
 -- Removes a finished message's payload and every copy of its content. Given an

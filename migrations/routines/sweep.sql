@@ -12,11 +12,17 @@ CREATE OR REPLACE FUNCTION outbox.queue_strays(ids bigint[]) RETURNS bigint[]
 LANGUAGE plpgsql AS $$
 DECLARE
     moment timestamptz := clock_timestamp();
+    copied bigint[]; -- those that came with a copy of the database
 BEGIN
     ids := ARRAY(SELECT id FROM outbox.messages WHERE id = ANY (ids) AND state = ANY ('{pending,processing,unknown}')
                  FOR NO KEY UPDATE SKIP LOCKED);
     -- A statement of its own, so that it sees a queue row that was committed before the lock.
     ids := ARRAY(SELECT id FROM unnest(ids) id WHERE NOT EXISTS (SELECT FROM outbox.queue WHERE message_id = id OFFSET 0));
+    copied := ARRAY(SELECT id FROM unnest(ids) id WHERE outbox.is_copied(id));
+    IF copied <> '{}' THEN
+        PERFORM outbox.retire_copied(copied);
+        ids := ARRAY(SELECT id FROM unnest(ids) id WHERE NOT outbox.is_copied(id));
+    END IF;
 
     UPDATE outbox.messages SET doubt_since = least(outbox.first_due(created_at, send_after, due_since), moment)
     WHERE id = ANY (ids) AND doubt_since IS NULL AND NOT outbox.may_repeat(destination)
@@ -103,6 +109,7 @@ BEGIN
         WHERE q.message_id = ANY (ids) AND q.lease_id IS NULL
           AND (q.watched OR q.waits = 0 AND q.due_at > now() + longest_wait) IS TRUE
           AND m.state = 'pending' AND (q.watched OR q.due_at > greatest(now() + longest_wait, m.send_after))
+          AND (q.watched OR NOT EXISTS (SELECT FROM outbox.approvals WHERE message_id = q.message_id AND approved_at IS NULL OFFSET 0))
         FOR UPDATE OF q SKIP LOCKED
     ), changed AS (
         UPDATE outbox.queue q SET watched = false, due_at = f.due_at FROM found f WHERE q.message_id = f.message_id

@@ -3,4 +3,4 @@
 -- of them finish. In another order, a busy client would hold the next table while
 -- it waited for this migration, at almost every try.
 LOCK TABLE outbox.messages IN EXCLUSIVE MODE;
-LOCK TABLE outbox.wake, outbox.lanes, outbox.frozen, outbox.journal;
+LOCK TABLE outbox.wake, outbox.lanes, outbox.frozen, outbox.journal, outbox.charges;

@@ -1,0 +1,14 @@
+-- A role that could run status, list and show keeps that right, however it was granted.
+DO $readers$
+DECLARE
+    reader regrole;
+BEGIN
+    FOR reader IN
+        SELECT grantee FROM pg_catalog.pg_class, pg_catalog.aclexplode(relacl)
+        WHERE oid = 'outbox.lanes'::regclass AND privilege_type = 'SELECT'
+          AND CASE WHEN grantee <> 0 THEN pg_catalog.has_table_privilege(grantee, 'outbox.messages', 'SELECT') END
+    LOOP
+        EXECUTE 'GRANT SELECT ON outbox.approvals, outbox.declines, outbox.environment, outbox.follow_ups, outbox.hints, '
+            || 'outbox.message_events, outbox.money_rules, outbox.outcomes, outbox.refunds, outbox.subscriptions TO ' || reader::text;
+    END LOOP;
+END $readers$;
