@@ -11,8 +11,14 @@ database:
   schema: outbox
   max_connections: 4
 
+# Stamps the outbox, so that a copy of the database sends nothing. See docs/testing.md.
+# environment: production
+
 # Serves /healthz, /readyz and /metrics. Left out, it is DISPATCHER_LISTEN or:
 # listen: 127.0.0.1:9464
+
+# A second address, which only takes providers' signed events. See docs/provider-events.md.
+# public_listen: ":8081"
 
 # Turns on the dashboard, at the same address. Make one with: openssl rand -hex 24
 # admin_token: ${DISPATCHER_ADMIN_TOKEN}
@@ -27,6 +33,7 @@ destinations:
   email:
     type: resend
     api_key: ${RESEND_API_KEY}
+    # webhook_secret: ${RESEND_WEBHOOK_SECRET}   # verifies events at public_listen
     from: Reports <reports@acme.test>   # for payloads that have no "from"
     timeout: 30s          # one request, whole
     concurrency: 8        # requests in flight per process
@@ -37,6 +44,7 @@ destinations:
     type: stripe
     api_key: ${STRIPE_SECRET_KEY}
     # api_key_file: /run/secrets/stripe   # instead; a rotated key needs no restart
+    # webhook_secret: ${STRIPE_WEBHOOK_SECRET}   # verifies events at public_listen
     timeout: 80s
     concurrency: 32
     rate: 20
@@ -44,6 +52,13 @@ destinations:
     settle: 10m           # how long Stripe's lists may take to show a charge
     on_no_match: send     # or hold, to leave a charge that is not listed to a person
     look_first: off       # 35d looks that far back before every first send
+    # A charge over a limit waits for "dispatcher approve". Limits are off unless set. Amounts are
+    # in the smallest unit, and a currency that is not listed is over the limit. See docs/limits.md.
+    max_amount: {usd: 50000}    # one charge: 500.00 USD
+    max_total: {usd: 6000000}   # in any 24 hours, by all processes: 60,000.00 USD
+    repeat_window: 20d          # the same customer, amount and currency under another key
+    # retry_declined: [3d, 5d, 7d]   # tries a declined charge again, this long after its first decline
+    # watch_declined: 30d            # notices a declined charge that the customer pays by hand
 
   crm:
     type: webhook
@@ -66,7 +81,7 @@ notify:
     events: [message.declined, message.failed]
   - destination: email
     to: oncall@acme.test
-    events: [message.unknown, job.missed, job.failed]
+    events: [message.unknown, message.needs_approval, job.missed, job.failed]
 
 # Scheduled jobs. Your scheduler starts them; the daemon reports the periods that did not run.
 jobs:

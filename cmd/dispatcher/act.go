@@ -30,10 +30,14 @@ func (c *cli) cancelCommand() *cobra.Command {
 		Long: `Cancel takes a pending message that is not in flight and cannot have had its effect.
 Filters take pending messages.
 
-The key stays taken, so a job that runs again cannot add the message anew. For a mistyped
-destination, correct the rows instead: "dispatcher show KEY" says how.`,
+The key stays taken, so a job that runs again cannot add the message anew. If you mean to correct
+the job and run it again, give --replaceable. The rerun can then take the message's place, with
+"enqueue --on-conflict replace" or the SQL function put.
+
+--replaceable also takes messages that are cancelled already: give keys, or --state cancelled.`,
 		Example: `  dispatcher cancel reminder/4182
-  dispatcher cancel --key 'digest/2026-W43/*' --dry-run`,
+  dispatcher cancel --key 'digest/2026-W43/*' --dry-run
+  dispatcher cancel --key 'invoice/2026-10/*' --replaceable`,
 	})
 }
 
@@ -61,8 +65,20 @@ func (c *cli) actionCommand(action ops.Action, done string, cmd *cobra.Command) 
 	cmd.Flags().StringVar(&file, "file", "", "read keys from `FILE`, one on each line; - is standard input")
 	cmd.Flags().BoolVar(&bulk.DryRun, "dry-run", false, "say what would happen, and change nothing")
 	c.jsonFlag(cmd)
+	var replaceable bool
+	if action == ops.Cancel {
+		cmd.Flags().BoolVar(&replaceable, "replaceable", false, "let a corrected message with the same key take its place")
+	}
+	if action == ops.Approve {
+		cmd.Use += " --reason TEXT"
+		cmd.Flags().StringVar(&bulk.Reason, "reason", "", "why the charges are right")
+		bulk.Actor = userName()
+	}
 
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		if replaceable {
+			bulk.Action = ops.CancelReplaceable
+		}
 		if err := f.parse(cmd); err != nil {
 			return err
 		}
@@ -74,6 +90,9 @@ func (c *cli) actionCommand(action ops.Action, done string, cmd *cobra.Command) 
 			return refuseEmptyFlags(cmd, "file")
 		case !byKey && !f.narrows() && f.State == "":
 			return wrongCall("say what to %s: keys, --file, or a filter (--state, --destination, --key, --since, --customer)", action.Name)
+		}
+		if err := checkApproval(bulk); err != nil {
+			return err
 		}
 		keys, err := c.readKeys(cmd.Context(), args, file)
 		if err != nil {
@@ -91,7 +110,7 @@ func (c *cli) actionCommand(action ops.Action, done string, cmd *cobra.Command) 
 			progress.clear()
 			printErr := c.printAction(done, result, keys)
 			if action.Name == outbox.Cancel {
-				c.explainCancel(ctx, operator, result)
+				c.explainCancel(ctx, operator, result, replaceable)
 			}
 			if err == nil {
 				return printErr

@@ -7,11 +7,16 @@ import (
 )
 
 // explainCancel warns against the natural next step, which is to run the job again.
-func (c *cli) explainCancel(ctx context.Context, operator *ops.Operator, r ops.ActionResult) {
+func (c *cli) explainCancel(ctx context.Context, operator *ops.Operator, r ops.ActionResult, replaceable bool) {
 	if r.Changed == 0 {
 		return
 	}
+	if replaceable {
+		say(c.err, "Note: a plain insert still adds nothing under these keys. %s\n", ops.HowToReplace)
+		return
+	}
 	say(c.err, "Note: %s \"dispatcher retry\" sends it after all.\n", ops.KeyStaysTaken)
+	say(c.err, "To let a corrected rerun take its place, cancel it again with --replaceable (and --state cancelled, with a filter).\n")
 	// The action is done, so failing to print the rest must not fail the command.
 	destinations, _ := operator.Store.DestinationsOf(ctx, r.ChangedKeys)
 	unheard, _ := operator.Store.Unheard(ctx, destinations)

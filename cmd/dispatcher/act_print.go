@@ -37,6 +37,7 @@ func (c *cli) printAction(done string, r ops.ActionResult, keys []string) error 
 	case r.Changed == 1:
 		say(c.out, "%s %s\n", done, plain(keys[0]))
 	}
+	c.printTotals(r.Totals)
 	for _, g := range r.Reasons {
 		w, lead := c.out, "No need to"
 		if g.Refused {

@@ -14,7 +14,7 @@ import (
 func (c *cli) audit(ctx context.Context, store *outbox.Store, all []*reconcile.Reconciler, period time.Duration) error {
 	progress := c.progress()
 	result, err := audit.Run(ctx, store, all, period, func(p audit.Progress) {
-		progress.show("read %d rows, listed %d intents, checked %d keys again", p.Rows, p.Listed, p.Rechecked)
+		progress.show("read %d rows, listed %d intents and refunds, checked %d keys again", p.Rows, p.Listed, p.Rechecked)
 	})
 	progress.clear()
 	if errors.Is(err, audit.ErrNothingToAudit) {
@@ -54,6 +54,12 @@ func (c *cli) printAudit(result audit.Result, complete bool) error {
 	}
 	for _, u := range result.Unread {
 		say(c.out, "%s\n", plain(fmt.Sprintf("%s could not read %s (charges in the period: %d): %s", u.Destination, u.Account, u.Rows, u.Error)))
+	}
+	if result.RefundsUnread {
+		say(c.out, "Stripe's refunds were not compared, since an API key may not read them. The ledger has none there in this period.\n")
+	}
+	if complete && result.FollowUps+result.Refunds > 0 {
+		say(c.out, "Retries, voids and refunds: rows %d, refunds at Stripe %d\n", result.FollowUps, result.Refunds)
 	}
 	if complete {
 		say(c.out, "Since %s: rows %d, intents %d, findings %d\n", result.Since.Format(time.RFC3339), result.Rows, result.Intents, len(result.Findings))

@@ -15,15 +15,8 @@ import (
 
 	"github.com/outbox-dispatcher/dispatcher/internal/bom"
 	"github.com/outbox-dispatcher/dispatcher/internal/config"
-	"github.com/outbox-dispatcher/dispatcher/internal/ops"
 	"github.com/outbox-dispatcher/dispatcher/internal/outbox"
 )
-
-type enqueueResult struct {
-	DryRun   bool  `json:"dry_run"`
-	New      int64 `json:"new"`
-	Existing int64 `json:"existing"`
-}
 
 var errBadPayloads = errors.New("correct each payload above; without --dry-run it would be added, and then fail")
 
@@ -39,12 +32,14 @@ var draftFlags = []struct{ name, column, usage string }{
 }
 
 func (c *cli) enqueueCommand() *cobra.Command {
-	var file string
-	var dryRun bool
+	var file, onConflict string
+	var o outbox.EnqueueOptions
 	cmd := &cobra.Command{
 		Use:   "enqueue [KEY --destination NAME --payload JSON | --file FILE]",
 		Short: "Add one message, or a file of them",
-		Long: `Enqueue adds messages whose keys are new, and leaves the others as they are.
+		Long: `Enqueue adds messages whose keys are new, and leaves the others as they are. It counts and
+names the keys that have another destination or payload. For those, --on-conflict error loads
+nothing, and --on-conflict replace corrects each message that can have had no effect.
 
 A file, or standard input, holds one JSON object on each line, with dedupe_key, destination
 and payload, and optionally send_after, send_before, priority, ordering_key and traceparent.
@@ -55,9 +50,13 @@ Each payload is checked against its destination's type. One that could not be se
 		Example: `  dispatcher enqueue welcome/4182 --destination email \
     --payload '{"to": "ana@acme.test", "subject": "Welcome", "text": "Hello"}'
   dispatcher enqueue --file invoices.jsonl --dry-run
+  dispatcher enqueue --file corrected.jsonl --on-conflict replace
   ./make-digests | dispatcher enqueue`,
 		Args: cobra.MaximumNArgs(1),
-		RunE: func(cmd *cobra.Command, args []string) error {
+		RunE: func(cmd *cobra.Command, args []string) (err error) {
+			if o.OnConflict, err = parseOnConflict(onConflict); err != nil {
+				return err
+			}
 			single := len(args) > 0
 			for _, f := range draftFlags {
 				single = single || cmd.Flag(f.name).Changed
@@ -69,25 +68,26 @@ Each payload is checked against its destination's type. One that could not be se
 			case single && file != "":
 				return wrongCall("--file goes with no KEY and no message flags; each line has its own fields")
 			case single:
-				return c.enqueueOne(cmd, args, dryRun)
+				return c.enqueueOne(cmd, args, o)
 			case file != "":
-				return c.enqueueFile(cmd.Context(), file, dryRun)
+				return c.enqueueFile(cmd.Context(), file, o)
 			case isFile && term.IsTerminal(int(stdin.Fd())):
 				return wrongCall("give KEY, --destination and --payload, or JSON Lines by --file or a pipe")
 			}
-			return c.enqueueFile(cmd.Context(), "-", dryRun)
+			return c.enqueueFile(cmd.Context(), "-", o)
 		},
 	}
 	for _, f := range draftFlags {
 		cmd.Flags().String(f.name, "", f.usage)
 	}
 	cmd.Flags().StringVar(&file, "file", "", "read JSON Lines from `FILE`; - is standard input")
-	cmd.Flags().BoolVar(&dryRun, "dry-run", false, "check and count, and add nothing")
+	cmd.Flags().BoolVar(&o.DryRun, "dry-run", false, "check and count, and add nothing")
+	cmd.Flags().StringVar(&onConflict, "on-conflict", string(outbox.ConflictIgnore), "`WHAT` to do if a key has other content: ignore, error or replace")
 	c.jsonFlag(cmd)
 	return cmd
 }
 
-func (c *cli) enqueueOne(cmd *cobra.Command, args []string, dryRun bool) (err error) {
+func (c *cli) enqueueOne(cmd *cobra.Command, args []string, o outbox.EnqueueOptions) (err error) {
 	if len(args) > 0 {
 		if cmd.Flag("key").Changed {
 			return wrongCall("give the key once: as an argument, or with --key")
@@ -115,7 +115,7 @@ func (c *cli) enqueueOne(cmd *cobra.Command, args []string, dryRun bool) (err er
 	if err := checkWindow(d); err != nil {
 		return exit{2, err}
 	}
-	err = c.enqueue(cmd.Context(), func(yield func(outbox.Draft, error) bool) { yield(d, nil) }, dryRun)
+	err = c.enqueue(cmd.Context(), func(yield func(outbox.Draft, error) bool) { yield(d, nil) }, o)
 	if bad, ok := errors.AsType[*outbox.DraftError](err); ok {
 		return wrongCall("%s", bad.Rule)
 	} else if errors.Is(err, errBadPayloads) {
@@ -151,7 +151,7 @@ func (c *cli) readPayload(ctx context.Context, flag string) (string, error) {
 	return string(payload), nil
 }
 
-func (c *cli) enqueueFile(ctx context.Context, path string, dryRun bool) error {
+func (c *cli) enqueueFile(ctx context.Context, path string, o outbox.EnqueueOptions) error {
 	in, err := c.openInput(ctx, path)
 	if err != nil {
 		return err
@@ -170,14 +170,14 @@ func (c *cli) enqueueFile(ctx context.Context, path string, dryRun bool) error {
 				return
 			}
 		}
-	}, dryRun)
+	}, o)
 	if _, ok := errors.AsType[*outbox.DraftError](err); ok {
 		return fmt.Errorf("%s: %w; nothing was loaded", in.name, err)
 	}
 	return err
 }
 
-func (c *cli) enqueue(ctx context.Context, drafts iter.Seq2[outbox.Draft, error], dryRun bool) error {
+func (c *cli) enqueue(ctx context.Context, drafts iter.Seq2[outbox.Draft, error], o outbox.EnqueueOptions) error {
 	return c.withStore(ctx, config.NeedDatabase, func(ctx context.Context, cfg *config.Config, store *outbox.Store) error {
 		review, err := newReview(ctx, cfg, store)
 		if err != nil {
@@ -185,7 +185,8 @@ func (c *cli) enqueue(ctx context.Context, drafts iter.Seq2[outbox.Draft, error]
 		}
 		var read int64
 		progress := c.progress()
-		added, err := store.Enqueue(ctx, func(yield func(outbox.Draft, error) bool) {
+		o.Note = review.noteClash
+		sum, err := store.Enqueue(ctx, func(yield func(outbox.Draft, error) bool) {
 			for d, err := range drafts {
 				if read++; err == nil {
 					review.check(d)
@@ -195,35 +196,20 @@ func (c *cli) enqueue(ctx context.Context, drafts iter.Seq2[outbox.Draft, error]
 					return
 				}
 			}
-		}, dryRun, review.noteClash)
+		}, o)
 		progress.clear()
 		if err != nil {
 			return err
 		}
 		c.printReview(ctx, store, review)
-		if review.faults > 0 && dryRun {
+		if review.faults > 0 && o.DryRun {
 			review.printFaults(c.err, "dispatcher")
 			return errBadPayloads
 		}
 		if review.faults > 0 {
 			review.printFaults(c.err, "Warning")
-			say(c.err, "A new message with such a payload fails, and its key stays taken. --dry-run finds these first.\n")
+			say(c.err, "A new message with such a payload fails, until --on-conflict replace corrects it. --dry-run finds these first.\n")
 		}
-		return c.printEnqueued(enqueueResult{dryRun, added, read - added})
+		return c.printEnqueued(o, sum, read)
 	})
-}
-
-func (c *cli) printEnqueued(r enqueueResult) error {
-	if c.json {
-		return printJSON(c.out, r)
-	}
-	done, rest := "Enqueued", ""
-	if r.DryRun {
-		done = "Would enqueue"
-	}
-	if r.Existing > 0 {
-		rest = "; " + ops.CountOf(r.Existing, "key") + " existed already"
-	}
-	say(c.out, "%s %s%s\n", done, ops.CountOf(r.New, "new message"), rest)
-	return nil
 }

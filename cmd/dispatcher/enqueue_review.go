@@ -71,7 +71,7 @@ func (r *review) check(d outbox.Draft) {
 }
 
 func (r *review) noteClash(c outbox.Clash) {
-	kind := clashKind{"a " + string(c.State) + " message", "A key stays taken"}
+	kind := clashKind{"a " + string(c.State) + " message", "A key stays taken unless its message is replaced"}
 	if c.Elsewhere {
 		kind = clashKind{"a message for another destination", "A key is unique across destinations"}
 	}

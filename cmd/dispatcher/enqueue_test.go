@@ -38,7 +38,7 @@ func TestEnqueueReadsFilesAsPeopleSaveThem(t *testing.T) {
 	s.Stdin = "\ufeff" + lines
 	s.ok("enqueue", "--dry-run").expect(0, "Would enqueue 2 new")
 	s.ok("enqueue", "--file", s.write("wide.jsonl", wide)).expect(0, "Enqueued 2 new")
-	if r := decode[enqueueResult](s.ok("enqueue", "--json")); r != (enqueueResult{Existing: 2}) {
+	if r := decode[enqueueResult](s.ok("enqueue", "--json")); r.New != 0 || r.Existing != 2 || r.Differs != 0 {
 		t.Errorf("loading it again gave %+v", r)
 	}
 	if got := s.sql(`SELECT dedupe_key, destination, priority, ordering_key, payload FROM outbox.messages ORDER BY id`); got != "b|crm|3||"+oddPayload+"\n7|crm|2|o|1" {

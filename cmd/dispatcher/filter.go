@@ -32,6 +32,7 @@ func (f *filterFlags) add(cmd *cobra.Command) {
 	flags.StringVar(&f.Key, "key", "", "only keys that match this `GLOB`: * is any text, ? one character")
 	flags.StringVar(&f.since, "since", "", "only created since `WHEN`: an age (2h, 7d), a date in UTC, or a time")
 	flags.StringVar(&f.Customer, "customer", "", "only charges that were tried for this Stripe customer `ID`")
+	flags.BoolVar(&f.NeedsApproval, "needs-approval", false, "only charges that are over a limit, and wait for approval")
 }
 
 // parse checks the flags. An empty one is refused, since a script's unset
@@ -63,7 +64,7 @@ func (f *filterFlags) parse(cmd *cobra.Command) (err error) {
 
 // narrows reports whether a flag other than --state was given.
 func (f *filterFlags) narrows() bool {
-	return f.Destination != "" || f.Key != "" || f.Customer != "" || f.since != ""
+	return f.Destination != "" || f.Key != "" || f.Customer != "" || f.since != "" || f.NeedsApproval
 }
 
 // parseZonedTime reads RFC 3339 and its near kin, such as psql's output.

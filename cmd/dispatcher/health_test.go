@@ -12,7 +12,7 @@ func TestHealthFollowsTheDaemonAndReadinessItsDatabase(t *testing.T) {
 	t.Parallel()
 	s := newSite(t, apptest.Options{})
 	role := s.daemonRole("first")
-	s.useSecretFiles(map[string]string{"url": s.urlAs(role, "first")})
+	s.useSecretFiles(map[string]string{"url": s.URLAs(role, "first")})
 	daemon := s.start("run")
 	address := strings.TrimPrefix(daemon.url(), "http://")
 

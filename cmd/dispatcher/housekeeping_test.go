@@ -36,8 +36,7 @@ func TestRetentionYieldsToAnApplicationThatErasesAnEventsMessages(t *testing.T) 
 	s.Until("retention has come to the other message", func() bool {
 		return apptest.Value[bool](s.Rig, `
 			SELECT (SELECT payload IS NULL FROM outbox.messages WHERE dedupe_key = 'other/ep_b') OR EXISTS (
-				SELECT FROM pg_stat_activity WHERE wait_event = 'transactionid' AND query LIKE '%' || $1 || '%' AND query_start < now() - interval '1.1 s')`,
-			s.Config.Database.Schema)
+				SELECT FROM pg_stat_activity WHERE wait_event = 'transactionid' AND datname = current_database() AND query_start < now() - interval '1.1 s')`)
 	})
 	application(`SELECT outbox.erase('e#ep_b'); COMMIT`)
 	if n := apptest.Value[int](s.Rig, `SELECT count(payload) FROM outbox.messages`); n != 0 {

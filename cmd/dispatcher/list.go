@@ -43,7 +43,7 @@ sent messages or all, it is in descending order of key instead.`,
 						return wrongCall("no message has the key %q; --after takes the last key of the page before", after)
 					}
 				}
-				return c.printList(page)
+				return c.printList(page, f.NeedsApproval)
 			})
 		},
 	}
@@ -54,7 +54,8 @@ sent messages or all, it is in descending order of key instead.`,
 	return cmd
 }
 
-func (c *cli) printList(page ops.Page) error {
+// printList shows each error's text in place of its code if asked, since all that need approval have one code.
+func (c *cli) printList(page ops.Page, reasons bool) error {
 	if c.json {
 		return printJSON(c.out, page)
 	}
@@ -64,6 +65,9 @@ func (c *cli) printList(page ops.Page) error {
 	}
 	t := newTable(c.out, "KEY", "DESTINATION", "STATE", "CREATED", "ATTEMPTS", "ERROR")
 	for _, m := range page.Messages {
+		if reasons {
+			m.ErrorCode = m.LastError
+		}
 		t.row(m.Key, m.Destination, string(m.State), stamp(&m.CreatedAt), count(m.Attempts), orEmpty(m.ErrorCode))
 	}
 	err := t.flush()

@@ -1,9 +1,7 @@
 package main
 
 import (
-	"crypto/rand"
 	"fmt"
-	"net/url"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -17,16 +15,9 @@ import (
 // loginWithGrant makes a role of one kind. It returns the role's name, and a shell that connects as it.
 func (s *site) loginWithGrant(kind string) (string, *shell) {
 	s.T.Helper()
-	role := "role_" + strings.ToLower(rand.Text())
-	s.Exec(`CREATE ROLE ` + role + ` LOGIN PASSWORD 'test'`)
-	s.T.Cleanup(func() { s.Exec(`DROP OWNED BY ` + role + `; DROP ROLE ` + role) })
+	role, address := s.Role()
 	s.ok("migrate", "--grant", kind+"="+role)
-
-	owner := s.Config.Database.URL.Reveal()
-	address, err := url.Parse(owner)
-	s.Must(err)
-	address.User = url.UserPassword(role, "test")
-	config := strings.Replace(s.configText(), owner, address.String(), 1)
+	config := strings.Replace(s.configText(), s.Config.Database.URL.Reveal(), address, 1)
 	return role, newShell(s.T, "DISPATCHER_CONFIG="+s.write(role+".yaml", config))
 }
 

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"net/url"
 	"strings"
 	"testing"
 
@@ -12,15 +11,10 @@ import (
 // applicationShell makes a role with no rights, and a shell that has only that role's
 // database URL and a job: no destination and no API key.
 func (s *site) applicationShell() (role string, _ *shell) {
-	role = s.Store.Schema() + "_app"
-	s.Exec(`CREATE ROLE ` + role + ` LOGIN PASSWORD 'test'`)
-	s.T.Cleanup(func() { s.Exec(`DROP OWNED BY ` + role + `; DROP ROLE ` + role) })
-	address, err := url.Parse(s.Config.Database.URL.Reveal())
-	s.Must(err)
-	address.User = url.UserPassword(role, "test")
+	role, address := s.Role()
 	app := newShell(s.T)
 	app.Env = append(app.Env, "DISPATCHER_CONFIG="+app.write("app.yaml", `
-database: {url: "`+address.String()+`", schema: `+s.Store.Schema()+`}
+database: {url: "`+address+`", schema: `+s.Store.Schema()+`}
 endpoints: {allow_networks: [127.0.0.0/8]}
 jobs: {nightly: {schedule: "0 2 * * *"}}`))
 	return role, app

@@ -3,7 +3,6 @@ package main
 import (
 	"crypto/rand"
 	"fmt"
-	"net/url"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -55,19 +54,10 @@ func (s *site) useSecretFiles(files map[string]string) {
 // daemonRole makes a role with the daemon's rights and no more.
 func (s *site) daemonRole(password string) string {
 	s.T.Helper()
-	role := s.Store.Schema() + "_daemon"
-	s.Exec(fmt.Sprintf(`CREATE ROLE %s LOGIN PASSWORD '%s'`, role, password))
-	s.T.Cleanup(func() { s.Exec(`DROP OWNED BY ` + role + `; DROP ROLE ` + role) })
+	role, _ := s.Role()
+	s.Exec(fmt.Sprintf(`ALTER ROLE %s PASSWORD '%s'`, role, password))
 	s.Must(s.Store.Grant(s.T.Context(), migrations.Grant{Kind: migrations.Dispatcher, Role: role}))
 	return role
-}
-
-func (s *site) urlAs(role, password string) string {
-	s.T.Helper()
-	address, err := url.Parse(s.Config.Database.URL.Reveal())
-	s.Must(err)
-	address.User = url.UserPassword(role, password)
-	return address.String()
 }
 
 // lockOut changes a role's password and ends its connections.
@@ -122,14 +112,14 @@ func TestRotatedDatabasePasswordIsUsedWithNoRestart(t *testing.T) {
 	t.Parallel()
 	s := newSite(t, apptest.Options{})
 	role := s.daemonRole("password-one")
-	s.useSecretFiles(map[string]string{"url": s.urlAs(role, "password-one")})
+	s.useSecretFiles(map[string]string{"url": s.URLAs(role, "password-one")})
 	daemon := s.start("run")
 	daemon.url()
 
 	s.lockOut(role, "password-two")
 	daemon.await("password authentication failed")
 	s.Enqueue("after", apptest.CRM, apptest.WebhookPayload)
-	s.mountSecrets(map[string]string{"url": s.urlAs(role, "password-two")})
+	s.mountSecrets(map[string]string{"url": s.URLAs(role, "password-two")})
 	s.Await("after", dedupe.StateSent)
 	if n := s.Receiver.Count("after"); n != 1 || strings.Contains(daemon.output(), "password-") {
 		t.Errorf("the webhook was accepted %d times, want 1, and no password logged:\n%s", n, daemon.output())

@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/outbox-dispatcher/dispatcher/internal/dedupe"
+	"github.com/outbox-dispatcher/dispatcher/internal/money"
 	"github.com/outbox-dispatcher/dispatcher/internal/ops"
 	"github.com/outbox-dispatcher/dispatcher/internal/outbox"
 )
@@ -70,7 +71,7 @@ func (c *cli) printMessage(r showResult) {
 	field("State", state)
 	field("Destination", joinPresent(", ", r.Destination, r.Type, string(r.Obstacle)), r.ObstacleReason)
 	if ch := r.Charge; ch != nil {
-		field("Charge", fmt.Sprintf("%d %s (minor units), customer %s", ch.Amount, strings.ToUpper(ch.Currency), ch.Customer))
+		field("Charge", money.Format(ch.Amount, ch.Currency)+", customer "+ch.Customer)
 		field("Stripe account", ch.Account)
 	}
 	field("Provider id", orEmpty(r.ProviderID))
@@ -95,6 +96,7 @@ func (c *cli) printMessage(r showResult) {
 		field("Payload", ops.CountOf(r.PayloadBytes, "byte"), shorten(*r.Payload, 400))
 	}
 
+	c.printFamily(r.Family)
 	if len(r.History) == outbox.HistoryLength {
 		say(c.out, "\nHistory (the last %d entries; the view outbox.attempts has every attempt)\n", outbox.HistoryLength)
 	} else if len(r.History) > 0 {
@@ -107,6 +109,19 @@ func (c *cli) printMessage(r showResult) {
 	paragraph(c.out, "  ", r.NextStep)
 	for _, command := range r.Commands {
 		say(c.out, "    %s\n", command)
+	}
+}
+
+func (c *cli) printFamily(family []outbox.Relative) {
+	if len(family) > 0 {
+		say(c.out, "\nThe charge and its follow-ups\n")
+	}
+	for _, r := range family {
+		amount := ""
+		if r.Amount != nil {
+			amount = money.Format(*r.Amount, r.Currency)
+		}
+		paragraph(c.out, fmt.Sprintf("  %-8s", r.Kind), r.Key+": "+joinPresent(", ", amount, string(r.State), r.ErrorCode))
 	}
 }
 

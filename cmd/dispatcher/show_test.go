@@ -50,9 +50,20 @@ func TestShowHasTheChargeAndItsAttempts(t *testing.T) {
 	s := newSite(t, apptest.Options{})
 	s.Enqueue("bill", apptest.Billing, apptest.ChargePayload)
 	s.Drain()
-	s.ok("show", "bill").expect(0, "1999 USD", "cus_1", s.Row("bill").ProviderID, "attempt 1: sent", "Nothing: it was sent.")
+	s.ok("show", "bill").expect(0, "19.99 USD", "cus_1", s.Row("bill").ProviderID, "attempt 1: sent", "Nothing: it was sent.")
 	s.ok("list", "--customer", "cus_1").expect(0, "bill ")
 	s.run("show", "bil").expect(1, "dispatcher list --key '*bil*'").oneLine()
+}
+
+func TestShowHasAChargesFollowUpsWithTheirAmounts(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, apptest.Options{})
+	s.Enqueue("bill", apptest.Billing, apptest.ChargePayload)
+	s.Drain()
+	s.Enqueue("back", apptest.Billing, `{"refund_of": "bill", "amount": 500}`)
+	for _, key := range []string{"bill", "back"} {
+		s.ok("show", key).expect(0, "bill: 19.99 USD, sent", "back: 5.00 USD, pending")
+	}
 }
 
 func TestRepliesAndPayloadsCannotDriveTheTerminal(t *testing.T) {

@@ -7,12 +7,15 @@ import (
 
 	"github.com/outbox-dispatcher/dispatcher/internal/jobs"
 	"github.com/outbox-dispatcher/dispatcher/internal/ops"
+	"github.com/outbox-dispatcher/dispatcher/internal/outbox"
 )
 
 type statusResult struct {
 	Destinations []ops.DestinationStatus `json:"destinations"`
 	Attention    []concern               `json:"attention"`
 	Jobs         []jobs.Summary          `json:"jobs"`
+	Environment  outbox.Stamp            `json:"environment,omitzero"`
+	Feeds        []outbox.Feed           `json:"feeds,omitempty"`
 }
 
 // concern has its command spelled out for a shell.
@@ -44,13 +47,20 @@ func (c *cli) status(ctx context.Context, operator *ops.Operator) error {
 	if err != nil {
 		return err
 	}
-	result := statusResult{status.Destinations, []concern{}, status.Jobs}
+	result := statusResult{status.Destinations, []concern{}, status.Jobs, status.Stamp, status.Feeds}
 	for _, n := range status.Attention() {
 		n.Message = joinPresent(" ", n.Message, n.Command.Lead)
-		result.Attention = append(result.Attention, concern{n, c.spell(n.Command)})
+		spelled := concern{Concern: n}
+		if n.Command.Name != "" {
+			spelled.Command = c.spell(n.Command)
+		}
+		result.Attention = append(result.Attention, spelled)
 	}
 	if c.json {
 		return printJSON(c.out, result)
+	}
+	if status.Stamp.Name != "" {
+		say(c.out, "Environment: %s\n\n", plain(status.Stamp.String()))
 	}
 	if err := c.printDestinations(status); err != nil {
 		return err
@@ -92,7 +102,9 @@ func (c *cli) printConcerns(all []concern) {
 	say(c.out, "\nNeeds attention\n")
 	for _, n := range all {
 		paragraph(c.out, "  ", n.Subject()+": "+n.Message)
-		say(c.out, "      %s\n", n.Command)
+		if n.Command != "" {
+			say(c.out, "      %s\n", n.Command)
+		}
 	}
 }
 

@@ -64,3 +64,4 @@ spec:
   selector: {app.kubernetes.io/name: dispatcher}
   ports:
     - {name: http, port: 9464, targetPort: dispatcher}
+    # - {name: hooks, port: 8081}  # With public_listen. Route an Ingress to this port alone.

@@ -25,7 +25,7 @@ groups:
           runbook: docs/monitoring.md#dispatcherdatabaseunreachable
 
       - alert: DispatcherStuck
-        expr: max by (job, kind) (dispatcher_needs_attention{kind=~"stalled|database_error"}) > 0
+        expr: max by (job, kind) (dispatcher_needs_attention{kind=~"stalled|database_error|environment"}) > 0
         for: 2m
         labels: {severity: critical}
         annotations:
@@ -129,6 +129,57 @@ groups:
         annotations:
           summary: "The reconciler gets no answers from {{ $labels.destination }}."
           runbook: docs/monitoring.md#dispatcherlooksfailing
+
+      - alert: DispatcherNeedsApproval
+        expr: max by (job, destination) (dispatcher_needs_approval) > 0
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: "Charges to {{ $labels.destination }} are over a limit, and wait for approval."
+          runbook: docs/monitoring.md#dispatcherneedsapproval
+
+      - alert: DispatcherRetriesStopped
+        expr: max by (job) (dispatcher_needs_attention{kind="retry_key_taken"}) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "A declined charge's scheduled retries have stopped, because a key is taken."
+          runbook: docs/monitoring.md#dispatcherretriesstopped
+
+      - alert: DispatcherFeedUnread
+        expr: max by (job, consumer) (dispatcher_feed_oldest_seconds) > 3600
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Outcomes have waited over an hour for the consumer {{ $labels.consumer }}."
+          runbook: docs/monitoring.md#dispatcherfeedunread
+
+      - alert: DispatcherFailedAfterSent
+        expr: max by (job, kind) (dispatcher_needs_attention{kind=~"email_failed|refund_failed"}) > 0
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: "An email or a refund failed after its provider had accepted it."
+          runbook: docs/monitoring.md#dispatcherfailedaftersent
+
+      - alert: DispatcherEventsUnread
+        expr: max by (job) (dispatcher_needs_attention{kind="events_unread"}) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Events from a provider are stored, and cannot be dealt with."
+          runbook: docs/monitoring.md#dispatchereventsunread
+
+      - alert: DispatcherEventsRefused
+        # Anyone can post a bad request, so refusals count only while nothing genuine arrives.
+        expr: |
+          sum by (job, destination) (increase(dispatcher_provider_events_total{result=~"refused|failed"}[1h])) > 0
+          unless sum by (job, destination) (increase(dispatcher_provider_events_total{result!~"refused|failed"}[1h])) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "Every event posted for {{ $labels.destination }} is turned away."
+          runbook: docs/monitoring.md#dispatchereventsrefused
 
       - alert: DispatcherPoolExhausted
         expr: sum by (job, instance) (rate(dispatcher_pool_wait_seconds_total[5m])) > 0.5

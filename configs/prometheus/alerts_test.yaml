@@ -293,6 +293,85 @@ tests:
               summary: "A dispatcher cannot read the job ledger."
               runbook: docs/monitoring.md#dispatcherjobsunreadable
 
+  - name: DispatcherNeedsApproval fires until the charges are approved
+    interval: 1m
+    input_series:
+      - {series: 'dispatcher_needs_approval{destination="billing"}', values: 0x4 743x10 0x10}
+      - {series: 'dispatcher_needs_approval{destination="email"}', values: 0x25}
+    alert_rule_test:
+      - {alertname: DispatcherNeedsApproval, eval_time: 4m}
+      - alertname: DispatcherNeedsApproval
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: {severity: warning, destination: billing}
+            exp_annotations:
+              summary: "Charges to billing are over a limit, and wait for approval."
+              runbook: docs/monitoring.md#dispatcherneedsapproval
+      - {alertname: DispatcherNeedsApproval, eval_time: 20m}
+
+  - name: DispatcherRetriesStopped
+    interval: 1m
+    input_series:
+      - {series: 'dispatcher_needs_attention{kind="retry_key_taken"}', values: 0x9 1x30}
+    alert_rule_test:
+      - {alertname: DispatcherRetriesStopped, eval_time: 9m}
+      - alertname: DispatcherRetriesStopped
+        eval_time: 25m
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: "A declined charge's scheduled retries have stopped, because a key is taken."
+              runbook: docs/monitoring.md#dispatcherretriesstopped
+
+  - name: DispatcherFeedUnread fires for the consumer that is behind
+    interval: 1m
+    input_series:
+      - {series: 'dispatcher_feed_oldest_seconds{consumer="books"}', values: 3000+60x40}
+      - {series: 'dispatcher_feed_oldest_seconds{consumer="crm"}', values: 30x40}
+    alert_rule_test:
+      - {alertname: DispatcherFeedUnread, eval_time: 9m}
+      - alertname: DispatcherFeedUnread
+        eval_time: 25m
+        exp_alerts:
+          - exp_labels: {severity: warning, consumer: books}
+            exp_annotations:
+              summary: "Outcomes have waited over an hour for the consumer books."
+              runbook: docs/monitoring.md#dispatcherfeedunread
+
+  - name: Failures after sent, and events that are unread or all refused
+    interval: 1m
+    input_series:
+      - {series: 'dispatcher_needs_attention{kind="refund_failed"}', values: 0x9 1x30}
+      - {series: 'dispatcher_needs_attention{kind="events_unread"}', values: 0x9 1x30}
+      - {series: 'dispatcher_provider_events_total{destination="billing",result="refused"}', values: 0+1x40}
+      - {series: 'dispatcher_provider_events_total{destination="email",result="refused"}', values: 0+1x40}
+      - {series: 'dispatcher_provider_events_total{destination="email",result="stored"}', values: 0+1x40}
+    alert_rule_test:
+      - {alertname: DispatcherFailedAfterSent, eval_time: 9m}
+      - {alertname: DispatcherEventsUnread, eval_time: 9m}
+      - {alertname: DispatcherEventsRefused, eval_time: 9m}
+      - alertname: DispatcherFailedAfterSent
+        eval_time: 25m
+        exp_alerts:
+          - exp_labels: {severity: warning, kind: refund_failed}
+            exp_annotations:
+              summary: "An email or a refund failed after its provider had accepted it."
+              runbook: docs/monitoring.md#dispatcherfailedaftersent
+      - alertname: DispatcherEventsUnread
+        eval_time: 25m
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: "Events from a provider are stored, and cannot be dealt with."
+              runbook: docs/monitoring.md#dispatchereventsunread
+      - alertname: DispatcherEventsRefused
+        eval_time: 25m
+        exp_alerts:
+          - exp_labels: {severity: warning, destination: billing}
+            exp_annotations:
+              summary: "Every event posted for billing is turned away."
+              runbook: docs/monitoring.md#dispatchereventsrefused
+
   - name: One cause raises one alert, and a customer's endpoint raises none
     interval: 1m
     input_series:

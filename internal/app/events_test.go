@@ -3,7 +3,6 @@ package app_test
 import (
 	"fmt"
 	"maps"
-	"net/url"
 	"os"
 	"regexp"
 	"slices"
@@ -14,13 +13,11 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
-	"github.com/outbox-dispatcher/dispatcher/internal/app"
 	"github.com/outbox-dispatcher/dispatcher/internal/app/apptest"
 	"github.com/outbox-dispatcher/dispatcher/internal/dedupe"
 	"github.com/outbox-dispatcher/dispatcher/internal/fakes/receiver"
 	"github.com/outbox-dispatcher/dispatcher/internal/localpg/pgtest"
 	"github.com/outbox-dispatcher/dispatcher/internal/outbox"
-	"github.com/outbox-dispatcher/dispatcher/internal/secret"
 	"github.com/outbox-dispatcher/dispatcher/migrations"
 )
 
@@ -44,26 +41,9 @@ func newSaaS(t *testing.T) *saas {
 	t.Parallel()
 	owner := apptest.New(t, apptest.Options{})
 	owner.Config.Destinations = nil
-	s := &saas{Rig: grantedOnly(owner, migrations.Producer), daemon: grantedOnly(owner, migrations.Dispatcher), owner: owner}
+	s := &saas{Rig: owner.As(migrations.Producer), daemon: owner.As(migrations.Dispatcher), owner: owner}
 	s.answer(func(receiver.Call) receiver.Fault { return receiver.Fault{} })
 	return s
-}
-
-func grantedOnly(r *apptest.Rig, kind string) *apptest.Rig {
-	role := r.Store.Schema() + "_" + kind
-	r.Exec(`CREATE ROLE ` + role + ` LOGIN PASSWORD 'test'`)
-	r.T.Cleanup(func() { r.Exec(`DROP OWNED BY ` + role + `; DROP ROLE ` + role) })
-	r.Must(r.Store.Grant(r.T.Context(), migrations.Grant{Kind: kind, Role: role}))
-
-	address, err := url.Parse(r.Config.Database.URL.Reveal())
-	r.Must(err)
-	address.User = url.UserPassword(role, "test")
-	limited, cfg := *r, *r.Config
-	cfg.Database.URL, limited.Config = secret.New(address.String()), &cfg
-	limited.Store, err = app.Open(r.T.Context(), &cfg)
-	r.Must(err)
-	r.T.Cleanup(limited.Store.Close)
-	return &limited
 }
 
 func (s *saas) answer(with func(receiver.Call) receiver.Fault) {

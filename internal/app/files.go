@@ -38,6 +38,9 @@ func openFileLimit() int {
 // So only the largest caps are lowered.
 func fitOpenFiles(cfg *config.Config, limit int, log *slog.Logger) (_ *config.Config, maxIdle int) {
 	spare := spareFiles + cfg.Database.MaxConnections
+	if cfg.PublicListen != "" {
+		spare += publicConnections
+	}
 	needed := spare + filesNeeded(cfg, cfg.Endpoints.MaxInFlight)
 	if needed <= limit {
 		return cfg, cfg.Endpoints.MaxInFlight

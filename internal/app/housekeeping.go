@@ -10,6 +10,7 @@ import (
 
 	"github.com/outbox-dispatcher/dispatcher/internal/config"
 	"github.com/outbox-dispatcher/dispatcher/internal/dispatch"
+	"github.com/outbox-dispatcher/dispatcher/internal/hooks"
 	"github.com/outbox-dispatcher/dispatcher/internal/jobs"
 	"github.com/outbox-dispatcher/dispatcher/internal/ops"
 	"github.com/outbox-dispatcher/dispatcher/internal/outbox"
@@ -23,6 +24,7 @@ type housekeeper struct {
 	cfg          *config.Config
 	store        *outbox.Store
 	destinations []*dispatch.Destination
+	hints        []*hooks.Worker
 	registrar    *registrar
 	jobs         jobs.Watcher
 	tally        *tally
@@ -55,7 +57,7 @@ type chore struct {
 // about 0.6 calls a second. With the engine's polls, an idle daemon makes about five.
 func (h *housekeeper) run(ctx context.Context) {
 	var group sync.WaitGroup
-	for _, c := range []chore{
+	for _, c := range append([]chore{
 		{"register this process's settings", outbox.HeartbeatEvery, h.registrar.renew},
 		{"find destinations that nobody serves", min(h.cfg.ReconcileInterval, longestExpiryPeriod), h.logUnserved},
 		{"end what is past its time", min(h.cfg.ReconcileInterval, longestExpiryPeriod), h.expire},
@@ -67,13 +69,19 @@ func (h *housekeeper) run(ctx context.Context) {
 		{"compare the ledger with the queue", h.watchdog.Round, h.watchdog.Sweep},
 		{"look for messages that do not move", h.watchdog.Round, h.watchdog.WatchFronts},
 		{"store what the watchdog has noticed", h.watchdog.Round / 2, h.watchdog.Report},
-	} {
+	}, h.declineChores()...) {
 		group.Go(func() { h.repeat(ctx, c) })
+	}
+	for _, w := range h.hints {
+		group.Go(func() { h.workOnHints(ctx, w) })
 	}
 	group.Wait()
 }
 
-func (h *housekeeper) repeat(ctx context.Context, c chore) {
+func (h *housekeeper) repeat(ctx context.Context, c chore) { h.repeatOr(ctx, c, nil) }
+
+// repeatOr also does the chore whenever sooner has a value.
+func (h *housekeeper) repeatOr(ctx context.Context, c chore, sooner <-chan struct{}) {
 	for failing := false; ; {
 		// Timed from the start, so that a chore's own length does not stretch its period.
 		next := time.After(c.every)
@@ -92,6 +100,7 @@ func (h *housekeeper) repeat(ctx context.Context, c chore) {
 		case <-ctx.Done():
 			return
 		case <-next:
+		case <-sooner:
 		}
 	}
 }
@@ -151,7 +160,7 @@ func (h *housekeeper) eraseEvery() time.Duration {
 }
 
 func (h *housekeeper) erase(ctx context.Context) error {
-	failed := h.store.ForgetOldSecrets(ctx)
+	failed := errors.Join(h.store.ForgetOldSecrets(ctx), h.store.ForgetOldHints(ctx))
 	n, err := h.store.EraseOld(ctx, retention(h.cfg), !h.draining)
 	if n > 0 {
 		h.log.Debug("erased messages that were past their retention", "messages", n)
@@ -178,6 +187,11 @@ func (h *housekeeper) warn(ctx context.Context) error {
 // afterDrain finishes the chores, which a short run may have cut off, and names
 // what the drain had to leave.
 func (h *housekeeper) afterDrain(ctx context.Context) error {
+	for _, w := range h.hints {
+		if err := w.Drain(ctx); err != nil {
+			return err
+		}
+	}
 	if err := errors.Join(h.expire(ctx), h.watchJobs(ctx), h.erase(ctx)); err != nil {
 		return err
 	}

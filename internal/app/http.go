@@ -50,10 +50,12 @@ func listen(ctx context.Context, address string) (net.Listener, error) {
 }
 
 func serve(listener net.Listener, handler http.Handler, log *slog.Logger) (stop func()) {
-	server := &http.Server{
-		Handler: handler, ReadHeaderTimeout: 10 * time.Second, ReadTimeout: 30 * time.Second, IdleTimeout: 2 * time.Minute,
-		ErrorLog: slog.NewLogLogger(log.Handler(), slog.LevelWarn),
-	}
+	server := &http.Server{Handler: handler, ReadHeaderTimeout: 10 * time.Second, ReadTimeout: 30 * time.Second, IdleTimeout: 2 * time.Minute}
+	return startServer(server, listener, log)
+}
+
+func startServer(server *http.Server, listener net.Listener, log *slog.Logger) (stop func()) {
+	server.ErrorLog = slog.NewLogLogger(log.Handler(), slog.LevelWarn)
 	var serving sync.WaitGroup
 	serving.Go(func() {
 		if err := server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {

@@ -2,6 +2,7 @@ package app_test
 
 import (
 	"testing"
+	"time"
 
 	"github.com/outbox-dispatcher/dispatcher/internal/app/apptest"
 	"github.com/outbox-dispatcher/dispatcher/internal/dedupe"
@@ -17,12 +18,17 @@ func TestPlansMadeWhileTheTablesWereEmptySurviveABurst(t *testing.T) {
 	r.Drain()
 	r.Exec(`ANALYZE outbox.messages, outbox.queue, outbox.lanes`)
 	// One connection, so that the plans of the first message serve the burst.
-	r.Config.Database.MaxConnections = 1
+	// The chores share it, and on a busy machine they would fill it at their usual pace.
+	r.Config.Database.MaxConnections, r.Config.ReconcileInterval = 1, time.Second
 	d := r.Start()
 	r.Enqueue("first", apptest.CRM, "1")
 	r.Await("first", dedupe.StateSent)
 	r.EnqueueMany("k", apptest.CRM, "1", burst)
+	for n := 500; n < burst; n += 500 {
+		r.Until("more have arrived", func() bool { return r.Receiver.Stats().Distinct >= n+2 })
+	}
 	r.Until("all have arrived", func() bool { return r.Receiver.Stats().Distinct == burst+2 })
+	r.AwaitCount(dedupe.StateSent, burst+2)
 	d.Stop()
 
 	const queue = `FROM pg_stat_user_tables WHERE relid = 'outbox.queue'::regclass`

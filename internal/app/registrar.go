@@ -47,7 +47,9 @@ func newRegistrar(cfg *config.Config, store *outbox.Store, drain bool, log *slog
 		Retention: retention(cfg), EndpointsRate: cfg.Endpoints.Settings.Rate, Notify: cfg.Notify,
 	}
 	for _, d := range cfg.Destinations {
-		mine.Destinations = append(mine.Destinations, outbox.Served{Name: d.Name, Type: d.Type.Name, Policy: d.Settings.Policy(), Rate: d.Settings.Rate})
+		mine.Destinations = append(mine.Destinations, outbox.Served{
+			Name: d.Name, Type: d.Type.Name, Policy: d.Settings.Policy(), Rate: d.Settings.Rate, Money: d.Settings.Money,
+		})
 	}
 	for _, job := range cfg.Jobs {
 		mine.Jobs = append(mine.Jobs, job.Name)
@@ -86,6 +88,11 @@ func (r *registrar) start(ctx context.Context) error {
 	}
 	if err == nil {
 		err = r.recordJobs(ctx, beat.Jobs)
+	}
+	for _, d := range r.mine.Destinations {
+		if err == nil && d.Policy.MovesMoney {
+			err = unlessLocked(r.store.RecallCharges(ctx, d.Name))
+		}
 	}
 	if err == nil && !r.mine.Drain {
 		err = unlessLocked(r.store.ForgetRetiredRules(ctx))

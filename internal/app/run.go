@@ -29,6 +29,8 @@ type Options struct {
 	// Started, if set, is called when delivery is about to begin. The address is
 	// nil if a drain could not listen.
 	Started func(listening net.Addr)
+	// ListeningInPublic, if set, is called before Started, if there is a public address.
+	ListeningInPublic func(net.Addr)
 }
 
 // Run is the daemon. When the context ends it stops the engine and the chores, writes
@@ -41,6 +43,9 @@ func Run(ctx context.Context, cfg *config.Config, o Options) error {
 	}
 	defer store.Close()
 	if err := checkDatabase(ctx, store, o); err != nil {
+		return err
+	}
+	if err := awaitOwnOutbox(ctx, cfg, store, o); err != nil {
 		return err
 	}
 	cfg, maxIdle := fitOpenFiles(cfg, openFileLimit(), o.Log)
@@ -62,13 +67,24 @@ func Run(ctx context.Context, cfg *config.Config, o Options) error {
 	default:
 		return err
 	}
+	public, err := listenPublic(ctx, cfg, o.Drain)
+	if err != nil {
+		return err
+	} else if public != nil {
+		defer func() { _ = public.Close() }()
+	}
 	keeper := &housekeeper{cfg: cfg, store: store, destinations: destinations, draining: o.Drain, log: o.Log}
+	keeper.hints = hintWorkers(cfg, store, destinations, o.Log)
 	keeper.jobs = jobs.Watcher{Ledger: jobs.Ledger{Store: store}, Jobs: cfg.Jobs, Every: cfg.ReconcileInterval, Log: o.Log}
 	keeper.registrar = newRegistrar(cfg, store, o.Drain, o.Log)
 	if err := keeper.registrar.start(ctx); err != nil {
 		return err
 	}
 	defer keeper.registrar.stop(ctx)
+	// The first stamp stops every process without it, so it waits until this one is sure to run.
+	if err := store.StampEnvironment(ctx); err != nil {
+		return err
+	}
 
 	version := cmp.Or(o.Version, "devel")
 	operator := Operator(cfg, store)
@@ -89,12 +105,22 @@ func Run(ctx context.Context, cfg *config.Config, o Options) error {
 		if err := keeper.watchdog.SweepNow(ctx); err != nil {
 			o.Log.Warn("cannot compare the ledger with the queue", "error", err)
 		}
+		if err := keeper.beforeDrain(ctx); err != nil {
+			o.Log.Warn("cannot see to the declined charges", "error", err)
+		}
 	}
 
 	var address net.Addr
 	if listener != nil {
 		address = listener.Addr()
-		defer serve(listener, routes(operator, registry, cfg.AdminToken, o.Log), o.Log)()
+		defer serve(listener, unreadyIfShutOut(store, routes(operator, registry, cfg.AdminToken, o.Log)), o.Log)()
+	}
+	if count := countEvents(registry, destinations); public != nil {
+		defer servePublic(public, publicRoutes(keeper.hints, count, o.Log), o.Log)()
+		o.Log.Info("taking providers' events", "public_listen", public.Addr())
+		if o.ListeningInPublic != nil {
+			o.ListeningInPublic(public.Addr())
+		}
 	}
 
 	// The chores outlast a shutdown's beginning, so the heartbeat goes on while requests are in flight.

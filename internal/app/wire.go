@@ -18,12 +18,15 @@ import (
 // Open returns the configured outbox, without connecting.
 func Open(ctx context.Context, cfg *config.Config) (*outbox.Store, error) {
 	db := cfg.Database
-	return outbox.Open(ctx, outbox.Options{URL: db.URL, Schema: db.Schema, MaxConnections: db.MaxConnections})
+	return outbox.Open(ctx, outbox.Options{URL: db.URL, Schema: db.Schema, MaxConnections: db.MaxConnections, Environment: cfg.Environment})
 }
 
 // Destinations builds the configured destinations for a command that sends nothing, such
-// as reconcile. It refuses a type that a daemon would be refused, and records no setting.
+// as reconcile. It refuses an environment or a type that a daemon would be refused, and records no setting.
 func Destinations(ctx context.Context, cfg *config.Config, store *outbox.Store) ([]*dispatch.Destination, error) {
+	if err := store.CheckEnvironment(ctx); err != nil {
+		return nil, err
+	}
 	for _, c := range cfg.Destinations {
 		if err := store.CheckType(ctx, c.Name, c.Type.Name); err != nil {
 			return nil, err
@@ -55,6 +58,9 @@ func destination(cfg *config.Config, c config.Destination, store *outbox.Store) 
 	sender, err := c.Sender.Open(s)
 	if err != nil {
 		return nil, err
+	}
+	if stamper, ok := sender.(senders.Stamper); ok {
+		stamper.Stamp(cfg.Environment)
 	}
 	d := &dispatch.Destination{Name: c.Name, Settings: s, Sender: sender}
 	if s.MayRepeat {

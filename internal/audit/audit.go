@@ -1,5 +1,5 @@
-// Package audit compares the ledger's charges with Stripe's payments, in both
-// directions. It changes no message.
+// Package audit compares the ledger's charges, and what follows them, with Stripe's
+// payments and refunds, in both directions. It changes no message.
 package audit
 
 import (
@@ -8,9 +8,7 @@ import (
 	"maps"
 	"slices"
 	"time"
-	"unicode/utf8"
 
-	"github.com/outbox-dispatcher/dispatcher/internal/dedupe"
 	"github.com/outbox-dispatcher/dispatcher/internal/outbox"
 	"github.com/outbox-dispatcher/dispatcher/internal/reconcile"
 	"github.com/outbox-dispatcher/dispatcher/internal/senders/stripe"
@@ -21,10 +19,16 @@ type Result struct {
 	Since time.Time `json:"since"`
 	// Rows counts the ledger's charges in the period, and Intents the
 	// PaymentIntents that were compared.
-	Rows     int           `json:"rows"`
-	Intents  int           `json:"intents"`
-	Findings []Discrepancy `json:"findings"`
-	Unread   []Unread      `json:"unread_accounts"`
+	Rows    int `json:"rows"`
+	Intents int `json:"intents"`
+	// FollowUps counts the ledger's retries, voids and refunds in the period, and Refunds
+	// those of Stripe's that were compared.
+	FollowUps int `json:"follow_ups"`
+	Refunds   int `json:"refunds"`
+	// RefundsUnread means that an API key may not list refunds, where the ledger has none in the period.
+	RefundsUnread bool          `json:"refunds_unread,omitempty"`
+	Findings      []Discrepancy `json:"findings"`
+	Unread        []Unread      `json:"unread_accounts"`
 }
 
 // Unread is a connected account whose payments Stripe refused to list.
@@ -53,6 +57,8 @@ type payment struct {
 type dossier struct {
 	row      *outbox.Billed
 	payments []payment
+	// followUps are those of the charge's retries, voids and refunds in the period that are sent.
+	followUps []*outbox.Billed
 }
 
 type audit struct {
@@ -65,6 +71,11 @@ type audit struct {
 	unread map[place]bool
 	// shared maps a place to an earlier one that turned out to be the same account.
 	shared map[place]place
+	// cases are by a refund's wire key, and refunds by id.
+	cases   map[string]*refundCase
+	refunds map[string]refund
+	// likes holds the payments of each likeness that is watched, by id.
+	likes map[likeness]map[string]payment
 
 	result   Result
 	done     Progress
@@ -89,6 +100,7 @@ func Run(ctx context.Context, store *outbox.Store, all []*reconcile.Reconciler, 
 	a := &audit{
 		store: store, progress: progress, result: Result{Since: since.UTC(), Findings: []Discrepancy{}, Unread: []Unread{}},
 		sources: sources, dossiers: map[string]*dossier{}, places: map[place]int{}, unread: map[place]bool{}, shared: map[place]place{},
+		cases: map[string]*refundCase{}, refunds: map[string]refund{}, likes: map[likeness]map[string]payment{},
 	}
 	for _, destination := range slices.Sorted(maps.Keys(sources)) {
 		if err := a.readLedger(ctx, destination); err != nil {
@@ -105,40 +117,18 @@ func Run(ctx context.Context, store *outbox.Store, all []*reconcile.Reconciler, 
 	for _, wire := range suspects {
 		a.result.Findings = append(a.result.Findings, a.judge(wire)...)
 	}
+	for _, step := range []func(context.Context) ([]Discrepancy, error){a.auditRefunds, a.auditRepeats} {
+		found, err := step(ctx)
+		if err != nil {
+			return Result{}, cmp.Or(ctx.Err(), err)
+		}
+		a.result.Findings = append(a.result.Findings, found...)
+	}
 	slices.SortStableFunc(a.result.Findings, func(x, y Discrepancy) int { return cmp.Compare(x.Kind, y.Kind) })
 	for _, d := range a.dossiers {
 		a.result.Intents += len(d.payments)
 	}
-	a.result.Rows = a.done.Rows
 	return a.result, nil
-}
-
-func (a *audit) readLedger(ctx context.Context, destination string) error {
-	a.places[place{destination, ""}] = 0
-	return a.store.BilledSince(ctx, destination, a.result.Since, func(rows []outbox.Billed, accounts []string) {
-		for _, account := range accounts {
-			a.places[place{destination, account}] += 0
-		}
-		for _, row := range rows {
-			a.places[placeOf(a.file(row))]++
-		}
-		a.done.Rows += len(rows)
-		a.progress(a.done)
-	})
-}
-
-// file puts a row in its dossier, with the charge that its payload describes if none is stored.
-func (a *audit) file(row outbox.Billed) *outbox.Billed {
-	if s := a.sources[row.Destination]; s != nil && row.Payload != nil {
-		if prepared, err := s.sender.Prepare(row.Key, row.Payload); err == nil {
-			row.Charge = outbox.Charge(*prepared.Charge)
-		} else {
-			row.Charge.Customer = stripe.CustomerIn(row.Payload)
-		}
-	}
-	row.Payload = nil
-	a.open(dedupe.WireKey(row.Key)).row = &row
-	return &row
 }
 
 func (a *audit) open(wire string) *dossier {
@@ -191,45 +181,8 @@ func (a *audit) recheck(ctx context.Context) ([]string, error) {
 	return suspects, nil
 }
 
-func (a *audit) rereadRows(ctx context.Context, wires []string) error {
-	var keys, hashes []string
-	for _, wire := range wires {
-		d := a.dossiers[wire]
-		switch {
-		case d.row != nil:
-			keys = append(keys, d.row.Key)
-		case dedupe.IsHashed(wire):
-			hashes = append(hashes, wire[len("%h"):])
-		default:
-			if key := dedupe.KeyOf(wire); storable(key) {
-				keys = append(keys, key)
-			}
-		}
-	}
-	if len(hashes) > 0 {
-		long, err := a.store.KeysByHash(ctx, hashes)
-		if err != nil {
-			return err
-		}
-		keys = append(keys, long...)
-	}
-	for batch := range slices.Chunk(keys, outbox.AuditBatch) {
-		rows, err := a.store.BilledByKey(ctx, batch)
-		if err != nil {
-			return err
-		}
-		for _, row := range rows {
-			a.file(row)
-		}
-	}
-	return nil
-}
-
 func (a *audit) sortedPlaces() []place {
 	return slices.SortedFunc(maps.Keys(a.places), func(x, y place) int {
 		return cmp.Or(cmp.Compare(x.account, y.account), cmp.Compare(x.destination, y.destination))
 	})
 }
-
-// storable reports whether PostgreSQL accepts a text. Anyone can put any bytes in a billing_key.
-func storable(text string) bool { return utf8.ValidString(text) && !slices.Contains([]byte(text), 0) }

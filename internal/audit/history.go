@@ -29,6 +29,7 @@ func (a *audit) readHistory(ctx context.Context) error {
 	if err := a.rereadRows(ctx, rowless); err != nil {
 		return err
 	}
+	a.watchLikes()
 	h := history{a, map[stripe.Intent]bool{}}
 	customers, enough := a.customers()
 	for _, at := range a.sortedPlaces() {
@@ -122,10 +123,11 @@ func (h history) readAccount(ctx context.Context, at *place, limit int) (done bo
 	return true, nil
 }
 
-// keep files an old intent if its key is one of the period's.
+// keep files an old intent if its key is one of the period's, or it is like one of their charges.
 func (h history) keep(intent stripe.Intent, at *place) {
 	if d := h.dossiers[dedupe.WireOf(intent.BillingKey)]; d != nil && intent.Created.Before(h.result.Since) {
 		d.add(payment{intent, at})
 	}
+	h.keepLike(payment{intent, at})
 	h.listed()
 }

@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/outbox-dispatcher/dispatcher/internal/dedupe"
+	"github.com/outbox-dispatcher/dispatcher/internal/money"
 )
 
 // Kind is a way for the ledger and Stripe to disagree.
@@ -20,6 +21,20 @@ const (
 	DeclinedButPaid   Kind = "declined_but_paid"
 	FailedButPaid     Kind = "failed_but_paid"
 	BillingKeyChanged Kind = "billing_key_changed"
+	VoidedButPaid     Kind = "voided_but_paid"
+	RepeatNotApproved Kind = "repeat_not_approved"
+
+	RefundedTwice      Kind = "refunded_twice"
+	SentNotRefunded    Kind = "sent_not_refunded"
+	RefundedWithoutRow Kind = "refunded_without_row"
+	FailedButRefunded  Kind = "failed_but_refunded"
+)
+
+// The kinds of follow-up, as the ledger has them.
+const (
+	kindRetry  = "retry"
+	kindVoid   = "void"
+	kindRefund = "refund"
 )
 
 // Discrepancy is one finding of an audit.
@@ -31,6 +46,7 @@ type Discrepancy struct {
 	Account     string       `json:"account,omitempty"`
 	State       dedupe.State `json:"state,omitempty"`
 	Intents     []string     `json:"intents"`
+	Refunds     []string     `json:"refunds,omitempty"`
 	Detail      string       `json:"detail"`
 }
 
@@ -70,7 +86,7 @@ func (a *audit) judge(wire string) (found []Discrepancy) {
 			return p.paid() && (p.Amount != want.Amount || !strings.EqualFold(p.Currency, want.Currency))
 		})
 		if len(differing) > 0 {
-			note(AmountDiffers, differing, fmt.Sprintf("the row is for %d %s", want.Amount, want.Currency))
+			note(AmountDiffers, differing, "the row is for "+money.Format(want.Amount, want.Currency))
 		}
 	}
 	sent := row.State == dedupe.StateSent
@@ -85,10 +101,30 @@ func (a *audit) judge(wire string) (found []Discrepancy) {
 	case sent && len(paid) == 0 && !a.unread[placeOf(row)]:
 		note(SentNotPaid, d.payments, "Stripe shows no payment for this row")
 	case sent || len(paid) == 0 || !row.State.Finished():
+	case row.State == dedupe.StateDeclined && row.Retrying:
+		// The row follows once the retry's result is known.
 	case row.State == dedupe.StateDeclined:
 		note(DeclinedButPaid, paid, "the row is declined, but was paid")
 	default:
 		note(FailedButPaid, paid, "the row is "+string(row.State)+", but was paid")
+	}
+	return append(found, a.judgeFollowUps(d, paid)...)
+}
+
+// judgeFollowUps compares a charge's sent retries and voids with its payments.
+func (a *audit) judgeFollowUps(d *dossier, paid []payment) (found []Discrepancy) {
+	for _, row := range d.followUps {
+		var f Discrepancy
+		switch kind := row.FollowUp.Kind; {
+		case kind == kindRetry && len(paid) == 0 && !a.unread[placeOf(d.row)]:
+			f = d.finding(SentNotPaid, d.payments, fmt.Sprintf("this retry is sent, but Stripe shows no payment for %q", d.row.Key))
+		case kind == kindVoid && len(paid) > 0:
+			f = d.finding(VoidedButPaid, paid, fmt.Sprintf("this void is sent, but %q was paid", d.row.Key))
+		default:
+			continue
+		}
+		f.Key, f.State = row.Key, row.State
+		found = append(found, f)
 	}
 	return found
 }
@@ -102,7 +138,7 @@ func (d *dossier) finding(kind Kind, about []payment, detail string) Discrepancy
 	}
 	for _, p := range about {
 		f.Intents = append(f.Intents, p.ID)
-		f.Detail += fmt.Sprintf("; %s is %d %s, %s", p.ID, p.Amount, p.Currency, p.Status)
+		f.Detail += fmt.Sprintf("; %s is %s, %s", p.ID, money.Format(p.Amount, p.Currency), p.Status)
 		if p.place.account != f.Account && p.place.account != "" {
 			f.Detail += ", on " + p.place.account
 		}

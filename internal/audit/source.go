@@ -25,10 +25,11 @@ var ErrNothingToAudit = errors.New("there is nothing to audit")
 
 // source reads Stripe through one destination, inside its rate.
 type source struct {
-	sender  *stripe.Sender
-	timeout time.Duration
-	pace    func(context.Context) error
-	backoff func(waits int) time.Duration
+	sender       *stripe.Sender
+	timeout      time.Duration
+	pace         func(context.Context) error
+	backoff      func(waits int) time.Duration
+	repeatWindow time.Duration
 	// requests counts those that were begun, repeats too.
 	requests int
 }
@@ -46,6 +47,7 @@ func sourcesOf(all []*reconcile.Reconciler) (map[string]*source, error) {
 			return nil, errors.New(r.Destination + " is not a stripe destination, so it cannot be audited")
 		}
 		s, pace := &source{sender: sender, timeout: r.Settings.Timeout, backoff: r.Settings.Retry.Delay}, r.Pacer()
+		s.repeatWindow = r.Settings.Money.RepeatWindow
 		s.pace = func(ctx context.Context) error {
 			s.requests++
 			return pace(ctx)

@@ -18,6 +18,10 @@ type Config struct {
 	Path     string
 	Database Database
 	Listen   string
+	// PublicListen is the address for providers' events, or empty.
+	PublicListen string
+	// Environment names the deployment, such as production. It is empty if none was given.
+	Environment string
 	// AdminToken turns the dashboard on, unless it is empty.
 	AdminToken secret.Value
 

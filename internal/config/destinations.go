@@ -37,10 +37,17 @@ func readDestination(s *section, name string, c *Config) {
 		s.readField(field)
 	}
 	readSettings(s, &d.Settings)
+	if d.Settings.MovesMoney {
+		readMoney(s, &d.Settings.Money)
+	}
 	s.value("retention").setDuration(&d.Retention)
 
 	s.elsewhere = map[string]string{}
-	for key, types := range typesByKey() {
+	owners := typesByKey()
+	for _, key := range moneyKeys {
+		owners[key] = typeNames(func(t senders.Type) bool { return t.Defaults.MovesMoney })
+	}
+	for key, types := range owners {
 		s.elsewhere[key] = "belongs to " + listOf(types, "and") + " destinations, and this one is " + t.Name + "; remove it or change the type"
 	}
 	s.rejectUnknown()

@@ -10,6 +10,10 @@ import (
 // readField reads one of the settings that a type of destination declares.
 func (s *section) readField(f senders.Field) {
 	switch {
+	case f.Secret != nil && f.Optional:
+		if !s.setSecret(f.Key, f.Secret, f.Accept) {
+			s.refuseEmptySecret(f.Key)
+		}
 	case f.Secret != nil:
 		*f.Secret = s.requireSecret(f.Key, f.Accept)
 	case f.IfMissing != "":

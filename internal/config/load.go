@@ -16,6 +16,8 @@ import (
 var parts = []func(top *section, c *Config){
 	readDatabase,
 	readGeneral,
+	readPublic,
+	readEnvironment,
 	readAdmin,
 	readDestinations,
 	readEndpoints,

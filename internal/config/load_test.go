@@ -81,6 +81,11 @@ func TestExampleLoadsAndStatesTheDefaults(t *testing.T) {
 	var names []string
 	for _, d := range c.Destinations {
 		names = append(names, d.Name)
+		// Limits on money have no default, and the example sets them.
+		if m := d.Settings.Money; d.Settings.MovesMoney && (m.MaxAmount == nil || m.MaxTotal == nil || m.RepeatWindow == 0) {
+			t.Errorf("%s has the limits %+v", d.Name, m)
+		}
+		d.Settings.Money = d.Type.Defaults.Money
 		equal(t, d.Settings, d.Type.Defaults)
 	}
 	equal(t, names, []string{"billing", "crm", "email"})

@@ -13,6 +13,8 @@ import (
 
 var notifyEvents = []string{
 	"message.sent", "message.processing", "message.declined", "message.failed", "message.unknown", "message.cancelled",
+	"message.needs_approval", "charge.retries_exhausted", "charge.disputed", "charge.refunded", "refund.failed",
+	"email.delivered", "email.bounced", "email.complained", "email.failed", "email.suppressed",
 	"job.missed", "job.failed", "job.stuck", "job.short", "endpoint.disabled",
 }
 
@@ -42,17 +44,43 @@ func readNotifyRule(s *section, c *Config) {
 		}
 	}
 
+	from := readFromDestinations(s, c)
 	events := s.list("events")
 	if !anyGiven(events) && !s.malformed {
 		s.child("events").report("missing; add a list such as [message.failed, message.unknown]")
 	}
 	for _, v := range events {
-		rule := outbox.NotifyRule{Destination: target.Name, To: to}
+		rule := outbox.NotifyRule{Destination: target.Name, To: to, From: from}
 		if v.setChoice(&rule.Event, notifyEvents...) {
 			c.Notify = append(c.Notify, rule)
 		}
 	}
 	s.rejectUnknown()
+}
+
+// readFromDestinations takes only names that this configuration has, since
+// a mistyped one would silence the entry.
+func readFromDestinations(s *section, c *Config) (from []string) {
+	names := []string{outbox.AllEndpoints}
+	for _, d := range c.Destinations {
+		names = append(names, d.Name)
+	}
+	check := func(name string) error {
+		if slices.Contains(names, name) || outbox.IsEndpoint(name) {
+			return nil
+		}
+		if guess := closest(name, names); guess != "" {
+			return fmt.Errorf("no destination has this name; did you mean %q?", guess)
+		}
+		return fmt.Errorf("no destination has this name; list names under destinations, endpoints' ids, or %q for every endpoint", outbox.AllEndpoints)
+	}
+	for _, v := range s.list("from_destinations") {
+		var name string
+		if v.setString(&name, check) {
+			from = append(from, name)
+		}
+	}
+	return from
 }
 
 // readRecipients reads "to", which only some types of destination take.

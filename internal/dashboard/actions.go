@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net/http"
 	"net/url"
+	"slices"
 
 	"github.com/outbox-dispatcher/dispatcher/internal/dedupe"
 	"github.com/outbox-dispatcher/dispatcher/internal/ops"
@@ -14,7 +15,7 @@ import (
 // confirmation asks before an action that bears on money.
 type confirmation struct {
 	Action, Question, Consequence, Button string
-	// Message is nil when the action is on a destination.
+	// Message is nil when the action is on a destination, or on many messages.
 	Message *ops.Message
 	// Fields are posted again, with the confirmation among them.
 	Fields map[string]string
@@ -25,7 +26,7 @@ func (c confirmation) ask(section, answer, seen string, form url.Values) page {
 	if seen != "" {
 		c.Fields["seen"] = seen
 	}
-	for _, name := range []string{"key", "as", "reason", "provider_id", "destination"} {
+	for _, name := range []string{"key", "as", "reason", "provider_id", "destination", "currency", "rules", "verdict"} {
 		if value := form.Get(name); value != "" {
 			c.Fields[name] = value
 		}
@@ -45,6 +46,10 @@ func wording(o outbox.Order) (c confirmation, done string) {
 		c.Question, c.Button = "Cancel this charge?", "Cancel the charge"
 		c.Consequence = "The customer is not charged, unless someone retries it."
 		return c, "Cancelled " + o.Key + "."
+	case outbox.Approve:
+		c.Question, c.Button = "Approve this charge?", "Charge the customer"
+		c.Consequence = "It goes to the provider whatever the limits on amounts, and the customer may be charged at once."
+		return c, "Approved " + o.Key + ". Your reason is in the timeline."
 	default:
 		c.Question, c.Button = "Record this charge as paid?", "Resolve as "+string(o.As)
 		c.Consequence = "It is never sent again. If you are wrong, the customer is never charged."
@@ -53,6 +58,22 @@ func wording(o outbox.Order) (c confirmation, done string) {
 		}
 		return c, fmt.Sprintf("Resolved %s as %s. Your reason is in the timeline.", o.Key, o.As)
 	}
+}
+
+// aboutFollowUp puts the question for a refund or a void, which charges nobody.
+func (c confirmation) aboutFollowUp(o outbox.Order, kind string) confirmation {
+	switch {
+	case kind != "refund" && kind != "void":
+	case o.Action == outbox.Retry:
+		c.Question, c.Button, c.Consequence = "Retry this "+kind+"?", "Send the "+kind, "It goes to the provider, and cannot be undone."
+	case o.Action == outbox.Cancel:
+		c.Question, c.Button, c.Consequence = "Cancel this "+kind+"?", "Cancel the "+kind, "It is not made, unless someone retries it."
+	case o.As == dedupe.StateFailed:
+		c.Question, c.Consequence = "Record this "+kind+" as not made?", "It can then be retried. If you are wrong, it may be made twice."
+	default:
+		c.Question, c.Consequence = "Record this "+kind+" as made?", "It is never sent again. If you are wrong, it is never made."
+	}
+	return c
 }
 
 func readResolution(form url.Values) outbox.Resolution {
@@ -78,15 +99,19 @@ func (d *dashboard) act(action outbox.Action) handler {
 		answer, status := m.Since(seen, order), http.StatusConflict
 		confirmed := fmt.Sprint(m.State, "-", m.Attempts)
 
-		switch fault := ops.CheckResolution(order.Resolution); {
+		switch fault := ops.CheckOrder(order); {
 		case answer.Standing != ops.Open:
-		case action == outbox.Resolve && fault != nil:
+		case fault != nil:
 			answer, status = ops.Answer{Standing: ops.Refused, Why: fault.Error()}, http.StatusBadRequest
 		case !m.MayMoveMoney() || form.Get("confirm") == confirmed:
 			answer, err = d.operator.ApplyAsSeen(ctx, order, seen)
 		case m.Can(action):
+			family, err := d.operator.Store.Family(ctx, m.Key)
+			if i := slices.IndexFunc(family, func(r outbox.Relative) bool { return r.Key == m.Key }); i >= 0 {
+				c = c.aboutFollowUp(order, family[i].Kind)
+			}
 			c.Message = &m.Message
-			return c.ask("/messages", confirmed, messageSeen(m.Version), form), nil
+			return c.ask("/messages", confirmed, messageSeen(m.Version), form), err
 		default:
 			answer, err = d.whyRefused(ctx, order)
 		}

@@ -86,6 +86,8 @@ func concernLink(c ops.Concern) string {
 	switch {
 	case c.Job != "":
 		return link("/job", "name", c.Job)
+	case c.Kind == ops.KindNeedsApproval:
+		return approvalsPath
 	case c.Key != "":
 		return link("/message", "key", c.Key)
 	case c.State != "":

@@ -2,7 +2,6 @@ package dashboard
 
 import (
 	"fmt"
-	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -10,6 +9,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/outbox-dispatcher/dispatcher/internal/duration"
+	"github.com/outbox-dispatcher/dispatcher/internal/money"
 	"github.com/outbox-dispatcher/dispatcher/internal/outbox"
 )
 
@@ -62,26 +62,7 @@ func relative(t time.Time) string {
 
 func stamp(t time.Time) string { return t.UTC().Format(time.DateTime) + " UTC" }
 
-// Stripe counts every currency in hundredths, except these.
-var (
-	wholeUnits  = strings.Fields("BIF CLP DJF GNF JPY KMF KRW MGA PYG RWF VND VUV XAF XOF XPF")
-	thousandths = strings.Fields("BHD JOD KWD OMR TND")
-	// These have no coins below one unit, yet Stripe takes them in hundredths.
-	wholeHundredths = strings.Fields("ISK UGX")
-)
-
-func amount(c *outbox.Charge) string {
-	switch currency := strings.ToUpper(c.Currency); {
-	case slices.Contains(wholeUnits, currency):
-		return number(c.Amount) + " " + currency
-	case slices.Contains(thousandths, currency):
-		return fmt.Sprintf("%s.%03d %s", number(c.Amount/1000), c.Amount%1000, currency)
-	case slices.Contains(wholeHundredths, currency) && c.Amount%100 == 0:
-		return number(c.Amount/100) + " " + currency
-	default:
-		return fmt.Sprintf("%s.%02d %s", number(c.Amount/100), c.Amount%100, currency)
-	}
-}
+func amount(c *outbox.Charge) string { return money.Format(c.Amount, c.Currency) }
 
 // sentence gives a fragment a capital and a full stop.
 func sentence(text string) string {
@@ -95,13 +76,19 @@ func sentence(text string) string {
 // tone is the colour of a state, outcome, health or status, as a CSS class.
 func tone(word any) string {
 	switch fmt.Sprint(word) {
-	case "sent", "ok", "done", "match":
+	case "sent", "ok", "done", "match", "approve":
 		return "good"
 	case "failed", "rejected", "held", "gone", "unserved", "stalled", "needs fix", "missed", "stuck", "conflict", "database error":
 		return "bad"
+	case "email.delivered":
+		return "good"
+	case "email.failed", "refund.failed", "email failed", "refund failed":
+		return "bad"
+	case "email.bounced", "email.complained", "email.suppressed", "charge.disputed":
+		return "warn"
 	case "unknown", "doubt":
 		return "doubt"
-	case "declined", "retry", "blocked", "throttled", "paused", "failing", "short":
+	case "declined", "retry", "blocked", "throttled", "paused", "failing", "short", outbox.NeedsApproval:
 		return "warn"
 	case "pending", "processing", "running":
 		return "busy"
@@ -114,6 +101,10 @@ func headline(e outbox.Entry) string {
 	switch {
 	case e.Kind == outbox.KindLook:
 		return "Looked up at the provider"
+	case e.Kind == outbox.KindEvent:
+		return "Reported by the provider"
+	case e.Outcome == outbox.NeedsApproval:
+		return "Set aside for approval"
 	case e.Kind == outbox.KindAction:
 		return "Action by " + e.Actor
 	case e.Attempt > 0:

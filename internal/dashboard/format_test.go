@@ -10,22 +10,7 @@ import (
 
 	"github.com/outbox-dispatcher/dispatcher/internal/jobs"
 	"github.com/outbox-dispatcher/dispatcher/internal/ops"
-	"github.com/outbox-dispatcher/dispatcher/internal/outbox"
 )
-
-func TestAmountsFollowEachCurrencysDecimals(t *testing.T) {
-	t.Parallel()
-	for want, c := range map[string]outbox.Charge{
-		"19.99 USD": {Amount: 1999, Currency: "usd"}, "0.05 PHP": {Amount: 5, Currency: "php"}, "1,750.00 HUF": {Amount: 175000, Currency: "huf"},
-		"5,000 JPY": {Amount: 5000, Currency: "jpy"}, "1,200,000 KRW": {Amount: 1200000, Currency: "KRW"},
-		"5.120 KWD": {Amount: 5120, Currency: "kwd"}, "1,000.010 BHD": {Amount: 1000010, Currency: "bhd"},
-		"500 ISK": {Amount: 50000, Currency: "isk"}, "5 UGX": {Amount: 500, Currency: "ugx"}, "5.01 UGX": {Amount: 501, Currency: "ugx"},
-	} {
-		if got := amount(&c); got != want {
-			t.Errorf("%+v is shown as %s, want %s", c, got, want)
-		}
-	}
-}
 
 func TestEverySquareIsUnderItsDate(t *testing.T) {
 	t.Parallel()

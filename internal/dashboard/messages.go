@@ -88,8 +88,16 @@ func readFilter(form url.Values) (ops.Filter, error) {
 
 type messagePage struct {
 	ops.SeenMessage
-	// Typed fills in the form to resolve it.
+	// Typed fills in the form to resolve or approve it.
 	Typed outbox.Resolution
+}
+
+// Follows returns the charge that the message retries, voids or refunds, or nil.
+func (m messagePage) Follows() *outbox.Relative {
+	if len(m.Family) == 0 || m.Family[0].Key == m.Key {
+		return nil
+	}
+	return &m.Family[0]
 }
 
 // Cut reports whether the payload is longer than what is shown of it.
@@ -103,8 +111,9 @@ func (d *dashboard) message(ctx context.Context, form url.Values) (page, error) 
 func (d *dashboard) messageAsTyped(ctx context.Context, form url.Values) (page, error) {
 	typed := readResolution(form)
 	m, err := d.operator.SeeMessage(ctx, typed.Key)
-	p := page{template: "message", Title: m.Key, Section: "/messages", Data: messagePage{m, typed}}
-	if !m.Can(outbox.Resolve) {
+	v := messagePage{SeenMessage: m, Typed: typed}
+	p := page{template: "message", Title: m.Key, Section: "/messages", Data: v}
+	if !m.Can(outbox.Resolve) && !m.Can(outbox.Approve) {
 		p.Unsaved = typed.Reason
 	}
 	return p, err

@@ -8,6 +8,8 @@ import (
 	"net/http"
 	"net/url"
 	"sync"
+
+	"github.com/outbox-dispatcher/dispatcher/internal/money"
 )
 
 //go:embed templates static
@@ -17,7 +19,7 @@ var files embed.FS
 var templates = sync.OnceValue(func() *template.Template {
 	return template.Must(template.New("").Funcs(template.FuncMap{
 		"link": link, "number": number, "plural": plural, "relative": relative, "stamp": stamp, "seconds": seconds,
-		"amount": amount, "tone": tone, "sentence": sentence, "headline": headline,
+		"amount": amount, "money": money.Format, "tone": tone, "sentence": sentence, "headline": headline,
 		"messageSeen": messageSeen, "laneForm": newLaneForm,
 	}).ParseFS(files, "templates/*.html"))
 })

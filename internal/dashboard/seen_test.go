@@ -126,7 +126,7 @@ func TestOfTwoClicksThatRaceOnlyOneActs(t *testing.T) {
 		})
 	}
 	s.Until("both wait", func() bool {
-		return apptest.Value[int](s.Rig, `SELECT count(*) FROM pg_stat_activity WHERE wait_event_type = 'Lock' AND strpos(query, $1) > 0`, s.Store.Schema()) == 2
+		return apptest.Value[int](s.Rig, `SELECT count(*) FROM pg_stat_activity WHERE wait_event_type = 'Lock' AND datname = current_database()`) == 2
 	})
 	_, err = conn.Exec(t.Context(), "ROLLBACK")
 	s.Must(err)

@@ -122,6 +122,8 @@ type LookResult struct {
 	Listed, Ended time.Time
 	// SameAccount means that the look's credential could read an object made by Row.Credential.
 	SameAccount bool
+	// IfSettled means that a request in doubt could still overturn this Match or Moot.
+	IfSettled bool
 }
 
 // NeedsSameAccount reports whether a look's result counts only if it read the account that the
@@ -149,6 +151,10 @@ func (p Policy) AfterLook(r Row, s LookResult) Next {
 	switch {
 	case s.Verdict == Match && r.NeedsSameAccount(s.Verdict, s.Outcome) && !s.SameAccount:
 		return r.unknown(CauseOtherAccount, s.Ended)
+	case s.IfSettled && r.InDoubt() && (!settled || r.Caution.mayStillComplete()):
+		return r.awaitProof(s, settled, settledAt)
+	case s.Verdict == Moot:
+		return r.endMoot(s.Outcome)
 	case s.Verdict == Match:
 		return r.adopt(s.Outcome, s.Ended)
 	case s.Verdict == Conflict:
@@ -161,6 +167,9 @@ func (p Policy) AfterLook(r Row, s LookResult) Next {
 		return r.unknown(Cause(r.Caution), s.Ended)
 	case s.Verdict == Inconclusive:
 		return p.afterFailedLook(r, s)
+	case p.mayResendFollowUp(r, s.Ended) && s.Ended.Sub(s.Listed) < listLife:
+		r.PermitUntil = earliest(s.Ended.Add(permitLife), p.WindowEnd(r))
+		return Next{Row: r, When: Again}
 	case !settled && r.Caution != KeyReused:
 		return Next{Row: r, When: At, Time: settledAt}
 	case r.Caution != "":
@@ -175,9 +184,9 @@ func (p Policy) AfterLook(r Row, s LookResult) Next {
 		return Next{Row: r, When: Again, Vouched: true}
 	case !p.ResentIfNotFound:
 		return r.unknown(CauseNotFound, s.Ended)
-	case !r.SendBefore.IsZero() && !s.Ended.Before(r.SendBefore):
+	case r.expired(s.Ended):
 		return r.unknown(CauseExpired, s.Ended)
-	case r.LostLeases >= lostLeaseLimit && r.TriedFor >= p.GiveUpAfter:
+	case p.spent(r):
 		return r.unknown(CauseGaveUp, s.Ended)
 	}
 	if s.Ended.Sub(s.Listed) >= listLife {
@@ -191,6 +200,26 @@ func (p Policy) AfterLook(r Row, s LookResult) Next {
 	}
 	r.PermitUntil = s.Ended.Add(life)
 	return Next{Row: r, When: Again, Vouched: r.OtherCredential}
+}
+
+// awaitProof is for a look whose verdict a request in doubt could still overturn.
+func (r Row) awaitProof(s LookResult, settled bool, settledAt time.Time) Next {
+	switch {
+	case r.State != StatePending:
+		return Next{Row: r, When: Watch}
+	case !settled:
+		return Next{Row: r, When: At, Time: settledAt}
+	}
+	return r.unknown(Cause(r.Caution), s.Ended)
+}
+
+// endMoot ends a follow-up whose object shows that it had no effect, and can have none.
+func (r Row) endMoot(outcome Outcome) Next {
+	r.DoubtSince = time.Time{}
+	if outcome == Rejected {
+		return r.end(StateFailed, "")
+	}
+	return r.end(StateCancelled, "")
 }
 
 // afterFailedLook never fails a row: it was looked at because it may have had

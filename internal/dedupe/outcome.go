@@ -70,6 +70,11 @@ func (c Caution) forbidsSend() bool {
 	return c == StoredError || c == KeyReused || c == GaveUp || c == AwaitsApproval
 }
 
+// mayStillComplete reports whether the provider may act on the request at any later time.
+func (c Caution) mayStillComplete() bool {
+	return c == ProviderError || c == StoredError || c == AwaitsApproval
+}
+
 // Late is the caution to store if its reply came after the lease was lost. The message is then
 // still pending, so this must be a caution that the first release obeys too.
 func (c Caution) Late() Caution {
@@ -95,12 +100,17 @@ const (
 	// Unavailable means that looking again will not help: a send-only API
 	// key, a deleted customer.
 	Unavailable
+	// Moot means that a follow-up has had no effect, and that its object leaves it nothing
+	// to do. It is failed if the look's outcome is Rejected, and otherwise cancelled.
+	Moot
 )
 
 // Verdicts lists every Verdict.
-func Verdicts() []Verdict { return []Verdict{Inconclusive, Match, NoMatch, Conflict, Unavailable} }
+func Verdicts() []Verdict {
+	return []Verdict{Inconclusive, Match, NoMatch, Conflict, Unavailable, Moot}
+}
 
 // String is the name used in a message's history and in metrics.
 func (v Verdict) String() string {
-	return [...]string{"inconclusive", "match", "no_match", "conflict", "unavailable"}[v]
+	return [...]string{"inconclusive", "match", "no_match", "conflict", "unavailable", "moot"}[v]
 }

@@ -90,6 +90,7 @@ func newWorld(t *rapid.T, traits dedupe.Traits) *world {
 		SendAfter:  oneOf(w, "send_after", time.Time{}, time.Time{}, at(-time.Hour), at(30*time.Hour)),
 		SendBefore: oneOf(w, "send_before", time.Time{}, time.Time{}, at(time.Hour), at(50*time.Hour)),
 	}}
+	w.db.FollowUp = traits.MovesMoney && oneOf(w, "refund", false, true)
 	w.backups = []database{w.db}
 	w.pass(oneOf(w, "backlog", 0, 2*keyLife))
 	return w
@@ -176,19 +177,21 @@ func (w *world) restore() {
 	}
 }
 
-// operate is retry, cancel or resolve, by someone who tells the truth.
+// operate is retry, cancel, replace or resolve, by someone who tells the truth.
 func (w *world) operate() {
 	db, p := &w.db, &w.provider
 	switch db.State {
 	case dedupe.StateFailed, dedupe.StateCancelled:
 		*db = database{due: w.now, Row: dedupe.Row{
-			State: dedupe.StatePending, CreatedAt: db.CreatedAt, SendAfter: db.SendAfter, SendBefore: db.SendBefore,
+			State: dedupe.StatePending, CreatedAt: db.CreatedAt, SendAfter: db.SendAfter, SendBefore: db.SendBefore, FollowUp: db.FollowUp,
 		}}
 	case dedupe.StatePending:
 		switch {
 		case db.owner != nil && db.due.After(w.now):
-		case !db.InDoubt() && oneOf(w, "action", "hurry", "cancel") == "cancel":
+		case !db.InDoubt() && oneOf(w, "cancel", false, true):
 			db.State, db.owner = dedupe.StateCancelled, nil
+		case !db.InDoubt() && oneOf(w, "replace", false, true):
+			db.owner, db.due, db.PermitUntil, db.firstClaim = nil, w.now, time.Time{}, time.Time{}
 		default:
 			db.due = w.now
 		}

@@ -55,6 +55,13 @@ type Row struct {
 	// OtherCredential means that the message is in doubt, and that the credential in hand is
 	// not known to be that one. Another account would not know the idempotency key.
 	OtherCredential bool
+	// FollowUp means that the message acts on an object which others can change too, as a
+	// refund does on a payment. Each of its requests needs a look of its own first.
+	FollowUp bool
+	// Remembered means that its last request met its own stored refusal. See KeyRemembered.
+	Remembered bool
+	// Superseding means that it was corrected after a refusal which left an object at the provider.
+	Superseding bool
 }
 
 // InDoubt reports whether a message that must not repeat may have had its effect.
@@ -95,12 +102,11 @@ const lostLeaseLimit = 5
 // with the same key; outside it, look first.
 func (p Policy) Decide(r Row, now time.Time) Decision {
 	r = p.withoutNeedlessDoubt(r)
-	expired := !r.SendBefore.IsZero() && !now.Before(r.SendBefore)
-	spent := r.LostLeases >= lostLeaseLimit && r.TriedFor >= p.GiveUpAfter
+	expired, spent := r.expired(now), p.spent(r)
 
 	end := p.WindowEnd(r)
 	overdue := !end.IsZero() && !now.Before(end)
-	permitted := now.Before(r.PermitUntil) && r.Caution == ""
+	permitted := now.Before(r.PermitUntil) && (r.Caution == "" || p.mayResendFollowUp(r, now))
 
 	switch {
 	case r.State.Finished():
@@ -123,10 +129,23 @@ func (p Policy) Decide(r Row, now time.Time) Decision {
 		return Decision{Step: Skip, Next: Next{Row: r, When: At, Time: r.SendAfter}}
 	case permitted:
 		return Decision{Step: Send, NotAfter: earliest(r.PermitUntil, r.SendBefore)}
-	case overdue, r.InDoubt() && !p.RetriedInDoubt, !r.InDoubt() && p.LookFirst:
+	case overdue, r.FollowUp, r.InDoubt() && !p.RetriedInDoubt, !r.InDoubt() && (p.LookFirst || r.Remembered || r.Superseding):
 		return Decision{Step: Look}
 	}
 	return Decision{Step: Send, NotAfter: earliest(end, r.SendBefore)}
+}
+
+// mayResendFollowUp reports whether a follow-up is one that the key alone keeps from repeating.
+// Any other message would be sent again with no look, so its look need not wait for the list to settle.
+func (p Policy) mayResendFollowUp(r Row, now time.Time) bool {
+	return r.FollowUp && r.InDoubt() && p.RetriedInDoubt && now.Before(p.WindowEnd(r)) &&
+		!r.Caution.forbidsSend() && !r.OtherCredential && !r.expired(now) && !p.spent(r)
+}
+
+func (r Row) expired(now time.Time) bool { return !r.SendBefore.IsZero() && !now.Before(r.SendBefore) }
+
+func (p Policy) spent(r Row) bool {
+	return r.LostLeases >= lostLeaseLimit && r.TriedFor >= p.GiveUpAfter
 }
 
 // withoutNeedlessDoubt ends the doubt of a message that may repeat. Such a message

@@ -76,6 +76,11 @@ func (w *world) beginAttempt(k *worker) {
 		w.withdraw(k)
 		return
 	}
+	// A first request can be over a limit. It is approved after any time, and no permit outlasts that wait.
+	if w.policy.MovesMoney && !db.InDoubt() && !w.healthy && oneOf(w, "needs approval", false, false, false, true) {
+		db.owner, db.PermitUntil, db.due = nil, time.Time{}, w.now.Add(oneOf(w, "approved after", time.Second, 2*keyLife))
+		return
+	}
 	db.started, db.DoubtSince, db.DoubtUntil, db.PermitUntil = true, cmp.Or(db.DoubtSince, w.now), db.due, time.Time{}
 	db.Credential, k.mayWrite = k.credential, true
 	k.step = func() { w.send(k, started) }
@@ -135,7 +140,12 @@ func (w *world) look(k *worker) {
 	look := w.provider.list(w.now, k.credential)
 	look.SameAccount = k.row.OtherCredential && accountOf(k.row.Credential) == accountOf(k.credential) && oneOf(w, "witness", true, false)
 	if !w.healthy {
-		switch oneOf(w, "list", "whole", "whole", "whole", "failed", "throttled", "unavailable") {
+		switch oneOf(w, "list", "whole", "whole", "whole", "failed", "throttled", "unavailable", "nothing left") {
+		case "nothing left":
+			// This takes a read of the charge's intent, which another account's credential cannot make.
+			if k.row.FollowUp && !w.changesCredentials && look.Verdict == dedupe.NoMatch {
+				look.Verdict, look.Outcome, look.IfSettled = dedupe.Moot, dedupe.Rejected, true
+			}
 		case "failed":
 			look.Verdict, look.Outcome = dedupe.Inconclusive, dedupe.Doubt
 		case "throttled":

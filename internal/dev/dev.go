@@ -16,7 +16,6 @@ import (
 
 	"github.com/outbox-dispatcher/dispatcher/internal/app"
 	"github.com/outbox-dispatcher/dispatcher/internal/config"
-	"github.com/outbox-dispatcher/dispatcher/internal/localpg"
 	"github.com/outbox-dispatcher/dispatcher/internal/secret"
 )
 
@@ -25,11 +24,29 @@ type Options struct {
 	// Listen is the value of DISPATCHER_LISTEN. If it is empty, the default
 	// address is used, or a free port when that is taken.
 	Listen string
+	// DBPort is the database's port, or 0 for a free one.
+	DBPort int
+	// NoDemo leaves out the samples and the background traffic, so that the outbox starts empty.
+	NoDemo bool
+	// Ready, if set, is called in place of printing how to go on.
+	Ready func(Addresses)
 	// Say prints one line, which may quote text from a row.
 	Say func(line string)
 	Log *slog.Logger
 	// Hurry, when closed, cuts the shutdown short.
 	Hurry <-chan struct{}
+}
+
+// Addresses say where the parts of a run are.
+type Addresses struct {
+	Database string `json:"database_url"`
+	// Dashboard signs in.
+	Dashboard string `json:"dashboard_url"`
+	Metrics   string `json:"metrics_url"`
+	Fakes     string `json:"fakes_url"`
+	Emails    string `json:"emails_url"`
+	// Hooks, followed by a slash and a destination, takes that provider's events.
+	Hooks string `json:"hooks_url"`
 }
 
 // Run serves until the context ends, and then deletes everything it made.
@@ -38,7 +55,7 @@ func Run(ctx context.Context, o Options) (err error) {
 	forgetPostgresVariables()
 	voice := &narrator{print: o.Say}
 	voice.say("Starting a private PostgreSQL, and fakes of Resend, Stripe and a webhook receiver.")
-	database, err := localpg.Start(ctx, localpg.Options{Durable: true, Progress: voice})
+	database, err := startDatabase(ctx, o.DBPort, voice)
 	if err != nil {
 		return err
 	}
@@ -59,9 +76,11 @@ func Run(ctx context.Context, o Options) (err error) {
 		return err
 	}
 	defer providers.close()
-	background, err := startDemo(ctx, cfg, providers)
-	if err != nil {
-		return err
+	var background *demo
+	if !o.NoDemo {
+		if background, err = startDemo(ctx, cfg, providers); err != nil {
+			return err
+		}
 	}
 	log := slog.New(withoutDemo{o.Log.Handler()})
 
@@ -69,25 +88,41 @@ func Run(ctx context.Context, o Options) (err error) {
 	defer traffic.Wait()
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
-	started, ended := make(chan net.Addr, 1), make(chan error, 1)
+	at := Addresses{Database: database.URL(), Fakes: providers.url, Emails: providers.url + "/emails"}
+	started, ended := make(chan struct{}), make(chan error, 1)
 	go func() {
 		defer stop()
-		ended <- app.Run(ctx, cfg, app.Options{Log: log, Migrate: true, Hurry: o.Hurry, Started: func(a net.Addr) { started <- a }})
+		ended <- app.Run(ctx, cfg, app.Options{
+			Log: log, Migrate: true, Hurry: o.Hurry,
+			ListeningInPublic: func(a net.Addr) { at.Hooks = "http://" + a.String() + "/hooks" },
+			Started: func(a net.Addr) {
+				at.Dashboard, at.Metrics = "http://"+a.String()+"/sign-in?token="+cfg.AdminToken.Reveal(), "http://"+a.String()+"/metrics"
+				close(started)
+			},
+		})
 	}()
 	select {
 	case err := <-ended:
 		return err
-	case address := <-started:
-		traffic.Go(func() { background.run(ctx, cfg, log) })
-		if err := sendSamples(ctx, cfg, providers, voice); err != nil && ctx.Err() == nil {
-			stop()
-			return errors.Join(err, <-ended)
-		}
-		if ctx.Err() == nil {
-			invite(voice, database, address, cfg.AdminToken)
-		}
-		return <-ended
+	case <-started:
 	}
+
+	err = providers.forwardEvents(at.Hooks)
+	if err == nil && !o.NoDemo {
+		traffic.Go(func() { background.run(ctx, cfg, log) })
+		err = sendSamples(ctx, cfg, providers, voice)
+	}
+	switch {
+	case ctx.Err() != nil:
+	case err != nil:
+		stop()
+		return errors.Join(err, <-ended)
+	case o.Ready != nil:
+		o.Ready(at)
+	default:
+		invite(voice, at, database.BinDir(), !o.NoDemo)
+	}
+	return <-ended
 }
 
 // forgetPostgresVariables keeps the driver from applying settings that are

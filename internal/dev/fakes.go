@@ -2,17 +2,15 @@ package dev
 
 import (
 	"context"
-	"crypto/rand"
-	"encoding/base64"
+	"errors"
 	"fmt"
-	"net"
 	"net/http"
-	"slices"
 	"time"
 
 	"github.com/outbox-dispatcher/dispatcher/internal/config"
 	"github.com/outbox-dispatcher/dispatcher/internal/fakes/fakeresend"
 	"github.com/outbox-dispatcher/dispatcher/internal/fakes/fakestripe"
+	"github.com/outbox-dispatcher/dispatcher/internal/fakes/kit"
 	"github.com/outbox-dispatcher/dispatcher/internal/fakes/receiver"
 	"github.com/outbox-dispatcher/dispatcher/internal/secret"
 	"github.com/outbox-dispatcher/dispatcher/internal/senders/email"
@@ -28,54 +26,43 @@ const (
 	mail    = "email"
 )
 
-// fakes are the providers. Whatever is said of them is read from their own records.
+// fakes are the providers, as "dispatcher fakes" serves them.
 type fakes struct {
-	resend   *fakeresend.Server
-	stripe   *fakestripe.Server
-	receiver *receiver.Receiver
-	voice    *narrator
-	servers  []*http.Server
+	kit     *kit.Kit
+	url     string
+	servers []*http.Server
 }
 
 // startFakes serves the fakes on loopback, and makes them cfg's destinations.
 func startFakes(ctx context.Context, cfg *config.Config, voice *narrator) (_ *fakes, err error) {
-	signingSecret := "whsec_" + base64.StdEncoding.EncodeToString([]byte(rand.Text()))
-	f := &fakes{resend: fakeresend.New(fakeresend.Options{}), stripe: fakestripe.New(fakestripe.Options{}), voice: voice}
-	if f.receiver, err = receiver.New(signingSecret); err != nil {
+	f := &fakes{kit: kit.New(kit.Options{Received: func(c receiver.Call) {
+		voice.event(crm, c.ID, fmt.Sprintf("received, signature verified: %.80s", c.Body))
+	}})}
+	if f.url, err = f.serve(ctx, narrated(f.kit, voice)); err != nil {
 		return nil, err
 	}
-	f.stripe.SetFaults(loseFirstSampleReply)
-	f.receiver.SetFaults(func(c receiver.Call) receiver.Fault {
-		voice.event(crm, c.ID, fmt.Sprintf("received, signature verified: %.80s", c.Body))
-		return receiver.Fault{}
+	cfg.Add(billing, stripe.Type, &stripe.Config{
+		APIKey: secret.New(kit.StripeKey), BaseURL: f.url + "/" + kit.Stripe, WebhookSecret: secret.New(fakestripe.WebhookSecret),
 	})
-
-	urls := map[string]string{}
-	for name, handler := range map[string]http.Handler{
-		billing: f.narrated(billing, f.stripe, f.describeCharge),
-		crm:     f.receiver,
-		mail:    f.narrated(mail, f.resend, f.describeEmail),
-	} {
-		if urls[name], err = f.serve(ctx, handler); err != nil {
-			f.close()
-			return nil, err
-		}
-	}
-	cfg.Add(billing, stripe.Type, &stripe.Config{APIKey: secret.New("sk_test_fake"), BaseURL: urls[billing]})
-	cfg.Add(crm, webhook.Type, &webhook.Config{URL: urls[crm], Secret: secret.New(signingSecret)})
-	cfg.Add(mail, email.Type, &email.Config{APIKey: secret.New("re_fake"), BaseURL: urls[mail], From: "Acme <hello@acme.test>"})
+	cfg.Add(crm, webhook.Type, &webhook.Config{URL: f.url + "/" + kit.Receiver, Secret: secret.New(kit.ReceiverSecret)})
+	cfg.Add(mail, email.Type, &email.Config{
+		APIKey: secret.New(kit.ResendKey), BaseURL: f.url + "/" + kit.Resend, WebhookSecret: secret.New(fakeresend.WebhookSecret),
+		From: "Acme <hello@acme.test>",
+	})
+	cfg.PublicListen = anyLoopbackPort
 	return f, nil
 }
 
-func loseFirstSampleReply(c fakestripe.Call) fakestripe.Fault {
-	if c.Op == fakestripe.OpCreate && c.Key == sampleCharge && c.N == 1 {
-		return fakestripe.Fault{Kind: fakestripe.DropAfter}
-	}
-	return fakestripe.Fault{}
+// forwardEvents has the providers tell the daemon of bounces, disputes and payments by hand.
+func (f *fakes) forwardEvents(hooksURL string) error {
+	return errors.Join(
+		f.kit.Forward(kit.Target{Provider: kit.Resend, URL: hooksURL + "/" + mail}),
+		f.kit.Forward(kit.Target{Provider: kit.Stripe, URL: hooksURL + "/" + billing}),
+	)
 }
 
 func (f *fakes) serve(ctx context.Context, handler http.Handler) (url string, _ error) {
-	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", anyLoopbackPort)
+	listener, err := kit.Listen(ctx, anyLoopbackPort)
 	if err != nil {
 		return "", err
 	}
@@ -89,40 +76,5 @@ func (f *fakes) close() {
 	for _, server := range f.servers {
 		_ = server.Close()
 	}
-}
-
-// narrated reports each send once the provider has dealt with it.
-func (f *fakes) narrated(destination string, provider http.Handler, describe func(key string) string) http.Handler {
-	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if key := r.Header.Get("Idempotency-Key"); key != "" && r.Method == http.MethodPost {
-			// Deferred, because a handler may drop its connection by panicking.
-			defer func() { f.voice.event(destination, key, describe(key)) }()
-		}
-		provider.ServeHTTP(w, r)
-	})
-}
-
-func (f *fakes) describeEmail(key string) string {
-	for _, e := range slices.Backward(f.resend.Emails()) {
-		if e.Key == key {
-			return fmt.Sprintf("accepted %.80q for %.80s", e.Subject, e.To)
-		}
-	}
-	return "refused"
-}
-
-func (f *fakes) describeCharge(key string) string {
-	requests, intents := f.stripe.Requests(key), f.stripe.Intents(key)
-	if len(requests) == 0 || len(intents) == 0 {
-		return "refused"
-	}
-	request, intent := requests[len(requests)-1], intents[len(intents)-1]
-	charge := fmt.Sprintf("charge of %d (%s) to %s: %s", intent.Amount, intent.Currency, intent.Customer, intent.Status)
-	switch {
-	case request.Replayed:
-		return "retried under the same key; Stripe repeats its answer and charges nothing"
-	case request.Status == 0:
-		return charge + ", but the reply is lost on purpose"
-	}
-	return charge
+	f.kit.Close()
 }

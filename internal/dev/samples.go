@@ -3,16 +3,14 @@ package dev
 import (
 	"context"
 	"fmt"
-	"net"
 	"os/exec"
 	"path/filepath"
 	"time"
 
 	"github.com/outbox-dispatcher/dispatcher/internal/app"
 	"github.com/outbox-dispatcher/dispatcher/internal/config"
-	"github.com/outbox-dispatcher/dispatcher/internal/localpg"
+	"github.com/outbox-dispatcher/dispatcher/internal/fakes/kit"
 	"github.com/outbox-dispatcher/dispatcher/internal/outbox"
-	"github.com/outbox-dispatcher/dispatcher/internal/secret"
 )
 
 const (
@@ -31,6 +29,10 @@ func sendSamples(ctx context.Context, cfg *config.Config, f *fakes, voice *narra
 	}
 	defer store.Close()
 
+	got := f.kit.Fakes()
+	if err := got.AddFault(kit.Fault{Provider: kit.Stripe, Name: kit.LoseReply, Key: sampleCharge, Times: new(1)}); err != nil {
+		return err
+	}
 	voice.say("\nSending three sample messages:")
 	if _, err := store.Exec(ctx, `
 		INSERT INTO outbox.messages (dedupe_key, destination, payload) VALUES
@@ -55,27 +57,32 @@ func sendSamples(ctx context.Context, cfg *config.Config, f *fakes, voice *narra
 		}
 	}
 	voice.say("All three are sent. The fakes count %s, %s, and %s from %s.",
-		plural(f.resend.Effects(sampleEmail), "email"), plural(f.receiver.Count(sampleWebhook), "webhook"),
-		plural(f.stripe.Effects(sampleCharge), "charge"), plural(len(f.stripe.Requests(sampleCharge)), "request"))
+		plural(got.Resend.Effects(sampleEmail), "email"), plural(got.Receiver.Count(sampleWebhook), "webhook"),
+		plural(got.Stripe.Effects(sampleCharge), "charge"), plural(len(got.Stripe.Requests(sampleCharge)), "request"))
 	return nil
 }
 
 // invite says how to go on from the samples.
-func invite(voice *narrator, database *localpg.Server, address net.Addr, token secret.Value) {
+func invite(voice *narrator, at Addresses, binDir string, withDemo bool) {
 	psql := "psql"
 	if _, err := exec.LookPath(psql); err != nil {
-		if bundled, err := exec.LookPath(filepath.Join(database.BinDir(), psql)); err == nil {
+		if bundled, err := exec.LookPath(filepath.Join(binDir, psql)); err == nil {
 			psql = "'" + bundled + "'"
 		}
 	}
+	var aboutDemo, aboutUnknown string
+	if withDemo {
+		aboutDemo = "Whatever is named demo is made-up traffic and history, there to fill the dashboard.\n"
+		aboutUnknown = " An unknown charge appears within seconds, for you to settle."
+	}
 	voice.say(`
-Dashboard:     http://%[2]s/sign-in?token=%[7]s
+Dashboard:     %[7]s
+Emails:        %[8]s
 Database:      %[1]s
-Metrics:       http://%[2]s/metrics
+Metrics:       %[2]s
 Destinations:  %[3]s, %[4]s, %[5]s
 
-Whatever is named demo is made-up traffic and history, there to fill the dashboard.
-Send one yourself, from another terminal. Run it twice: it is sent once.
+%[9]sSend one yourself, from another terminal. Run it twice: it is sent once.
 
 %[6]s '%[1]s' <<'SQL'
 INSERT INTO outbox.messages (dedupe_key, destination, payload)
@@ -83,10 +90,11 @@ VALUES ('hello/1', '%[3]s', '{"to": "you@acme.test", "subject": "It works", "tex
 ON CONFLICT (dedupe_key) DO NOTHING;
 SQL
 
-Or use the command line. An unknown charge appears within seconds, for you to settle.
+Or use the command line.%[10]s
 
 export DATABASE_URL='%[1]s'
 dispatcher status
 
-Ready. Ctrl-C stops everything and deletes the database.`, database.URL(), address, mail, billing, crm, psql, token.Reveal())
+Ready. Ctrl-C stops everything and deletes the database.`,
+		at.Database, at.Metrics, mail, billing, crm, psql, at.Dashboard, at.Emails, aboutDemo, aboutUnknown)
 }

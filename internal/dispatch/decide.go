@@ -23,6 +23,7 @@ func (e *Engine) decide(p phases, t *task) {
 	if !s.MayRepeat {
 		credential = t.crew.dest.Provider.Credential()
 		t.UseCredential(credential.Fingerprint)
+		t.crew.dest.Reconciler.NoteFollowUp(t.Message)
 	}
 	switch decision := s.Policy().Decide(t.Row, t.Now()); {
 	case decision.Step == dedupe.Skip:
@@ -67,7 +68,7 @@ func (e *Engine) look(ctx context.Context, t *task) {
 	change, look := d.Reconciler.Look(ctx, t.Message, true)
 	end(look.Verdict.String(), look.Result)
 	t.change = &change
-	// With no entry, the payload was invalid or a shutdown cut the look short.
+	// With no entry, the payload was invalid, a follow-up must wait, or a shutdown cut the look short.
 	if change.Entry != nil {
 		t.result, t.health = look.Result, lookHealth(look, !change.PermitUntil.IsZero())
 		e.Observer.Looked(d.Name, look.Verdict)

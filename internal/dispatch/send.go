@@ -28,6 +28,7 @@ func (e *Engine) send(p phases, t *task, started time.Time, req senders.Request,
 		end(result.Outcome.String(), result)
 	}
 	cancel()
+	result = e.waitOutOwnRefusal(p.sending, t, result)
 	if result.Notice != "" {
 		e.Log.Warn(result.Notice, "destination", t.Destination, "key", t.Key)
 	}
@@ -53,7 +54,7 @@ func (e *Engine) send(p phases, t *task, started time.Time, req senders.Request,
 			e.conclude(t, true)
 		}
 	}
-	if !d.Settings.MayRepeat && t.accepted() && result.ProviderID != "" {
+	if !d.Settings.MayRepeat && !t.FollowUp && t.accepted() && result.ProviderID != "" {
 		if err := d.Reconciler.Witness(p.sending, t.Message, req.Credential.Fingerprint, result.ProviderID); err != nil {
 			e.Log.Warn("cannot note which account the API key is of", "destination", t.Destination, "error", err)
 		}
@@ -90,7 +91,7 @@ func (e *Engine) conclude(t *task, excused bool) {
 	if result.NextRequest != "" && !next.State.Finished() {
 		c.Request, c.Thaw = []byte(result.NextRequest), false
 	}
-	c.ProviderID, c.Warning = result.ProviderID, result.Caution.Late()
+	c.ProviderID, c.Warning, c.Sighting = result.ProviderID, result.Caution.Late(), result.Sighting
 	c.Explain(next.Cause, result.Code, result.Detail)
 	c.Entry = &outbox.Entry{
 		At: t.started, Kind: outbox.KindAttempt, Outcome: result.Outcome.String(), Attempt: t.Attempts,

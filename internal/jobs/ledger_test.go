@@ -55,8 +55,7 @@ func (b books) session() func(sql string) error {
 
 func (b books) awaitWaiters(n int) {
 	b.Until("sessions wait for a lock", func() bool {
-		return apptest.Value[int](b.Rig, `SELECT count(*) FROM pg_stat_activity WHERE wait_event_type = 'Lock' AND strpos(query, $1) > 0`,
-			b.Config.Database.Schema) >= n
+		return apptest.Value[int](b.Rig, `SELECT count(*) FROM pg_stat_activity WHERE wait_event_type = 'Lock' AND datname = current_database()`) >= n
 	})
 }
 
@@ -151,9 +150,8 @@ func TestTakeoverAndRerunFenceEarlierAttemptsAndKeepTheHistory(t *testing.T) {
 
 func TestProducerRunsJobsOnlyThroughTheFunctions(t *testing.T) {
 	b := newBooks(t)
-	role := b.Config.Database.Schema + "_producer"
-	b.Exec(`CREATE ROLE ` + role + `; GRANT ` + role + ` TO current_user`)
-	t.Cleanup(func() { b.Exec(`DROP OWNED BY ` + role + `; DROP ROLE ` + role) })
+	role, _ := b.Role()
+	b.Exec(`GRANT ` + role + ` TO current_user`)
 	b.Must(b.Rig.Store.Grant(t.Context(), migrations.Grant{Kind: migrations.Producer, Role: role}))
 	exec := b.session()
 	b.Must(exec(`SET ROLE ` + role + `;

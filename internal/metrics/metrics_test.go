@@ -49,6 +49,7 @@ func TestRulesDashboardAndManualNameExactlyTheExportedMetrics(t *testing.T) {
 	r.Config.Jobs = []jobs.Job{{Name: "report", Schedule: schedule, Zone: time.UTC, Unit: jobs.Day}}
 	r.ResendConfig().APIKey = secret.New("re_revoked")
 	r.Enqueue("mail", apptest.Email, apptest.EmailPayload)
+	r.Exec(`SELECT outbox.subscribe('books')`)
 	d := r.Start()
 	r.Until("email is held", func() bool { return r.Backlog(apptest.Email).HeldSince != nil })
 
@@ -209,9 +210,8 @@ func TestScrapeNeverScansTheLedger(t *testing.T) {
 func TestRoleWithNoPrivilegeSeesAnotherRolesOldSnapshot(t *testing.T) {
 	t.Parallel()
 	r := apptest.New(t, apptest.Options{DatabaseURL: pgtest.Database(t)})
-	role := pgtest.Schema(t)
-	r.Exec(`CREATE ROLE ` + role + ` IN ROLE pg_read_all_data`)
-	t.Cleanup(func() { r.Exec(`DROP ROLE ` + role) })
+	role, _ := r.Role()
+	r.Exec(`GRANT pg_read_all_data TO ` + role)
 	watcher := session(r)
 	watcher.Exec(`SET ROLE ` + role)
 

@@ -42,7 +42,7 @@ type reading struct {
 }
 
 func (s *status) Describe(out chan<- *prometheus.Desc) {
-	for _, d := range append(slices.Concat(backlogMetrics, jobMetrics), attention) {
+	for _, d := range append(slices.Concat(backlogMetrics, feedMetrics, approvalMetrics, jobMetrics), attention) {
 		out <- d
 	}
 }
@@ -69,6 +69,8 @@ func (s *status) Collect(metrics chan<- prometheus.Metric) {
 		return
 	}
 	out.backlog(r)
+	out.feeds(r.Feeds)
+	out.approvals(r.Status)
 
 	// If any part is missing, zeros would claim that all is well.
 	r.Jobs = summaries

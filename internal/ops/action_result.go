@@ -25,6 +25,8 @@ type ActionResult struct {
 	Already int      `json:"already"`
 	Refused int      `json:"refused"`
 	Reasons []Reason `json:"reasons"`
+	// Totals adds up the changed messages, if the action was about approvals.
+	Totals Totals `json:"totals,omitempty"`
 }
 
 // Reason groups the messages that were left alone for the same cause.

@@ -25,6 +25,8 @@ var (
 	Retry  = Action{Name: outbox.Retry, usual: dedupe.StateFailed, spared: dedupe.StateSent}
 	Cancel = Action{Name: outbox.Cancel, usual: dedupe.StatePending}
 	Erase  = Action{Name: outbox.Erase}
+
+	CancelReplaceable = Action{Name: outbox.CancelReplaceable, usual: dedupe.StatePending}
 )
 
 const (
@@ -41,6 +43,8 @@ var ErrEmptyFilter = errors.New("the filter is empty, and would match every mess
 type Bulk struct {
 	Action Action
 	DryRun bool
+	// Reason and Actor are for Approve.
+	Reason, Actor string
 	// Progress, if set, is called after each batch with the result so far.
 	Progress func(ActionResult)
 }
@@ -98,7 +102,7 @@ func (o *Operator) ApplyToMatches(ctx context.Context, b Bulk, f Filter) (Action
 	if f == (Filter{}) {
 		return b.newResult(""), ErrEmptyFilter
 	}
-	f.State = cmp.Or(f.State, b.Action.usual)
+	f.State, f.NeedsApproval = cmp.Or(f.State, b.Action.usual), f.NeedsApproval || b.Action == Approve
 	result := b.newResult(f.State)
 	keys, err := o.matches(ctx, f, func(found int) {
 		result.Found = found
@@ -155,6 +159,11 @@ func (o *Operator) applyBatch(ctx context.Context, b Bulk, keys []string, states
 	if err := ctx.Err(); err != nil {
 		return err
 	}
+	if b.Action == Approve {
+		err := o.decideBatch(ctx, outbox.Verdict{Action: outbox.Approve, Keys: keys, States: states, DryRun: b.DryRun, Reason: b.Reason, Actor: b.Actor}, result)
+		b.progress(*result)
+		return err
+	}
 	// An interrupt does not cancel a batch, or nobody could say whether it was committed.
 	effects, err := o.Store.Apply(context.WithoutCancel(ctx), outbox.Request{Action: b.Action.Name, Keys: keys, States: states, DryRun: b.DryRun})
 	for _, e := range effects {
@@ -165,7 +174,7 @@ func (o *Operator) applyBatch(ctx context.Context, b Bulk, keys []string, states
 }
 
 func (b Bulk) newResult(state dedupe.State) ActionResult {
-	return ActionResult{Action: b.Action.Name, DryRun: b.DryRun, State: state, Reasons: []Reason{}}
+	return ActionResult{Action: b.Action.Name.Verb(), DryRun: b.DryRun, State: state, Reasons: []Reason{}}
 }
 
 func (b Bulk) progress(r ActionResult) {

@@ -29,16 +29,29 @@ const (
 	KindDisabled Kind = "disabled"
 	// KindDatabaseError is a step of a daemon, such as claiming or recording, that keeps failing.
 	KindDatabaseError Kind = "database_error"
+	// KindEnvironment is an outbox whose stamp keeps this process from sending.
+	KindEnvironment Kind = "environment"
 	// KindMismatch is a queue that differs from the ledger, or did so in the last hour.
 	KindMismatch Kind = "mismatch"
 	// KindNeedsFix is messages that a provider refuses until a person mends the cause.
 	KindNeedsFix Kind = "needs_fix"
+	// KindNeedsApproval is charges that are over a limit, and wait for a person.
+	KindNeedsApproval Kind = "needs_approval"
 	// KindBlocked is messages parked behind one that is not about to go out.
 	KindBlocked Kind = "blocked"
 	// KindFailing is an endpoint whose messages are being retried.
 	KindFailing Kind = "failing"
 	// KindBehind is a destination that is sending, but late.
 	KindBehind Kind = "behind"
+	// KindKeyTaken is a charge whose scheduled retry cannot have its key.
+	KindKeyTaken Kind = "retry_key_taken"
+	// KindFeedUnread is a feed of outcomes that its consumer does not take.
+	KindFeedUnread Kind = "feed_unread"
+	// KindRefundFailed and KindEmailFailed are failures that a provider reported after it had accepted the request.
+	KindRefundFailed Kind = "refund_failed"
+	KindEmailFailed  Kind = "email_failed"
+	// KindEventsUnread is events from a provider that are stored, and could not be dealt with.
+	KindEventsUnread Kind = "events_unread"
 	// KindMoreEndpoints counts the endpoints in trouble that are not named.
 	KindMoreEndpoints Kind = "more_endpoints"
 
@@ -53,7 +66,8 @@ const (
 // Kinds lists them, the most urgent first: what may have had an effect, then
 // what has stopped, then what is slow or was stopped on purpose.
 var Kinds = []Kind{
-	KindUnknown, KindDatabaseError, KindHeld, KindUnserved, KindStalled, KindMismatch, KindNeedsFix, KindFailed,
+	KindUnknown, KindEnvironment, KindDatabaseError, KindHeld, KindUnserved, KindStalled, KindMismatch, KindNeedsFix, KindNeedsApproval, KindFailed, KindKeyTaken, KindFeedUnread,
+	KindRefundFailed, KindEmailFailed, KindEventsUnread,
 	KindJobFailed, KindJobStuck, KindJobMissed, KindJobShort, KindFailing, KindDisabled, KindBlocked, KindPaused, KindBehind, KindMoreEndpoints,
 }
 
@@ -64,11 +78,12 @@ const (
 	behindAfter = 5 * time.Minute
 )
 
-// Concern is one thing that needs a person. It is about a destination, a job or the database.
+// Concern is one thing that needs a person. It is about a destination, a job, a feed or the database.
 type Concern struct {
 	Kind        Kind   `json:"kind"`
 	Destination string `json:"destination"`
 	Job         string `json:"job,omitempty"`
+	Consumer    string `json:"consumer,omitempty"`
 	// Count is how many messages, endpoints or periods it affects.
 	Count int64 `json:"count"`
 	// Key, if set, is the one message to open first.
@@ -76,12 +91,12 @@ type Concern struct {
 	// State, if set, is the state of the destination's messages that it is about.
 	State   dedupe.State `json:"-"`
 	Message string       `json:"message"`
-	// Command is what to run first.
+	// Command is what to run first, if any command helps.
 	Command Command `json:"-"`
 }
 
-// Subject is the name of its destination or job.
-func (c Concern) Subject() string { return cmp.Or(c.Job, c.Destination, "database") }
+// Subject is the name of its destination, job or feed.
+func (c Concern) Subject() string { return cmp.Or(c.Job, c.Consumer, c.Destination, "database") }
 
 // Attention lists all that needs a person. It is empty when all is well.
 func (s Status) Attention() (all []Concern) {
@@ -90,7 +105,9 @@ func (s Status) Attention() (all []Concern) {
 			all = append(all, d.concerns()...)
 		}
 	}
-	return slices.Concat(s.troubleConcerns(), all, s.fixConcerns(), s.orderingConcerns(), s.endpointConcerns(), s.jobConcerns())
+	all = slices.Concat(all, s.eventConcerns(), s.takenKeyConcerns())
+	return slices.Concat(s.ShutOut, s.troubleConcerns(), all, s.fixConcerns(), s.approvalConcerns(),
+		s.orderingConcerns(), s.endpointConcerns(), s.feedConcerns(), s.jobConcerns())
 }
 
 // InTrouble reports whether the destination's own counts or health need attention.

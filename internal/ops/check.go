@@ -75,6 +75,9 @@ func (o *Operator) Check(ctx context.Context) (result CheckResult, _ error) {
 	if err := note("grants", "this role can run the daemon", o.Store.CheckGrants(ctx)); err != nil {
 		return result, err
 	}
+	if err := result.add(o.checkEnvironment(ctx)...); err != nil {
+		return result, err
+	}
 	if err := result.add(o.checkDelivery(ctx, found)); err != nil {
 		return result, err
 	}

@@ -13,6 +13,8 @@ type Message struct {
 	outbox.Detail
 	// Obstacle is why its destination takes nothing now, or empty.
 	Obstacle Health `json:"obstacle"`
+	// Family is its charge and that charge's retries, voids and refunds, if there are any.
+	Family []outbox.Relative `json:"-"`
 	// NextStep is for people, and Commands are those that it speaks of.
 	NextStep string    `json:"next_step"`
 	Commands []Command `json:"-"`
@@ -33,7 +35,11 @@ func (o *Operator) Message(ctx context.Context, key string) (Message, error) {
 	a := adviser{Message: m, schema: o.Store.Schema(), unheard: m.Type == "" && configured.Type == ""}
 	a.typ, a.known = typeOf(cmp.Or(m.Type, configured.Type))
 	m.NextStep, m.Commands = a.advise()
-	return m, nil
+	if err := o.adviseOnPayment(ctx, &m); err != nil {
+		return m, err
+	}
+	err = o.addEvents(ctx, &m)
+	return m, err
 }
 
 // Can reports whether the message would accept an action now.

@@ -34,6 +34,9 @@ func CorrectDestination(schema, mistyped string) string {
 
 // advise returns the step, and the commands that it speaks of.
 func (a adviser) advise() (string, []Command) {
+	if a.errorCode() == "copied" {
+		return "Nothing: it came with a copy of the database, and is the original's to send or settle. Sending it from here takes a new key.", nil
+	}
 	switch a.State {
 	case dedupe.StateSent:
 		return "Nothing: it was sent.", nil
@@ -116,17 +119,19 @@ func (a adviser) unsent() (string, []Command) {
 		return "It cannot be retried, so sending it takes a new key.", nil
 	}
 	if refused := a.typ.Advice.Refused; refused != nil && refused(a.errorCode()) != "" {
-		return refused(a.errorCode()), nil
+		return refused(a.errorCode()) + orReplace, nil
 	}
 	retry := []Command{command("retry", a.Key)}
 	switch {
 	case a.errorCode() == "invalid_payload":
-		return "Enqueue a corrected payload under a new key. Or have the schema's owner correct this one, and then retry it.", retry
+		return HowToReplace + " Or enqueue a corrected payload under a new key.", retry
+	case a.errorCode() == "replaceable":
+		return HowToReplace + " To send it as it is after all, retry it.", retry
 	case a.State == dedupe.StateCancelled && a.unheard:
 		return KeyStaysTaken + " If its destination is mistyped, and it was not enqueued again under a new key, retry it. Then, " +
 			CorrectDestination(a.schema, a.Destination), retry
 	case a.State == dedupe.StateCancelled:
-		return KeyStaysTaken + " To send it after all, retry it.", retry
+		return KeyStaysTaken + " To send it after all, retry it. To correct it, first cancel it again with --replaceable.", retry
 	}
 	return "Once the cause is gone, it is safe to retry.", retry
 }
@@ -140,6 +145,8 @@ func (a adviser) pending() (string, []Command) {
 	switch {
 	case a.InFlight:
 		return "Wait: it is in flight.", nil
+	case a.Can(outbox.Approve):
+		return a.needsApproval()
 	case a.Obstacle == Paused:
 		return "Its destination is paused. Resume that.", []Command{command("resume", a.Destination)}
 	case a.Obstacle == Disabled:
@@ -160,6 +167,8 @@ func (a adviser) pending() (string, []Command) {
 			"It may have been sent from another database, so do not send it another way.", []Command{command("status", "")}
 	case a.ErrorCode == nil:
 		return "Wait: it goes out when it is due. If that time is long past, \"dispatcher status\" says why.", hurry
+	case a.errorCode() == dedupe.KeyRemembered:
+		return a.waitForKey()
 	case last.Outcome == dedupe.Blocked.String():
 		return "The provider refuses it until the cause in its error is mended. Then it goes out by itself; a retry skips the wait. " +
 			"Enqueue nothing in its place unless you have cancelled it.", hurry

@@ -25,6 +25,7 @@ func TestNextStepFitsTheStateAndTheError(t *testing.T) {
 		{"billing", "failed", "amount_too_small", "", "corrected charge under a new key", ""},
 		{"billing", "failed", "gave_up", "", "safe to retry", "retry"},
 		{"billing", "cancelled", "cancelled", "", "stays taken", "retry"},
+		{"billing", "cancelled", "replaceable", "", "--on-conflict replace", "retry"},
 		{"billing", "unknown", "key_reused", "", "under a new key", "resolve resolve"},
 		{"billing", "unknown", "approval_required", "", "only once the approval is rejected", "resolve resolve"},
 		{"billing", "unknown", "read_forbidden", "", "Restore the right key", "resolve resolve"},

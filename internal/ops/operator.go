@@ -24,6 +24,8 @@ type Operator struct {
 	AllowNetworks    []netip.Prefix
 	// OwnTroubles, in a daemon, returns what its watchdog has noticed.
 	OwnTroubles func() []outbox.Trouble
+	// StandsBy means that this is a daemon which waits for the outbox to be its environment's.
+	StandsBy bool
 }
 
 // Destination is one destination of the configuration.

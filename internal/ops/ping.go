@@ -22,10 +22,16 @@ type PingResult struct {
 }
 
 // Ping sends an endpoint a signed test event, under the daemon's address rules and
-// even if it is disabled. It records nothing.
+// even if it is disabled, unless that is because it came with a copy. It records nothing.
 func (o *Operator) Ping(ctx context.Context, id string) (PingResult, error) {
 	target, err := o.Store.EndpointTarget(ctx, id)
 	if err != nil {
+		return PingResult{}, err
+	}
+	if err := o.Store.CheckEnvironment(ctx); err != nil {
+		return PingResult{}, err
+	}
+	if err := o.Store.CheckEndpointIsOwn(ctx, id); err != nil {
 		return PingResult{}, err
 	}
 	sender := webhook.NewForEndpoints(o.AllowNetworks, 1, 1)

@@ -29,12 +29,21 @@ func (o *Operator) SeeMessage(ctx context.Context, key string) (m SeenMessage, e
 	return m, err
 }
 
+// CheckOrder refuses an order that lacks what its action needs.
+func CheckOrder(order outbox.Order) error {
+	if order.Action == outbox.Approve {
+		return CheckApproval(order.Reason)
+	}
+	if order.Action == outbox.Resolve {
+		return CheckResolution(order.Resolution)
+	}
+	return nil
+}
+
 // ApplyAsSeen carries out an order unless the message has changed since it was at the version seen.
 func (o *Operator) ApplyAsSeen(ctx context.Context, order outbox.Order, seen outbox.MessageVersion) (Answer, error) {
-	if order.Action == outbox.Resolve {
-		if err := CheckResolution(order.Resolution); err != nil {
-			return Answer{}, err
-		}
+	if err := CheckOrder(order); err != nil {
+		return Answer{}, err
 	}
 	at := seen
 	for range mostTries {
@@ -58,7 +67,11 @@ func (o *Operator) ApplyAsSeen(ctx context.Context, order outbox.Order, seen out
 	return keepsChanging, nil
 }
 
-var pastTense = map[outbox.Action]string{outbox.Retry: "retried", outbox.Cancel: "cancelled", outbox.Resolve: "resolved", outbox.Erase: "erased"}
+var pastTense = map[outbox.Action]string{
+	outbox.CancelReplaceable: "cancelled as replaceable", "replace": "replaced",
+	outbox.Retry: "retried", outbox.Cancel: "cancelled", outbox.Resolve: "resolved", outbox.Erase: "erased",
+	outbox.Approve: "approved", outbox.NeedsApproval: "set aside for approval",
+}
 
 // Since judges an order by what has happened to the message since it was at the version seen.
 func (m SeenMessage) Since(seen outbox.MessageVersion, order outbox.Order) Answer {

@@ -9,16 +9,23 @@ import (
 
 // Status is one reading of the outbox. Its method Attention says what needs a person.
 type Status struct {
+	// Stamp is the outbox's environment, and ShutOut says why that keeps this process from sending.
+	Stamp        outbox.Stamp
+	ShutOut      []Concern
 	Destinations []DestinationStatus
 	// Endpoints sums the endpoints among Destinations. It is nil if there are none.
 	Endpoints *DestinationStatus
 	Fixes     []outbox.Fix
+	Approvals []outbox.Approvals
 	// Troubles is what the watchdogs have noticed.
 	Troubles []outbox.Trouble
 	// Blockers holds the stuck ordering keys with the most messages behind them:
 	// as many as Attention names, and one more if there are more.
-	Blockers []outbox.Blocker
-	Jobs     []jobs.Summary
+	Blockers  []outbox.Blocker
+	Feeds     []outbox.Feed
+	Events    []outbox.EventConcern
+	TakenKeys []outbox.TakenKeys
+	Jobs      []jobs.Summary
 }
 
 // Status reads all of it. Its cost follows the number of unfinished messages,
@@ -40,7 +47,23 @@ func (o *Operator) BacklogStatus(ctx context.Context) (s Status, err error) {
 	if s.Destinations, s.Endpoints, err = o.destinations(ctx); err != nil {
 		return s, err
 	}
+	if s.Stamp, err = o.Store.ReadStamp(ctx); err != nil {
+		return s, err
+	}
+	s.ShutOut = o.environmentConcerns(s.Stamp)
 	if s.Troubles, err = o.troubles(ctx); err != nil {
+		return s, err
+	}
+	if s.TakenKeys, err = o.Store.TakenKeys(ctx); err != nil {
+		return s, err
+	}
+	if s.Feeds, err = o.Store.Feeds(ctx); err != nil {
+		return s, err
+	}
+	if s.Events, err = o.Store.EventConcerns(ctx); err != nil {
+		return s, err
+	}
+	if s.Approvals, err = o.Store.Approvals(ctx); err != nil {
 		return s, err
 	}
 	s.Fixes, err = o.Store.Fixes(ctx, repeatingTypes())

@@ -19,9 +19,21 @@ const (
 	Retry  Action = "retry"
 	Cancel Action = "cancel"
 	Erase  Action = "erase"
+	// CancelReplaceable cancels a message so that outbox.put may replace it.
+	CancelReplaceable Action = "cancel_replaceable"
 	// Resolve takes more than a key, so it goes through Store.Resolve, not Store.Apply.
 	Resolve Action = "resolve"
+	// Approve takes a reason, so it goes through Store.Decide.
+	Approve Action = "approve"
 )
+
+// Verb is the command that a person knows the action by.
+func (a Action) Verb() Action {
+	if a == CancelReplaceable {
+		return Cancel
+	}
+	return a
+}
 
 // Effect is what an action did to one message.
 type Effect struct {
@@ -96,7 +108,7 @@ const actSQL = `
 		SELECT key, n, m.*, coalesce(m.state <> ALL (nullif($3::text[], '{}')), false) AS excluded
 		FROM unnest($2::text[]) WITH ORDINALITY k (key, n)
 		LEFT JOIN LATERAL (
-			SELECT state, payload IS NULL AS erased, coalesce(send_after <= now(), true) AND coalesce(send_before > now(), true) AS timely
+			SELECT state, error_code, payload IS NULL AS erased, coalesce(send_after <= now(), true) AND coalesce(send_before > now(), true) AS timely
 			FROM outbox.messages WHERE dedupe_key = key OFFSET 0) m ON true
 	), done AS MATERIALIZED (
 		SELECT *, CASE WHEN excluded THEN false ELSE %s END AS changed FROM asked
@@ -107,8 +119,9 @@ const actSQL = `
 	            WHEN e.dedupe_key IS NOT NULL AND state IS NULL THEN 'it is erased already'
 	            ELSE coalesce(outbox.refusal($1, key), 'it changed meanwhile') END,
 	       NOT changed AND coalesce(CASE $1
-	            WHEN 'retry' THEN state = 'pending' AND timely OR state = 'sent' AND excluded
+	            WHEN 'retry' THEN state = 'pending' AND timely AND error_code IS DISTINCT FROM 'needs_approval' OR state = 'sent' AND excluded
 	            WHEN 'cancel' THEN state = 'cancelled'
+	            WHEN 'cancel_replaceable' THEN state = 'cancelled' AND error_code = 'replaceable'
 	            WHEN 'erase' THEN coalesce(erased, e.dedupe_key IS NOT NULL) END, false)
 	FROM done
 	LEFT JOIN LATERAL (SELECT dedupe_key FROM outbox.events WHERE $1 = 'erase' AND dedupe_key = key OFFSET 0) e ON true

@@ -13,8 +13,9 @@ import (
 // AuditBatch is the most ledger rows that one statement of an audit reads.
 const AuditBatch = 2000
 
-// Billed is what the ledger says of one charge.
+// Billed is what the ledger says of one charge, or of one retry, void or refund.
 type Billed struct {
+	ID               int64
 	Key, Destination string
 	State            dedupe.State
 	ProviderID       string
@@ -22,30 +23,58 @@ type Billed struct {
 	// Payload is then set instead, unless it is erased or too long for a charge.
 	Charge  Charge
 	Payload []byte
+	// FollowUp is zero for a charge. A refund's Amount is 0 if it is for all that was left.
+	FollowUp struct {
+		Kind, ChargeKey string
+		Amount          int64
+	}
+	// WasDeclined means that the charge was once declined. Retried means that a retry has paid it
+	// or may have, and Retrying that such a retry is unfinished.
+	WasDeclined, Retried, Retrying bool
+	// Approved means that a person approved the charge, or one of its retries.
+	Approved bool
 }
 
 const billedSQL = `
-	SELECT m.dedupe_key, m.destination, m.state, coalesce(m.provider_id, ''),
+	SELECT m.id, m.dedupe_key, m.destination, m.state, coalesce(m.provider_id, ''),
 	       coalesce(c.amount, 0), coalesce(c.currency, ''), coalesce(c.customer, ''), coalesce(c.account, ''),
-	       CASE WHEN c.amount IS NULL AND octet_length(m.payload::text) <= 65536 THEN m.payload::text END
+	       CASE WHEN c.amount IS NULL AND octet_length(m.payload::text) <= 65536 THEN m.payload::text END,
+	       coalesce(f.kind, ''), coalesce(f.charge_key, ''), coalesce(f.amount, 0),
+	       own.declined IS TRUE OR (SELECT true FROM outbox.declines WHERE charge_id = m.id) IS TRUE,
+	       tries.may_have_paid IS TRUE, tries.unsettled IS TRUE, own.approved IS TRUE OR tries.approved IS TRUE
 	FROM outbox.messages m
 	LEFT JOIN LATERAL (SELECT * FROM outbox.charges WHERE message_id = m.id OFFSET 0) c ON true
+	LEFT JOIN LATERAL (SELECT * FROM outbox.follow_ups WHERE message_id = m.id OFFSET 0) f ON true,
+	LATERAL (SELECT bool_or(outcome = 'declined') AS declined, bool_or(outcome = 'approve') AS approved FROM outbox.journal WHERE message_id = m.id) own,
+	LATERAL (
+		SELECT bool_or(t.state = 'sent' OR unsettled) AS may_have_paid, bool_or(unsettled) AS unsettled,
+		       bool_or((SELECT true FROM outbox.journal WHERE message_id = t.id AND outcome = 'approve' LIMIT 1)) AS approved
+		FROM outbox.follow_ups r, LATERAL (
+			SELECT id, state, state IN ('processing', 'unknown') OR state = 'pending' AND doubt_since IS NOT NULL AS unsettled
+			FROM outbox.messages WHERE id = r.message_id OFFSET 0) t
+		WHERE r.charge_key = m.dedupe_key AND r.kind = 'retry') tries
 	WHERE `
 
 // inStretch selects the rows of one call from stretches.
 const inStretch = `m.destination = $1 AND m.id > $2 AND m.id <= $3`
 
 func scanBilled(row pgx.CollectableRow) (b Billed, err error) {
-	c := &b.Charge
-	err = row.Scan(&b.Key, &b.Destination, &b.State, &b.ProviderID, &c.Amount, &c.Currency, &c.Customer, &c.Account, &b.Payload)
+	c, f := &b.Charge, &b.FollowUp
+	err = row.Scan(&b.ID, &b.Key, &b.Destination, &b.State, &b.ProviderID, &c.Amount, &c.Currency, &c.Customer, &c.Account, &b.Payload,
+		&f.Kind, &f.ChargeKey, &f.Amount, &b.WasDeclined, &b.Retried, &b.Retrying, &b.Approved)
 	return b, err
 }
 
 // stretches walks a destination's ledger once, in ranges of ids that each hold
 // one batch. No index orders the ledger by time, so a statement that filtered
-// before its LIMIT could read all of it.
+// before its LIMIT could read all of it. It leaves out what came with a copy
+// of the database, since those payments are in the original's account.
 func (s *Store) stretches(ctx context.Context, destination string, visit func(after, last int64) error) error {
-	for after := int64(math.MinInt64); ; {
+	after, err := Value[int64](ctx, s, `SELECT coalesce(nullif(outbox.copied_through(), 0), $1)`, int64(math.MinInt64))
+	if err != nil {
+		return err
+	}
+	for {
 		last, err := Value[*int64](ctx, s, `
 			SELECT max(id) FROM (SELECT id FROM outbox.messages WHERE destination = $1 AND id > $2 ORDER BY id LIMIT $3) batch`,
 			destination, after, AuditBatch)

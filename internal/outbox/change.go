@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/outbox-dispatcher/dispatcher/internal/dedupe"
+	"github.com/outbox-dispatcher/dispatcher/internal/senders"
 )
 
 // Change is what a worker writes to end one lease. It is the SQL type outbox.change.
@@ -34,6 +35,10 @@ type Change struct {
 	// Thaw drops the frozen request, so that the next one is built from the payload.
 	Thaw  bool   `json:"thaw"`
 	Entry *Entry `json:"entry,omitempty"`
+	// Waiting means that the message waits for another, which does not count as trying.
+	Waiting bool `json:"waiting,omitempty"`
+	// Sighting moves the row of the charge that this message follows.
+	Sighting *senders.Sighting `json:"sighting,omitempty"`
 
 	// key ties a late result to its own message, since an id can be used again.
 	key string

@@ -65,7 +65,8 @@ type News struct {
 	Refused map[string]error
 }
 
-// Claim commits leases on due rows. The messages still need Load.
+// Claim commits leases on due rows. The messages still need Load. It asks about the stamp
+// before it locks a lane, and so learns of another environment even while nothing is due.
 func (s *Store) Claim(ctx context.Context, plan Plan) ([]*Message, News, error) {
 	token := rand.Int64()
 	news, lease := News{Refused: map[string]error{}}, scanLease(token)
@@ -75,7 +76,7 @@ func (s *Store) Claim(ctx context.Context, plan Plan) ([]*Message, News, error) 
 			return lease(row)
 		}
 		return nil, news.scan(row)
-	}, `SELECT `+leaseColumns+` FROM outbox.claim($1, $2)`, token, plan)
+	}, `SELECT `+leaseColumns+` FROM outbox.claim($1, $2) WHERE outbox.check_environment(true)`, token, plan)
 	if err != nil {
 		return nil, News{}, err
 	}
@@ -137,10 +138,7 @@ func (s *Store) Extend(ctx context.Context, m *Message, lease time.Duration) (bo
 // Reserve takes the destination's next free slot under its rate, and returns
 // how long to wait for it.
 func (s *Store) Reserve(ctx context.Context, destination string, rate float64) (time.Duration, error) {
-	wait, err := Value[float64](ctx, s, `
-		UPDATE outbox.lanes SET rate_at = greatest(rate_at, clock_timestamp()) + make_interval(secs => $2), paced_by = $3
-		WHERE destination = $1
-		RETURNING date_part('epoch', rate_at - clock_timestamp()) - $2`, destination, 1/rate, rate)
+	wait, err := Value[float64](ctx, s, `SELECT * FROM outbox.reserve_slot($1, $2)`, destination, rate)
 	return seconds(wait), err
 }
 

@@ -32,6 +32,8 @@ type Options struct {
 	URL            secret.Value
 	Schema         string
 	MaxConnections int
+	// Environment is the process's, or empty.
+	Environment string
 }
 
 // Open prepares a pool. It does not connect; Check does.
@@ -44,7 +46,7 @@ func Open(ctx context.Context, o Options) (*Store, error) {
 	if o.MaxConnections > 0 {
 		cfg.MaxConns = int32(min(o.MaxConnections, 1000))
 	}
-	s := &Store{Needs: migrations.Dispatcher, pool: &pool{}, schema: o.Schema}
+	s := &Store{Needs: migrations.Dispatcher, pool: &pool{environment: o.Environment}, schema: o.Schema}
 	s.pool.aim(cfg.ConnConfig)
 	s.target.Store(&target{url, cfg.ConnConfig})
 	// With pool_min_conns in the URL, the pool connects before s.pool.conns is set.

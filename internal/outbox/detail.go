@@ -32,7 +32,7 @@ type Detail struct {
 	// Payload is the start of the payload, or nil once it is erased.
 	Payload      *string `json:"payload_excerpt"`
 	PayloadBytes int     `json:"payload_bytes"`
-	// Charge is set for a charge that was tried or found.
+	// Charge is set for a charge that was tried or found, and for a message that needs approval.
 	Charge   *Charge `json:"charge"`
 	InFlight bool    `json:"in_flight"`
 	// DueAt is when it is next tried or looked at.
@@ -43,7 +43,7 @@ type Detail struct {
 	Stops `json:"-"`
 	// ObstacleReason says why that is disabled or held.
 	ObstacleReason string `json:"obstacle_reason"`
-	// Actions are those of retry, cancel, resolve and erase that it would accept now.
+	// Actions are those of retry, cancel, resolve, erase and approve that it would accept now.
 	Actions []Action `json:"actions"`
 	// History is oldest first.
 	History []Entry `json:"history"`
@@ -67,15 +67,16 @@ func (s *Store) detail(ctx context.Context, key string, excerptLength int) (Deta
 		SELECT `+summaryColumns+`, coalesce(l.type, CASE WHEN e.id IS NOT NULL THEN 'endpoint' END, ''),
 		       m.priority, m.ordering_key, `+printable("m.send_after")+`, `+printable("m.send_before")+`,
 		       `+printable("m.doubt_since")+`, left(m.payload::text, $2), coalesce(octet_length(m.payload::text), 0),
-		       (SELECT to_json(c) FROM outbox.charges c WHERE message_id = m.id),
+		       coalesce((SELECT to_json(a) FROM outbox.approvals a WHERE message_id = m.id AND amount IS NOT NULL AND m.state = 'pending'),
+		                (SELECT to_json(c) FROM outbox.charges c WHERE message_id = m.id)),
 		       coalesce(q.lease_id IS NOT NULL AND q.due_at > now(), false),
-		       CASE WHEN q.due_at < '9999-01-01Z' AND (q.lease_id IS NULL OR q.due_at <= now()) THEN `+printable("q.due_at")+` END,
+		       CASE WHEN q.due_at < '9999-01-01Z' AND m.error_code IS DISTINCT FROM 'needs_approval' AND (q.lease_id IS NULL OR q.due_at <= now()) THEN `+printable("q.due_at")+` END,
 		       (SELECT blocked_by FROM outbox.blocked WHERE dedupe_key = m.dedupe_key),
 		       l.paused_at IS NOT NULL, e.disabled_at IS NOT NULL,
 		       e.id IS NULL AND coalesce(l.served_at <= now() - $4::interval, true), l.held_since IS NOT NULL,
 		       coalesce(CASE WHEN q.message_id IS NOT NULL
 		                     THEN coalesce(e.disabled_reason, CASE WHEN l.held_since IS NOT NULL THEN l.hold_reason END) END, ''),
-		       ARRAY(SELECT a FROM unnest('{retry,cancel,resolve,erase}'::text[]) a WHERE outbox.refusal(a, m.dedupe_key) IS NULL),
+		       ARRAY(SELECT a FROM unnest('{retry,cancel,resolve,erase,approve}'::text[]) a WHERE outbox.refusal(a, m.dedupe_key) IS NULL),
 		       (SELECT coalesce(json_agg(j ORDER BY at), '[]')
 		        FROM (SELECT * FROM outbox.journal WHERE message_id = m.id
 		              UNION ALL

@@ -23,8 +23,10 @@ func (s *Store) LeaseOverdue(
 			SELECT q.message_id, q.due_at, q.started_at, q.attempts
 			FROM outbox.queue q JOIN outbox.messages m ON m.id = q.message_id
 			WHERE q.destination = $1 AND q.message_id > $2 AND (q.lease_id IS NULL OR q.due_at <= now())
+			  AND outbox.check_environment() AND q.message_id > (SELECT outbox.copied_through())
 			  AND (q.watched OR q.caution IS NOT NULL OR (m.doubt_since IS NOT NULL AND NOT $8)
 			       OR least(m.doubt_since, CASE WHEN $3 THEN outbox.first_due(m.created_at, m.send_after, m.due_since) END) <= now() - $4::interval)
+			  AND (m.doubt_since IS NOT NULL OR NOT outbox.needs_approval(q.message_id))
 			ORDER BY q.message_id LIMIT $5
 			FOR UPDATE OF q SKIP LOCKED
 		), expired AS (
@@ -63,6 +65,7 @@ func (s *Store) DoubtAll(ctx context.Context, destination string) (int64, error)
 			    due_at = least(due_at, now()), rank = CASE WHEN rank = 4 THEN 4 ELSE 0 END
 			FROM outbox.messages m
 			WHERE q.destination = $1 AND m.id = q.message_id AND m.state = 'pending' AND coalesce(least(m.send_after, m.due_since) <= now(), true)
+			  AND outbox.check_environment()
 			RETURNING message_id
 		), doubted AS (
 			UPDATE outbox.messages SET doubt_since = least(doubt_since, outbox.first_due(created_at, send_after, due_since))
@@ -72,6 +75,8 @@ func (s *Store) DoubtAll(ctx context.Context, destination string) (int64, error)
 			SELECT message_id, 'action', 'doubt_after_restore', 'put in doubt after a restore', session_user FROM due
 		), woken AS (
 			INSERT INTO outbox.wake (destination, rank, due_at) VALUES ($1, 0, '-infinity')
+		), limited AS MATERIALIZED (
+			SELECT outbox.note_doubted($1, ARRAY(TABLE due))
 		)
-		SELECT count(*) FROM due`, destination))
+		SELECT count(*) FROM due, limited`, destination))
 }

@@ -31,14 +31,33 @@ type DraftError struct {
 
 func (e *DraftError) Error() string { return fmt.Sprintf("line %d: %s", e.Line, e.Rule) }
 
-// Enqueue adds the drafts whose keys are new, in order, and returns how many
-// those were. It streams them in one transaction, so it adds all or none. A dry run rolls back.
-// It calls note for each Clash.
-func (s *Store) Enqueue(ctx context.Context, drafts iter.Seq2[Draft, error], dryRun bool, note func(Clash)) (added int64, err error) {
+// EnqueueOptions say how to load drafts.
+type EnqueueOptions struct {
+	OnConflict OnConflict
+	// DryRun rolls back.
+	DryRun bool
+	// Note is called for each Clash.
+	Note func(Clash)
+}
+
+// Enqueued is what a load did, or would have done if it was rolled back.
+type Enqueued struct {
+	New, Replaced int64
+	Differences   []Difference
+}
+
+// Stops reports whether a load's differences make it roll back.
+func (o EnqueueOptions) Stops(sum Enqueued) bool {
+	return o.OnConflict == ConflictError && len(sum.Differences) > 0
+}
+
+// Enqueue does what outbox.put does, for each draft in order. It streams them in one
+// transaction, so it loads all or none.
+func (s *Store) Enqueue(ctx context.Context, drafts iter.Seq2[Draft, error], o EnqueueOptions) (sum Enqueued, err error) {
 	const chunkRows, chunkBytes = 2000, 4 << 20
 	tx, err := s.begin(ctx)
 	if err != nil {
-		return 0, err
+		return sum, err
 	}
 	defer s.rollBack(ctx, tx)
 
@@ -51,33 +70,31 @@ func (s *Store) Enqueue(ctx context.Context, drafts iter.Seq2[Draft, error], dry
 			return s.blame(ctx, chunk, err)
 		}
 		if err == nil && n < int64(len(chunk)) {
-			var clashes []Clash
-			clashes, err = s.clashes(ctx, tx, chunk)
-			for _, c := range clashes {
-				note(c)
+			if err = s.putAgain(ctx, tx, chunk, o, &sum); err == nil {
+				err = s.noteClashes(ctx, tx, chunk, o.Note)
 			}
 		}
-		added, chunk, size = added+n, chunk[:0], 0
+		sum.New, chunk, size = sum.New+n, chunk[:0], 0
 		return err
 	}
 	for d, err := range drafts {
 		if err != nil {
-			return 0, err
+			return sum, err
 		}
 		chunk, size = append(chunk, d), size+len(d.Payload)+len(d.Key)
 		if len(chunk) == chunkRows || size >= chunkBytes {
 			if err := flush(); err != nil {
-				return 0, err
+				return sum, err
 			}
 		}
 	}
-	if err := flush(); err != nil || dryRun {
-		return added, err
+	if err := flush(); err != nil || o.DryRun || o.Stops(sum) {
+		return sum, err
 	}
 	if err := s.call(ctx, bulkTimeout, tx.Commit); err != nil {
-		return 0, fmt.Errorf("the commit was not confirmed, and it is safe to repeat: %w", err)
+		return sum, fmt.Errorf("the commit was not confirmed, and it is safe to repeat: %w", err)
 	}
-	return added, nil
+	return sum, nil
 }
 
 func (s *Store) begin(ctx context.Context) (tx pgx.Tx, err error) {
@@ -91,7 +108,11 @@ func (s *Store) begin(ctx context.Context) (tx pgx.Tx, err error) {
 // rollBack needs no answer: if it fails, the connection closes, to the same effect.
 func (s *Store) rollBack(ctx context.Context, tx pgx.Tx) { _ = s.call(ctx, callTimeout, tx.Rollback) }
 
-func (s *Store) insertDrafts(ctx context.Context, tx pgx.Tx, drafts []Draft) (added int64, err error) {
+// draftsSQL turns the arguments that columnsOf gives into rows.
+const draftsSQL = `unnest($1::text[], $2::text[], $3::text[], $4::timestamptz[], $5::timestamptz[], $6::integer[], $7::text[], $8::text[])
+	WITH ORDINALITY d (key, destination, payload, send_after, send_before, priority, ordering_key, traceparent, n)`
+
+func columnsOf(drafts []Draft) []any {
 	var keys, destinations, payloads, orderingKeys, traceparents []string
 	var after, before []*time.Time
 	var priorities []*int32
@@ -100,15 +121,17 @@ func (s *Store) insertDrafts(ctx context.Context, tx pgx.Tx, drafts []Draft) (ad
 		after, before, priorities = append(after, d.SendAfter), append(before, d.SendBefore), append(priorities, d.Priority)
 		orderingKeys, traceparents = append(orderingKeys, d.OrderingKey), append(traceparents, d.Traceparent)
 	}
+	return []any{keys, destinations, payloads, after, before, priorities, orderingKeys, traceparents}
+}
+
+func (s *Store) insertDrafts(ctx context.Context, tx pgx.Tx, drafts []Draft) (added int64, err error) {
 	err = s.call(ctx, bulkTimeout, func(ctx context.Context) error {
 		tag, err := tx.Exec(ctx, s.sql(`
 			INSERT INTO outbox.messages (dedupe_key, destination, payload, send_after, send_before, priority, ordering_key, traceparent)
 			SELECT key, destination, payload::json, send_after, send_before, priority, ordering_key, nullif(traceparent, '')
-			FROM unnest($1::text[], $2::text[], $3::text[], $4::timestamptz[], $5::timestamptz[], $6::integer[], $7::text[], $8::text[])
-			     WITH ORDINALITY d (key, destination, payload, send_after, send_before, priority, ordering_key, traceparent, n)
+			FROM `+draftsSQL+`
 			ORDER BY n
-			ON CONFLICT (dedupe_key) DO NOTHING`),
-			keys, destinations, payloads, after, before, priorities, orderingKeys, traceparents)
+			ON CONFLICT (dedupe_key) DO NOTHING`), columnsOf(drafts)...)
 		added = tag.RowsAffected()
 		return err
 	})

@@ -18,12 +18,12 @@ type Clash struct {
 	Elsewhere   bool
 }
 
-func (s *Store) clashes(ctx context.Context, tx pgx.Tx, drafts []Draft) (all []Clash, err error) {
+func (s *Store) noteClashes(ctx context.Context, tx pgx.Tx, drafts []Draft, note func(Clash)) error {
 	keys, destinations := make([]string, len(drafts)), make([]string, len(drafts))
 	for i, d := range drafts {
 		keys[i], destinations[i] = d.Key, d.Destination
 	}
-	err = s.call(ctx, bulkTimeout, func(ctx context.Context) error {
+	return s.call(ctx, bulkTimeout, func(ctx context.Context) error {
 		// OFFSET 0 keeps it to one index lookup for each key, whatever the planner believes.
 		rows, _ := tx.Query(ctx, s.sql(`
 			SELECT d.key, m.state, m.destination, m.destination <> d.destination
@@ -31,10 +31,12 @@ func (s *Store) clashes(ctx context.Context, tx pgx.Tx, drafts []Draft) (all []C
 			     LATERAL (SELECT state, destination FROM outbox.messages WHERE dedupe_key = d.key OFFSET 0) m
 			WHERE m.destination <> d.destination OR m.state = ANY ('{cancelled,failed}')
 			ORDER BY n`), keys, destinations) // CollectRows reports the error.
-		all, err = pgx.CollectRows(rows, pgx.RowToStructByPos[Clash])
+		all, err := pgx.CollectRows(rows, pgx.RowToStructByPos[Clash])
+		for _, c := range all {
+			note(c)
+		}
 		return err
 	})
-	return all, err
 }
 
 // DestinationsOf returns the destinations of some messages, each once.

@@ -1,39 +1,18 @@
 package outbox_test
 
 import (
-	"net/url"
 	"strings"
 	"testing"
 
-	"github.com/outbox-dispatcher/dispatcher/internal/app"
 	"github.com/outbox-dispatcher/dispatcher/internal/app/apptest"
 	"github.com/outbox-dispatcher/dispatcher/internal/dedupe"
 	"github.com/outbox-dispatcher/dispatcher/internal/fakes/fakestripe"
-	"github.com/outbox-dispatcher/dispatcher/internal/secret"
 	"github.com/outbox-dispatcher/dispatcher/migrations"
 )
 
-// as returns the rig as seen by a new role with only the rights of a kind.
-func as(r *apptest.Rig, kind string) *apptest.Rig {
-	role := r.Store.Schema() + "_" + kind
-	r.Exec(`CREATE ROLE ` + role + ` LOGIN PASSWORD 'test'`)
-	r.T.Cleanup(func() { r.Exec(`DROP OWNED BY ` + role + `; DROP ROLE ` + role) })
-	r.Must(r.Store.Grant(r.T.Context(), migrations.Grant{Kind: kind, Role: role}))
-
-	address, err := url.Parse(r.Config.Database.URL.Reveal())
-	r.Must(err)
-	address.User = url.UserPassword(role, "test")
-	limited, cfg := *r, *r.Config
-	cfg.Database.URL, limited.Config = secret.New(address.String()), &cfg
-	limited.Store, err = app.Open(r.T.Context(), &cfg)
-	r.Must(err)
-	r.T.Cleanup(limited.Store.Close)
-	return &limited
-}
-
 func TestProducerAndDaemonRolesDoTheirWorkAndNoMore(t *testing.T) {
 	r := newRig(t)
-	producer, daemon := as(r, migrations.Producer), as(r, migrations.Dispatcher)
+	producer, daemon := r.As(migrations.Producer), r.As(migrations.Dispatcher)
 	r.Stripe.SetFaults(func(c fakestripe.Call) fakestripe.Fault {
 		return fakestripe.Fault{Kind: map[bool]fakestripe.Kind{true: fakestripe.DropAfter}[c.N == 1]}
 	})

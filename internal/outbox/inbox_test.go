@@ -14,7 +14,7 @@ import (
 const receiveSQL = `SELECT outbox.receive($1, $2)`
 
 func TestReceiveIsTrueOnceForEachSourceAndID(t *testing.T) {
-	r := as(newRig(t), migrations.Receiver)
+	r := newRig(t).As(migrations.Receiver)
 	for _, want := range []bool{true, false} {
 		for _, pair := range [][2]string{
 			{"a", "id"}, {"b", "id"}, {"a", "ID"}, {"a", "é'; --"}, {strings.Repeat("s", 255), strings.Repeat("é", 512)},
@@ -27,7 +27,7 @@ func TestReceiveIsTrueOnceForEachSourceAndID(t *testing.T) {
 }
 
 func TestConcurrentDuplicateWaitsAndWinsOnlyAfterARollback(t *testing.T) {
-	r := as(newRig(t), migrations.Receiver)
+	r := newRig(t).As(migrations.Receiver)
 	ctx, receive := t.Context(), migrations.Rename(receiveSQL, r.Store.Schema())
 	connect := func() *pgx.Conn {
 		conn, err := pgx.Connect(ctx, r.Config.Database.URL.Reveal())
@@ -56,7 +56,7 @@ func TestConcurrentDuplicateWaitsAndWinsOnlyAfterARollback(t *testing.T) {
 
 func TestPruneInboxForgetsOnlyOlderIDs(t *testing.T) {
 	owner := newRig(t)
-	r := as(owner, migrations.Receiver)
+	r := owner.As(migrations.Receiver)
 	r.Exec(`SELECT outbox.receive(source, id) FROM unnest('{a,b}'::text[]) source, unnest('{29 days,31 days}'::text[]) id`)
 	owner.Exec(`UPDATE outbox.inbox SET received_at = now() - webhook_id::interval`)
 	if n := apptest.Value[int](r, `SELECT outbox.prune_inbox('30 days')`); n != 2 {
@@ -72,7 +72,7 @@ func TestPruneInboxForgetsOnlyOlderIDs(t *testing.T) {
 
 func TestInboxRefusesBadArgumentsAndOtherRoles(t *testing.T) {
 	owner := newRig(t)
-	r := as(owner, migrations.Receiver)
+	r := owner.As(migrations.Receiver)
 	for _, blank := range []string{`NULL`, `''`, `'  '`} {
 		refused(r, "webhook_id must be", `SELECT outbox.receive('a', `+blank+`)`)
 		refused(r, "source must be", `SELECT outbox.receive(`+blank+`, 'id')`)
@@ -85,7 +85,7 @@ func TestInboxRefusesBadArgumentsAndOtherRoles(t *testing.T) {
 	for _, sql := range []string{`DELETE FROM outbox.inbox`, `SELECT FROM outbox.messages`, `SELECT outbox.enqueue('k', 'crm', '1')`} {
 		refused(r, "permission denied", sql)
 	}
-	producer := as(owner, migrations.Producer)
+	producer := owner.As(migrations.Producer)
 	refused(producer, "permission denied", receiveSQL, "a", "id")
 	refused(producer, "permission denied", `SELECT outbox.prune_inbox('0')`)
 }

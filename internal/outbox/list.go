@@ -45,6 +45,8 @@ type Filter struct {
 	Key string
 	// Customer finds the charges to a customer that have been tried.
 	Customer string
+	// NeedsApproval finds only the messages that wait for one. Customer then finds those too.
+	NeedsApproval bool
 	// Since is the earliest created_at.
 	Since time.Time
 	// FewKeys says that FewKeysLike holds for Key, so that sorting every match is cheap.
@@ -53,7 +55,7 @@ type Filter struct {
 
 // InKeyOrder reports whether List goes by key, and not by age.
 func (f Filter) InKeyOrder() bool {
-	return f.Key != "" && f.Customer == "" && !f.FewKeys && (f.State == "" || f.State == dedupe.StateSent)
+	return f.Key != "" && f.Customer == "" && !f.NeedsApproval && !f.FewKeys && (f.State == "" || f.State == dedupe.StateSent)
 }
 
 // MostKeysSorted is how many keys a search may read in order to put the newest first.
@@ -91,7 +93,8 @@ func (s *Store) List(ctx context.Context, f Filter, after string, limit int) ([]
 		{f.Destination != "", "m.destination = @destination"},
 		{f.Key != "", "m.dedupe_key LIKE @key"},
 		{!f.Since.IsZero(), "m.created_at >= @since"},
-		{f.Customer != "", "m.id = ANY (ARRAY(SELECT message_id FROM outbox.charges WHERE customer = @customer))"},
+		{f.Customer != "" && f.NeedsApproval, "a.customer = @customer"},
+		{f.Customer != "" && !f.NeedsApproval, "m.id = ANY (ARRAY(SELECT message_id FROM outbox.charges WHERE customer = @customer))"},
 	} {
 		if c.wanted {
 			where = append(where, c.sql)
@@ -110,6 +113,8 @@ func (s *Store) List(ctx context.Context, f Filter, after string, limit int) ([]
 	// planner's statistics cannot be trusted to, on a table that changes this fast.
 	from, order, cursor := `outbox.messages m`, `m.id`, `(SELECT id FROM outbox.messages WHERE dedupe_key = @after)`
 	switch {
+	case f.NeedsApproval:
+		from, order = waitingSQL+`, LATERAL (SELECT * FROM outbox.messages WHERE id = a.message_id OFFSET 0) m`, `a.message_id`
 	case f.Customer != "":
 	case f.FewKeys:
 		from = `(SELECT * FROM outbox.messages WHERE dedupe_key LIKE @key ORDER BY dedupe_key OFFSET 0) m`

@@ -87,6 +87,9 @@ const loadSQL = `
 	       m.due_since, m.doubt_since, CASE WHEN $3 THEN m.traceparent END, CASE WHEN $3 THEN m.provider_id END,
 	       m.send_before IS NOT NULL AND (
 	           SELECT count(*) > 0 FROM outbox.journal WHERE message_id = m.id AND outcome = 'doubt'),
+	       m.error_code IS NOT DISTINCT FROM '` + dedupe.KeyRemembered + `',
+	       m.attempts > 0 AND m.provider_id IS NULL AND (
+	           SELECT count(*) > 0 FROM outbox.journal WHERE message_id = m.id AND outcome = 'replace' AND provider_id IS NOT NULL),
 	       f.credential, f.request, CASE WHEN f.request IS NULL AND $3 THEN m.payload::text END
 	FROM outbox.messages m
 	LEFT JOIN LATERAL (SELECT request, credential FROM outbox.frozen WHERE message_id = m.id OFFSET 0) f ON true
@@ -147,6 +150,7 @@ func scanLedger(rows pgx.Rows, byID map[int64]*Message) error {
 		key, state             string
 		priority               int
 		ordered, unanswered    bool
+		remembered, supersedes bool
 		created, after, before pgtype.Timestamptz
 		dueSince, doubtSince   pgtype.Timestamptz
 		trace, providerID      pgtype.Text
@@ -155,13 +159,14 @@ func scanLedger(rows pgx.Rows, byID map[int64]*Message) error {
 	)
 	columns := []any{
 		&id, &key, &state, &priority, &ordered, &created, &after, &before,
-		&dueSince, &doubtSince, &trace, &providerID, &unanswered, &credential, &frozen, &payload,
+		&dueSince, &doubtSince, &trace, &providerID, &unanswered, &remembered, &supersedes, &credential, &frozen, &payload,
 	}
 	_, err := pgx.ForEachRow(rows, columns, func() error {
 		m := byID[id]
 		m.Key, m.State, m.Priority, m.Ordered = key, dedupe.State(state), priority, ordered
 		m.CreatedAt, m.SendAfter, m.SendBefore, m.DueSince = moment(created), moment(after), moment(before), moment(dueSince)
 		m.DoubtSince, m.Traceparent, m.Unanswered = moment(doubtSince), trace.String, unanswered && !doubtSince.Valid
+		m.Remembered, m.Superseding = remembered, supersedes
 		if providerID.Valid {
 			m.ProviderID = providerID.String
 		}

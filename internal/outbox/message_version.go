@@ -45,7 +45,7 @@ func (s *Store) MessageVersion(ctx context.Context, key string) (MessageVersion,
 // ErrMoved means that nothing was changed, because the row is not at the version given.
 var ErrMoved = errors.New("it changed meanwhile")
 
-// Order is one action on one message. Only Resolve needs more of the Resolution than its key.
+// Order is one action on one message. Only Resolve and Approve need more of the Resolution than its key.
 type Order struct {
 	Action Action
 	Resolution
@@ -57,6 +57,9 @@ func (s *Store) ApplyAt(ctx context.Context, o Order, v MessageVersion) (Effect,
 	act, args := `outbox.`+pgx.Identifier{string(o.Action)}.Sanitize()+`($1)`, []any{o.Key, v.State, v.Actions, v.Content, v.Progress}
 	if o.Action == Resolve {
 		act, args = `outbox.resolve($1, $6, $7, nullif($8, ''), nullif($9, ''))`, append(args, o.As, Prose(o.Reason), Prose(o.Actor), o.ProviderID)
+	}
+	if o.Action == Approve {
+		act, args = `outbox.approve($1, $6, nullif($7, ''))`, append(args, Prose(o.Reason), Prose(o.Actor))
 	}
 	effect := Effect{Key: o.Key}
 	var changed *bool // Nil if the version differs.

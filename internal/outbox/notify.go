@@ -10,6 +10,8 @@ type NotifyRule struct {
 	Destination string `json:"destination"`
 	// To is the recipients of an email, and empty for a webhook.
 	To []string `json:"recipients"`
+	// From is the destinations whose messages it is about, and empty for all.
+	From []string `json:"from_destinations,omitempty"`
 }
 
 // rulesFor picks the rules that send to a destination. The result is never nil.

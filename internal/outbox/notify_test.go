@@ -54,7 +54,7 @@ func TestEachOutcomeIsNotifiedOnceAmongSeveralDaemons(t *testing.T) {
 	notify(r, apptest.CRM, nil, "message.sent", "message.declined", "message.failed", "message.cancelled", "endpoint.disabled")
 	notify(r, apptest.CRM, nil, "message.sent")
 	notify(r, apptest.Email, []string{"oncall@acme.test"}, "message.declined")
-	daemon := as(r, migrations.Dispatcher)
+	daemon := r.As(migrations.Dispatcher)
 	daemons := []*apptest.Daemon{daemon.Start(), daemon.Start(), daemon.Start()}
 
 	r.Enqueue("bill", apptest.Billing, apptest.ChargePayload)
@@ -95,7 +95,7 @@ func TestNotificationCommitsAndRollsBackWithItsChange(t *testing.T) {
 	r.Receiver.Keep()
 	notify(r, apptest.CRM, nil, "message.cancelled", "message.sent", "message.processing", "message.unknown")
 	r.Drain()
-	producer := as(r, migrations.Producer)
+	producer := r.As(migrations.Producer)
 	producer.Enqueue("k", "nobody", `1`)
 	producer.Exec(`BEGIN; SELECT outbox.cancel('k'); ROLLBACK`)
 	if n := notifications(r); n != 0 {

@@ -22,6 +22,8 @@ import (
 // TimeZone, are left alone. The store's SQL must work with any.
 type pool struct {
 	conns *pgxpool.Pool
+	// environment is what each transaction tells outbox.check_environment.
+	environment string
 	// settings is the statement from settingsSQL.
 	settings atomic.Pointer[string]
 	// serverEncoding is what the latest connection was told.
@@ -35,7 +37,7 @@ const isolationSQL = `SET transaction_isolation = 'read committed'`
 
 // settingsSQL turns off the server's timeouts, since each call has a deadline that
 // suits its work. It keeps any that the URL sets, because that one was meant for us.
-func settingsSQL(fromURL map[string]string) string {
+func settingsSQL(fromURL map[string]string, environment string) string {
 	asked := strings.ToLower(strings.ReplaceAll(fmt.Sprint(fromURL), "-", "_"))
 	steps := []string{
 		// A SQL_ASCII database stores any bytes. One text that is not UTF-8 would fail a whole result.
@@ -47,11 +49,16 @@ func settingsSQL(fromURL map[string]string) string {
 			steps = append(steps, fmt.Sprintf(`CASE WHEN current_setting('%[1]s', true) <> '0' THEN set_config('%[1]s', '0', true) END`, name))
 		}
 	}
+	if environment != "" {
+		steps = append(steps, `set_config('dispatcher.environment', '`+strings.ReplaceAll(environment, "'", "''")+`', true)`)
+	}
 	return "SELECT " + strings.Join(steps, ", ")
 }
 
 // aim prepares the pool for the connections that a URL describes.
-func (p *pool) aim(conn *pgx.ConnConfig) { p.settings.Store(new(settingsSQL(conn.RuntimeParams))) }
+func (p *pool) aim(conn *pgx.ConnConfig) {
+	p.settings.Store(new(settingsSQL(conn.RuntimeParams, p.environment)))
+}
 
 // connected notes what the server says of itself.
 func (p *pool) connected(_ context.Context, conn *pgx.Conn) error {

@@ -69,7 +69,7 @@ func TestFiftyTransactionsInsertOneKeyAndNoneAborts(t *testing.T) {
 	ready.Add(50)
 	for range 50 {
 		done.Go(func() {
-			conn, err := pgx.Connect(t.Context(), pgtest.URL(t))
+			conn, err := pgx.Connect(t.Context(), r.Config.Database.URL.Reveal())
 			ready.Done()
 			if err != nil {
 				t.Error(err)

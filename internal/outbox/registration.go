@@ -3,12 +3,12 @@ package outbox
 import (
 	"context"
 	"errors"
-	"fmt"
 	"time"
 
 	"github.com/jackc/pgx/v5"
 
 	"github.com/outbox-dispatcher/dispatcher/internal/dedupe"
+	"github.com/outbox-dispatcher/dispatcher/internal/senders"
 )
 
 const (
@@ -43,6 +43,7 @@ type Served struct {
 	Name, Type string
 	Policy     dedupe.Policy
 	Rate       float64
+	Money      senders.Money
 }
 
 // storedTraits name their type, since an older daemon can change the type alone. See outbox.has_trait.
@@ -62,28 +63,28 @@ func laneWindow(p dedupe.Policy) *time.Duration {
 
 // registered is a row of outbox.registrations.
 type registered struct {
-	Scope     string       `json:"scope"`
-	Type      string       `json:"type,omitzero"`
-	Traits    storedTraits `json:"traits,omitzero"`
-	KeyWindow string       `json:"key_window,omitzero"`
-	Rate      float64      `json:"rate"`
-	Retention string       `json:"retention,omitzero"`
-	Notify    []NotifyRule `json:"notify,omitzero"`
+	Scope     string          `json:"scope"`
+	Type      string          `json:"type,omitzero"`
+	Traits    storedTraits    `json:"traits,omitzero"`
+	KeyWindow string          `json:"key_window,omitzero"`
+	Rate      float64         `json:"rate"`
+	Retention string          `json:"retention,omitzero"`
+	Notify    []NotifyRule    `json:"notify,omitzero"`
+	Money     registeredMoney `json:"money,omitzero"`
 }
 
 func (r Registration) rows() []registered {
-	interval := func(d time.Duration) string { return fmt.Sprint(d.Microseconds(), " microseconds") }
 	rows := []registered{
-		{Scope: "", Retention: interval(r.Retention.General)},
-		{Scope: endpointPrefix, Retention: interval(r.Retention.Endpoints), Rate: r.EndpointsRate},
+		{Scope: "", Retention: intervalText(r.Retention.General)},
+		{Scope: endpointPrefix, Retention: intervalText(r.Retention.Endpoints), Rate: r.EndpointsRate},
 	}
 	for _, d := range r.Destinations {
 		row := registered{
 			Scope: d.Name, Type: d.Type, Traits: storedTraits{d.Type, d.Policy.Traits},
-			Rate: d.Rate, Retention: interval(r.Retention.Destinations[d.Name]),
+			Rate: d.Rate, Retention: intervalText(r.Retention.Destinations[d.Name]), Money: registerMoney(d.Money),
 		}
 		if window := laneWindow(d.Policy); window != nil {
-			row.KeyWindow = interval(*window)
+			row.KeyWindow = intervalText(*window)
 		}
 		// A drain's configuration often leaves out the notify rules. That must not remove them.
 		if !r.Drain || len(r.Notify) > 0 {

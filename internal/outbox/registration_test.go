@@ -213,6 +213,20 @@ func TestCorrectedRateMovesOnlyTheWaitThatASlowerRateSet(t *testing.T) {
 	}
 }
 
+func TestReaderDoesNotWaitOutASlowerProcessesSlot(t *testing.T) {
+	r := newRig(t)
+	r.Exec(`INSERT INTO outbox.lanes (destination) VALUES ('d')`)
+	for _, c := range []struct {
+		rate float64
+		want time.Duration
+	}{{0.0001, 0}, {0.001, 1000 * time.Second}, {0.001, 2000 * time.Second}} {
+		wait, err := r.Store.Reserve(t.Context(), "d", c.rate)
+		if got := wait.Round(1000 * time.Second); err != nil || got != c.want {
+			t.Fatalf("at the rate %v the wait is %v, %v; want %v", c.rate, got, err, c.want)
+		}
+	}
+}
+
 func TestRowsThatCannotBeErasedDoNotHideThoseBehindThem(t *testing.T) {
 	f := fleet{newRig(t)}
 	r := f.daemon(1, "webhook", keptBriefly)

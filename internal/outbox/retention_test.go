@@ -56,7 +56,7 @@ func TestKeyInsertedAgainAfterRetentionSendsNothing(t *testing.T) {
 		return added
 	}
 	produce()
-	d := as(r, migrations.Dispatcher).Start()
+	d := r.As(migrations.Dispatcher).Start()
 	r.Until("the running daemon has erased all", func() bool { return unerased(r) == "" })
 	d.Stop()
 
@@ -166,7 +166,7 @@ func TestPreviousSecretIsRemovedOnceItsOverlapEnds(t *testing.T) {
 	r := newRig(t)
 	r.Exec(`INSERT INTO outbox.endpoints (id, url) VALUES ('ep_ended', $1), ('ep_overlaps', $1)`, r.ReceiverURL)
 	r.Exec(`SELECT outbox.rotate_secret('ep_ended', '1 microsecond'), outbox.rotate_secret('ep_overlaps', '1 day')`)
-	as(r, migrations.Dispatcher).Drain()
+	r.As(migrations.Dispatcher).Drain()
 	if got := apptest.Value[string](r, `SELECT string_agg(id, ' ') FROM outbox.endpoints WHERE previous_secret IS NOT NULL`); got != "ep_overlaps" {
 		t.Errorf("%s kept a previous secret; want only ep_overlaps", got)
 	}
@@ -174,7 +174,7 @@ func TestPreviousSecretIsRemovedOnceItsOverlapEnds(t *testing.T) {
 
 func TestProducerErasesByMessageKeyOrEventKey(t *testing.T) {
 	r := newRig(t)
-	producer := as(r, migrations.Producer)
+	producer := r.As(migrations.Producer)
 	erase := func(key string, changed bool, left string) {
 		t.Helper()
 		if got := apptest.Value[bool](producer, `SELECT outbox.erase($1)`, key); got != changed || unerased(r) != left {

@@ -72,6 +72,10 @@ func (s *Store) Fixes(ctx context.Context, repeatingTypes []string) ([]Fix, erro
 				ORDER BY at DESC LIMIT 1
 			) j
 			WHERE l.type <> ALL ($2) AND j.outcome IN ('blocked', 'inconclusive')
+			  -- A wait for the provider to forget a refusal needs nobody, unless it outlasts all that is usual.
+			  AND (j.error_code IS DISTINCT FROM 'key_remembered' OR NOT EXISTS (
+				SELECT FROM outbox.journal
+				WHERE message_id = q.message_id AND kind = 'attempt' AND outcome = 'rejected' AND at > now() - interval '48 hours' OFFSET 0))
 			GROUP BY 1, 2
 		) f, LATERAL (SELECT dedupe_key, last_error FROM outbox.messages WHERE id = oldest OFFSET 0) m
 		ORDER BY 1, 2`, examineLimit, repeatingTypes)

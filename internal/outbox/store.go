@@ -201,6 +201,9 @@ func (s *Store) explain(err error) error {
 	if pgErr, ok := errors.AsType[*pgconn.PgError](err); ok && (pgErr.Code == unconvertibleCode || pgErr.Code == invalidBytesCode) {
 		return s.explainEncoding(pgErr)
 	}
+	if pgErr, ok := statementError(err); ok && pgErr.Code == otherEnvironmentCode {
+		return &oneLine{pgErr.Message, errors.Join(ErrOtherEnvironment, err)}
+	}
 	if SQLState(err) == noPrivilegeCode {
 		return fmt.Errorf("%w; %s", err, s.grantHint())
 	}

@@ -37,6 +37,8 @@ type Reconciler struct {
 type reading struct {
 	credential senders.Credential
 	pace       func(context.Context) error
+	// followed is set for a follow-up.
+	followed *senders.Followed
 }
 
 // Look makes one look at a leased message, and returns the change to record.
@@ -47,15 +49,20 @@ func (r *Reconciler) Look(ctx context.Context, m *outbox.Message, prepaid bool) 
 	if err != nil {
 		return m.RefusePayload(err), senders.LookResult{Verdict: dedupe.Unavailable}
 	}
-	leased, stopRenewing := r.keepLease(ctx, m)
+	followed, instead := r.takeTurn(ctx, m)
+	if instead != nil {
+		return *instead, senders.LookResult{Verdict: dedupe.Unavailable}
+	}
+	leased, stopRenewing := r.Store.KeepMessage(ctx, m, r.lease())
 	defer stopRenewing()
 
-	started, with := m.Now(), reading{r.Provider.Credential(), r.pacer(prepaid)}
+	started, with := m.Now(), reading{r.Provider.Credential(), r.pacer(prepaid), followed}
 	m.UseCredential(with.credential.Fingerprint)
 
-	look, sameAccount := r.readProvider(leased, m, prepared.Frozen, with), false
-	listEnded := m.Now()
-	if m.NeedsSameAccount(look.Verdict, look.Result.Outcome) {
+	look := r.readProvider(leased, m, prepared.Frozen, with)
+	// Only the charge's own account can show its intent.
+	listEnded, sameAccount := m.Now(), look.Result.Sighting != nil
+	if !sameAccount && m.NeedsSameAccount(look.Verdict, look.Result.Outcome) {
 		account := r.recognise(leased, m, with)
 		if sameAccount = account.Verdict == dedupe.Match; !sameAccount && account.Verdict != dedupe.NoMatch {
 			look = account
@@ -70,7 +77,7 @@ func (r *Reconciler) Look(ctx context.Context, m *outbox.Message, prepaid bool) 
 	// settled, so its time must err early. It is taken as the time of the claim,
 	// or earlier still if the look used a list that another look had begun.
 	seen := dedupe.LookResult{
-		Verdict: look.Verdict, Outcome: look.Result.Outcome, SameAccount: sameAccount,
+		Verdict: look.Verdict, Outcome: look.Result.Outcome, SameAccount: sameAccount, IfSettled: look.IfSettled,
 		Listed: m.Claimed.Add(min(0, listEnded.Sub(started)-look.Age)), Ended: ended,
 	}
 	next := r.Settings.Policy().AfterLook(m.Row, seen)
@@ -91,7 +98,7 @@ func (r *Reconciler) readProvider(ctx context.Context, m *outbox.Message, frozen
 	}
 	req := senders.LookRequest{
 		Key: m.Key, Frozen: frozen, HeardID: m.ProviderID, Caution: m.Caution, Since: m.DoubtSince,
-		Credential: with.credential, Timeout: s.Timeout, Pace: with.pace,
+		Credential: with.credential, Timeout: s.Timeout, Pace: with.pace, Followed: with.followed,
 	}
 	if !s.WindowFromDoubt || s.LookFirst > 0 {
 		req.Since = m.CreatedAt.Add(-s.LookFirst)
@@ -100,6 +107,12 @@ func (r *Reconciler) readProvider(ctx context.Context, m *outbox.Message, frozen
 	// it has an id, because only a list can show that its key took effect twice.
 	if m.State == dedupe.StateProcessing {
 		req.ProviderID = m.ProviderID
+	}
+	if s.MovesMoney && req.ProviderID == "" {
+		var err error
+		if req.Superseded, err = r.Store.Superseded(ctx, m); err != nil {
+			return databaseFault(err)
+		}
 	}
 	return r.Provider.Look(ctx, req)
 }
@@ -119,21 +132,23 @@ func (r *Reconciler) conclude(
 		At: started, Kind: outbox.KindLook, Outcome: look.Verdict.String(), DurationMS: int(took.Milliseconds()),
 		HTTPStatus: result.Status, ErrorCode: result.Code, Detail: result.Detail, ProviderID: result.ProviderID,
 	}
-	c.Thaw = next.State.Finished()
+	c.Thaw, c.Sighting = next.State.Finished(), result.Sighting
 	if look.Verdict == dedupe.Match && next.Cause != dedupe.CauseOtherAccount {
 		c.ProviderID = result.ProviderID
 	}
 	// A charge that was never sent from here has no frozen request. Later looks
 	// and audits need one, whatever happens to its payload.
-	if !m.Frozen && prepared.Charge != nil && (look.Verdict == dedupe.Match || next.InDoubt()) {
+	if !m.Frozen && (prepared.Charge != nil || m.FollowUp) && (look.Verdict == dedupe.Match || next.InDoubt()) {
 		c.Request, c.Charge = prepared.Frozen, (*outbox.Charge)(prepared.Charge)
 	}
 	if result.NextRequest != "" && next.State == dedupe.StatePending {
 		c.Request, c.Charge, c.ProviderID = []byte(result.NextRequest), (*outbox.Charge)(prepared.Charge), result.ProviderID
 	}
 	// Any other look keeps the stored error, which says why the message is in its state.
-	if next.State != m.State || (next.State == dedupe.StatePending && look.Verdict == dedupe.Inconclusive) {
+	if next.State != m.State || (next.State == dedupe.StatePending && (look.Verdict == dedupe.Inconclusive || m.FollowUp && m.Attempts == 0)) {
 		c.Explain(next.Cause, result.Code, result.Detail)
 	}
 	return c
 }
+
+func (r *Reconciler) lease() time.Duration { return r.Settings.Timeout + r.LeaseMargin }

@@ -33,7 +33,7 @@ type Summary struct {
 // its looks has ended.
 const refillShare = 4
 
-// Pass looks at every overdue, processing and unknown message now, whatever its
+// Pass looks at every overdue, processing, unknown and watched declined message now, whatever its
 // schedule, and calls progress as looks end. It stops early if the destination
 // refuses its API key.
 //
@@ -71,6 +71,9 @@ func (r *Reconciler) Pass(ctx context.Context, progress func(Summary)) (Summary,
 		failure = cmp.Or(failure, end.err, ctx.Err())
 		more = more && failure == nil && end.look.Result.Outcome != dedupe.Held
 	}
+	if failure == nil {
+		failure = r.passDeclines(ctx, &sum)
+	}
 	return sum, failure
 }
 
@@ -99,6 +102,7 @@ type lookEnd struct {
 // settle looks at a leased message if the rule asks for a look, and ends its lease.
 func (r *Reconciler) settle(ctx context.Context, m *outbox.Message) lookEnd {
 	end := lookEnd{change: m.Release()}
+	r.NoteFollowUp(m)
 	if m.Key != "" && r.Settings.Policy().Decide(m.Row, m.Now()).Step == dedupe.Look {
 		end.change, end.look = r.lookPatiently(ctx, m)
 	}

@@ -24,7 +24,7 @@ var errThrottled = errors.New("the provider throttled the look")
 // lookPatiently looks again while the provider answers 429, and returns the last look.
 func (r *Reconciler) lookPatiently(ctx context.Context, m *outbox.Message) (change outbox.Change, look senders.LookResult) {
 	// Each look renews the lease while it runs. This covers the waits between them.
-	ctx, stopRenewing := r.keepLease(ctx, m)
+	ctx, stopRenewing := r.Store.KeepMessage(ctx, m, r.lease())
 	defer stopRenewing()
 
 	waits := &throttledWaits{retry: r.Settings.Retry}

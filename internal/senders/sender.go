@@ -71,6 +71,8 @@ type Result struct {
 	// NextRequest, if set, replaces the frozen request. It is for a refusal that
 	// left an object behind, which the next attempt must complete and not make again.
 	NextRequest string
+	// Sighting is what the reply to a follow-up, or a read, showed of the charge.
+	Sighting *Sighting
 }
 
 // Refusal makes a result count towards a hold. Results are alike if their codes are.
@@ -103,7 +105,7 @@ type Prepared struct {
 	// Frozen holds everything that decides what goes on the wire except the
 	// address and the API key. It is stored, so later releases must read it.
 	Frozen []byte
-	// Charge is set if, and only if, the type has the trait MovesMoney.
+	// Charge is set if the type has the trait MovesMoney, unless the message is a follow-up.
 	Charge *Charge
 }
 
@@ -125,6 +127,8 @@ type LookRequest struct {
 	// HeardID is an object that an earlier reply named, if any. Caution is the message's.
 	HeardID string
 	Caution dedupe.Caution
+	// Superseded are the objects that refusals left behind before the message was corrected.
+	Superseded []string
 	// Credential is as in Request.
 	Credential Credential
 	// Since is the earliest time at which the effect could have happened. The
@@ -134,6 +138,8 @@ type LookRequest struct {
 	Timeout time.Duration
 	// Pace must be called before every request. It waits for the rate limit.
 	Pace func(ctx context.Context) error
+	// Followed is set if, and only if, the message is a follow-up.
+	Followed *Followed
 }
 
 // LookResult is what a look showed. For a Match, Result is the object's real
@@ -145,6 +151,8 @@ type LookResult struct {
 	// Age is how long before Look returned the list behind a NoMatch was
 	// begun. It may predate the call when looks share a scan.
 	Age time.Duration
+	// IfSettled is as in dedupe.LookResult.
+	IfSettled bool
 }
 
 // Passed reports whether a deadline is behind us by either clock. The monotonic

@@ -28,7 +28,27 @@ type Settings struct {
 	// LookFirst, unless 0, asks for a look before every message's first request.
 	// That look reaches this far back from the message's creation.
 	LookFirst time.Duration
+	// Money is set only for a type with the trait MovesMoney.
+	Money Money
 }
+
+// Money is what one process's configuration says about a destination's charges. What
+// applies is worked out from all processes' settings, and is in outbox.money_rules.
+// A zero field is a setting that is off.
+type Money struct {
+	// MaxAmount limits one charge, and MaxTotal those of any 24 hours.
+	MaxAmount, MaxTotal Limit
+	// RepeatWindow is how long a charge makes a like one, under another key, need approval.
+	RepeatWindow time.Duration
+	// RetryDeclined has the time from the first decline to each retry, in increasing order.
+	RetryDeclined []time.Duration
+	// WatchDeclined is how long a declined payment is still read.
+	WatchDeclined time.Duration
+}
+
+// Limit has an amount, in the smallest unit, for each currency in lower case. A
+// currency that it does not list is over it. A nil Limit allows everything.
+type Limit map[string]int64
 
 // Retry is an exponential backoff with jitter.
 type Retry struct {

@@ -35,8 +35,9 @@ type Field struct {
 	Key string
 	// Env is the variable that gives it when there is no file, if one does.
 	Env string
-	// Secret, if set, receives the value. A secret is required, and may be given as Key_file.
-	Secret *secret.Value
+	// Secret, if set, receives the value. A secret may be given as Key_file, and is required unless Optional.
+	Secret   *secret.Value
+	Optional bool
 	// IfMissing makes the setting required, and tells the user what to add.
 	IfMissing string
 	// Choices, if set, lists the only values, in lower case.

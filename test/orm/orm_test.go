@@ -5,8 +5,6 @@
 package orm
 
 import (
-	"crypto/rand"
-	"net/url"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -70,17 +68,6 @@ func (p project) ok(databaseURL, script string) string {
 	return output
 }
 
-// role makes a role with no rights, and returns its name and a URL for it.
-func (p project) role() (name, databaseURL string) {
-	name, password := "test_"+strings.ToLower(rand.Text()), rand.Text()
-	p.Exec("CREATE ROLE " + name + " LOGIN PASSWORD '" + password + "'")
-	p.T.Cleanup(func() { p.Exec("DROP OWNED BY " + name + " CASCADE; DROP ROLE " + name) })
-	address, err := url.Parse(p.Config.Database.URL.Reveal())
-	p.Must(err)
-	address.User = url.UserPassword(name, password)
-	return name, address.String()
-}
-
 func TestEachORMMigratesInsertsAsAProducerAndReadsTheResult(t *testing.T) {
 	dispatcher := filepath.Join(t.TempDir(), "dispatcher")
 	build := exec.CommandContext(t.Context(), "go", "build", "-buildvcs=false", "-o", dispatcher, "../../cmd/dispatcher")
@@ -95,8 +82,8 @@ func TestEachORMMigratesInsertsAsAProducerAndReadsTheResult(t *testing.T) {
 		t.Run(orm.name, func(t *testing.T) {
 			t.Parallel()
 			p := newProject(t)
-			owner, asOwner := p.role()
-			producer, asProducer := p.role()
+			owner, asOwner := p.Role()
+			producer, asProducer := p.Role()
 			p.Exec("GRANT CREATE ON DATABASE " + apptest.Value[string](p.Rig, `SELECT current_database()`) + " TO " + owner +
 				"; GRANT CREATE ON SCHEMA public TO " + owner)
 			p.ok(asOwner, dispatcher+" migrate --print --grant producer="+producer+" > outbox.sql")

@@ -1,4 +1,4 @@
-// Package apptest runs the real daemon in a test, against a schema of its own
+// Package apptest runs the real daemon in a test, against a database of its own
 // and the fake providers. The test binary's TestMain must call pgtest.Main.
 package apptest
 
@@ -14,6 +14,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/jackc/pgx/v5"
+
 	"github.com/outbox-dispatcher/dispatcher/internal/app"
 	"github.com/outbox-dispatcher/dispatcher/internal/config"
 	"github.com/outbox-dispatcher/dispatcher/internal/fakes/fakeresend"
@@ -26,6 +28,7 @@ import (
 	"github.com/outbox-dispatcher/dispatcher/internal/senders/email"
 	"github.com/outbox-dispatcher/dispatcher/internal/senders/stripe"
 	"github.com/outbox-dispatcher/dispatcher/internal/senders/webhook"
+	"github.com/outbox-dispatcher/dispatcher/migrations"
 )
 
 // The rig's destinations, credentials and valid payloads.
@@ -60,11 +63,22 @@ type Rig struct {
 type Options struct {
 	Stripe fakestripe.Options
 	Resend fakeresend.Options
-	// DatabaseURL replaces the shared test server. The schema is then "outbox".
+	// DatabaseURL replaces the rig's own database. The schema is then "outbox".
 	DatabaseURL string
 	// Unmigrated leaves it to the test to create the schema.
 	Unmigrated bool
 }
+
+// schema is not the default one, so that a statement which ignores the setting fails.
+const schema = "test_rig"
+
+var migrated = pgtest.Template(func(databaseURL string) error {
+	config, err := pgx.ParseConfig(databaseURL)
+	if err == nil {
+		_, err = migrations.Up(context.Background(), config, schema)
+	}
+	return err
+})
 
 // New builds a rig, which the test's clean-up removes.
 func New(t testing.TB, o Options) *Rig {
@@ -77,8 +91,13 @@ func New(t testing.TB, o Options) *Rig {
 	r.ReceiverURL = r.Serve(r.Receiver)
 
 	c := r.Config
-	if c.Database.URL = secret.New(o.DatabaseURL); o.DatabaseURL == "" {
-		c.Database.URL, c.Database.Schema = secret.New(pgtest.URL(t)), pgtest.Schema(t)
+	switch {
+	case o.DatabaseURL != "":
+		c.Database.URL = secret.New(o.DatabaseURL)
+	case o.Unmigrated:
+		c.Database.URL, c.Database.Schema = secret.New(pgtest.Database(t)), schema
+	default:
+		c.Database.URL, c.Database.Schema = secret.New(migrated(t)), schema
 	}
 	c.Listen, c.ReconcileInterval, c.ShutdownTimeout = "127.0.0.1:0", 100*time.Millisecond, time.Second
 	c.Add(Billing, stripe.Type, &stripe.Config{APIKey: secret.New(StripeKey), BaseURL: r.Serve(r.Stripe)})
@@ -93,7 +112,7 @@ func New(t testing.TB, o Options) *Rig {
 	r.Store, err = app.Open(t.Context(), c)
 	r.Must(err)
 	t.Cleanup(r.Store.Close)
-	if !o.Unmigrated {
+	if o.DatabaseURL != "" && !o.Unmigrated {
 		_, err = r.Store.Migrate(t.Context())
 		r.Must(err)
 	}
@@ -147,6 +166,8 @@ func (r *Rig) WebhookConfig() *webhook.Config { return r.Destination(CRM).Sender
 type Daemon struct {
 	// URL is where it serves HTTP.
 	URL string
+	// PublicURL is where it takes providers' events, if Config.PublicListen is set.
+	PublicURL string
 	// Stop shuts it down as SIGTERM would, and waits. The test's clean-up calls it too.
 	Stop func()
 
@@ -174,7 +195,10 @@ func (r *Rig) Start() *Daemon {
 	ctx, cancel := context.WithCancel(context.Background())
 	started, ended := make(chan net.Addr, 1), make(chan error, 1)
 	go func() {
-		ended <- app.Run(ctx, r.Config, app.Options{Log: slog.New(slog.NewTextHandler(d, nil)), Started: func(a net.Addr) { started <- a }})
+		ended <- app.Run(ctx, r.Config, app.Options{
+			Log: slog.New(slog.NewTextHandler(d, nil)), Started: func(a net.Addr) { started <- a },
+			ListeningInPublic: func(a net.Addr) { d.PublicURL = "http://" + a.String() },
+		})
 	}()
 	select {
 	case address := <-started:

@@ -113,7 +113,7 @@ func (r *rig) open(address string, credential secret.Value) senders.Sender {
 	t, config, settings := r.t, r.NewConfig(), r.Defaults
 	for _, field := range config.Fields(&settings) {
 		switch {
-		case field.Secret != nil:
+		case field.Secret != nil && !field.Optional:
 			must(t, field.Accept(credential.Reveal()))
 			*field.Secret = credential
 		case field.Key == r.addressKey:

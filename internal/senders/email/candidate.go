@@ -52,16 +52,21 @@ func hashText(text string) uint64 {
 func hashRecipients(to []string) uint64 {
 	bare := make([]string, len(to))
 	for i, address := range to {
-		if converted, err := senders.ASCIIAddress(address); err == nil {
-			address = converted
-		}
-		if parsed, err := mail.ParseAddress(address); err == nil {
-			address = parsed.Address
-		}
-		bare[i] = strings.ToLower(address)
+		bare[i] = strings.ToLower(bareAddress(address))
 	}
 	slices.Sort(bare)
 	return hashText(strings.Join(slices.Compact(bare), ","))
+}
+
+// bareAddress drops the name, and puts the domain in punycode.
+func bareAddress(address string) string {
+	if converted, err := senders.ASCIIAddress(address); err == nil {
+		address = converted
+	}
+	if parsed, err := mail.ParseAddress(address); err == nil {
+		address = parsed.Address
+	}
+	return address
 }
 
 // nextCandidate puts the most likely email first in l.candidates, if any is left.

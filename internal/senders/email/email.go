@@ -27,6 +27,8 @@ type Config struct {
 	APIKey secret.Value
 	// BaseURL is Resend's own unless set. From is the default sender, if any.
 	BaseURL, From string
+	// WebhookSecret, unless empty, checks the events that Resend posts.
+	WebhookSecret secret.Value
 }
 
 // Sender is the senders.Provider for Resend.
@@ -36,6 +38,10 @@ type Sender struct {
 	from   string
 	client *http.Client
 	shared *sharedScan
+
+	webhookSecret secret.Value
+	// environment is the value of environmentTag, or empty.
+	environment string
 }
 
 var _ senders.Provider = (*Sender)(nil)
@@ -58,7 +64,7 @@ func New(cfg Config) (*Sender, error) {
 			return nil, fmt.Errorf("from: %w", err)
 		}
 	}
-	return &Sender{apiKey: cfg.APIKey, base: base, from: from, client: senders.NewClient(), shared: newSharedScan()}, nil
+	return &Sender{apiKey: cfg.APIKey, base: base, from: from, client: senders.NewClient(), shared: newSharedScan(), webhookSecret: cfg.WebhookSecret}, nil
 }
 
 // Close closes the idle connections.

@@ -174,8 +174,8 @@ func (l *look) byID(ctx context.Context) *senders.LookResult {
 // fetchTag returns the value of an email's keyTag, if it has one.
 func (l *look) fetchTag(ctx context.Context, id string) (string, *senders.LookResult) {
 	var email struct {
-		ID   string `json:"id"`
-		Tags []tag  `json:"tags"`
+		ID   string     `json:"id"`
+		Tags tagsByName `json:"tags"`
 	}
 	failed := l.get(ctx, "emails/"+id, func(body []byte) bool {
 		return json.Unmarshal(body, &email) == nil && email.ID == id
@@ -186,12 +186,11 @@ func (l *look) fetchTag(ctx context.Context, id string) (string, *senders.LookRe
 		}
 		return "", failed
 	}
-	for _, t := range email.Tags {
-		if t.Name == keyTag {
-			return t.Value, nil
-		}
+	if scope := email.Tags[environmentTag]; scope != "" && scope != l.sender.environment {
+		// Another environment has used the same key.
+		return "", nil
 	}
-	return "", nil
+	return email.Tags[keyTag], nil
 }
 
 // get makes one paced request, and returns nil if read accepted the reply.

@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/outbox-dispatcher/dispatcher/internal/dedupe"
 	"github.com/outbox-dispatcher/dispatcher/internal/senders"
 	"github.com/outbox-dispatcher/dispatcher/internal/strictjson"
 )
@@ -50,7 +49,9 @@ func (s *Sender) Prepare(key string, payload []byte) (senders.Prepared, error) {
 	if err := req.complete(); err != nil {
 		return senders.Prepared{}, err
 	}
-	req.Tags = append(req.Tags, tag{Name: keyTag, Value: dedupe.Hash(key)})
+	if req.Tags, err = s.withOwnTags(req.Tags, key); err != nil {
+		return senders.Prepared{}, err
+	}
 
 	var frozen bytes.Buffer
 	encoder := json.NewEncoder(&frozen)

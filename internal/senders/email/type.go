@@ -28,6 +28,7 @@ func (c *Config) Fields(s *senders.Settings) []senders.Field {
 	return []senders.Field{
 		{Key: "api_key", Env: "RESEND_API_KEY", Secret: &c.APIKey, Accept: senders.CheckAPIKey},
 		{Key: "from", Env: "RESEND_FROM", Accept: senders.Text(&c.From, CheckAddress)},
+		senders.WebhookSecretField(&c.WebhookSecret, checkWebhookSecret),
 		senders.BaseURLField(&c.BaseURL),
 		senders.DayKeyWindowField(s),
 		senders.SettleField(s),

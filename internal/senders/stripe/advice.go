@@ -1,6 +1,8 @@
 package stripe
 
 import (
+	"regexp"
+	"slices"
 	"strings"
 
 	"github.com/outbox-dispatcher/dispatcher/internal/dedupe"
@@ -47,45 +49,43 @@ func afterUnknown(key, errorCode string) string {
 func afterDecline(errorCode, lastError string) string {
 	const (
 		unpaid  = "The customer was not charged. "
-		another = "Ask the customer for another payment method, and charge that under a new key."
-		never   = unpaid + "Do not charge this payment method again. " + another
-		correct = unpaid + "The payment method's details are wrong or out of date, so do not charge it again as it is. " + another
+		another = "Ask the customer for another payment method, and enqueue a retry_of the charge with that payment_method."
 	)
-	switch errorCode {
-	case "stolen_card", "lost_card", "pickup_card", "fraudulent", "merchant_blacklist", "highest_risk_level":
-		return never + " Tell them only that it was declined, not why."
-	case "revocation_of_authorization", "revocation_of_all_authorizations", "stop_payment_order", "debit_not_authorized":
+	// apiError.describe writes the issuer's advice into the error.
+	try := senders.Try{Code: errorCode}
+	if found := adviceInError.FindStringSubmatch(lastError); found != nil {
+		try.Advice = found[1]
+	}
+	switch reason := forbidsRetry(try); {
+	case slices.Contains(secretReasons, reason):
+		return unpaid + "Do not charge this payment method again. " + another + " Tell them only that it was declined, not why."
+	case slices.Contains(withdrawnReasons, reason):
 		return unpaid + "They have withdrawn their consent, so do not charge them again until they give it anew."
-	case "authentication_required", "authentication_not_handled", "payment_intent_authentication_failure", "requires_action":
+	case slices.Contains(authenticationReasons, reason):
 		return "The customer has not paid, and must authenticate. Have them confirm this PaymentIntent on your site. " +
-			"Do not charge again meanwhile: they could pay twice."
+			"Do not charge again under a new key meanwhile: they could pay twice."
+	case slices.Contains(outdatedReasons, reason):
+		return unpaid + "The payment method's details are wrong or out of date, so do not charge it again as it is. " + another
+	case reason != "":
+		return unpaid + "Do not charge this payment method again. " + another
+	case slices.Contains(passingReasons, errorCode):
+		return unpaid + "To try the card again, wait a day or more, and enqueue a retry_of the charge. " +
+			"A second charge under a new key could take the money twice."
+	}
+	switch errorCode {
 	case "requires_capture", "requires_confirmation":
 		return "The PaymentIntent is unpaid and still open. Complete or cancel it in Stripe, and do not charge again until it is cancelled."
-	case "canceled":
-		return unpaid + "The PaymentIntent was cancelled in Stripe. Find out why before you charge again, which takes a new key."
+	case "canceled", codeNothingToRetry:
+		return unpaid + "The PaymentIntent was cancelled, or the charge was voided. Find out why before you charge again, which takes a new key."
 	case "duplicate_transaction":
 		return "This charge was not paid, but the bank has just seen one of the same amount. Look for that payment before you charge again."
-	case "do_not_try_again", "transaction_not_allowed", "restricted_card", "security_violation", "invalid_account", "not_permitted",
-		"service_not_allowed", "card_not_supported", "currency_not_supported", "account_closed", "no_account":
-		return never
-	case "expired_card", "incorrect_number", "invalid_number", "incorrect_cvc", "invalid_cvc", "incorrect_zip",
-		"invalid_expiry_month", "invalid_expiry_year", "new_account_information_available":
-		return correct
-	}
-	// The issuer's advice outranks a vague decline code. apiError.describe writes it into the error.
-	switch {
-	case strings.Contains(lastError, "advice do_not_try_again"):
-		return never
-	case strings.Contains(lastError, "advice confirm_card_data"):
-		return correct
-	}
-	switch errorCode {
-	case "insufficient_funds", "generic_decline", "do_not_honor", "try_again_later", "processing_error", "issuer_not_available",
-		"reenter_transaction", "approve_with_id", "card_velocity_exceeded", "withdrawal_count_limit_exceeded", "card_decline_rate_limit_exceeded":
-		return unpaid + "To try the card again, wait a day or more, check that they have not paid meanwhile, and enqueue a charge under a new key."
+	case codeRefundFailed:
+		return "The refund failed, so the customer does not have the money. Pay them another way, or refund again under a new key."
 	}
 	return unpaid + "Nothing says that this payment method would work another time. " + another
 }
+
+var adviceInError = regexp.MustCompile(`, advice ([a-z_]+)`)
 
 func afterRefusal(errorCode string) string {
 	switch {

@@ -56,6 +56,8 @@ type apiError struct {
 	AdviceCode  string        `json:"advice_code"`
 	Param       string        `json:"param"`
 	Message     string        `json:"message"`
+	// Method is the payment method that was declined.
+	Method reference `json:"payment_method"`
 	// Intent is decoded separately, so that the rest is read even if it is malformed.
 	Intent json.RawMessage `json:"payment_intent"`
 }

@@ -29,7 +29,14 @@ var errDamaged = errors.New("the stored request is damaged, or is not a Stripe c
 
 // Prepare checks a payload and encodes its request.
 func (*Sender) Prepare(key string, payload []byte) (senders.Prepared, error) {
-	params, err := parsePayload(key, payload)
+	top, err := parseJSON(payload)
+	if err != nil {
+		return senders.Prepared{}, err
+	}
+	if kind := followUpKind(top); kind != "" {
+		return prepareFollowUp(kind, top)
+	}
+	params, err := parsePayload(key, top)
 	if err != nil {
 		return senders.Prepared{}, err
 	}

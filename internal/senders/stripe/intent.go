@@ -2,6 +2,7 @@ package stripe
 
 import (
 	"cmp"
+	"encoding/json"
 	"strings"
 	"time"
 
@@ -36,11 +37,31 @@ type intentJSON struct {
 	} `json:"metadata"`
 	Status    sdk.PaymentIntentStatus `json:"status"`
 	LastError *apiError               `json:"last_payment_error"`
+	// LatestCharge changes with each attempt to pay, whoever makes it.
+	LatestCharge reference `json:"latest_charge"`
+}
+
+// reference is the id of another object, which Stripe gives alone or with the whole object.
+type reference string
+
+// UnmarshalJSON takes any other shape for no id, so that it cannot make its owner unreadable.
+func (r *reference) UnmarshalJSON(data []byte) error {
+	var object struct {
+		ID string `json:"id"`
+	}
+	if json.Unmarshal(data, &object.ID) == nil || json.Unmarshal(data, &object) == nil {
+		*r = reference(object.ID)
+	}
+	return nil
 }
 
 var intentID = lazyRegexp(`^pi_[\w-]{1,252}$`)
 
 func (i intentJSON) valid() bool { return intentID().MatchString(i.ID) && i.Status != "" }
+
+func (i intentJSON) isFor(charge senders.Charge) bool {
+	return i.Amount == charge.Amount && strings.EqualFold(i.Currency, charge.Currency)
+}
 
 func (i intentJSON) export() Intent {
 	intent := Intent{
@@ -53,14 +74,29 @@ func (i intentJSON) export() Intent {
 	return intent
 }
 
+// status is empty for one that this release does not know.
+func (i intentJSON) status() senders.PaymentStatus {
+	switch {
+	case i.Status == sdk.PaymentIntentStatusSucceeded:
+		return senders.PaymentPaid
+	case i.Status == sdk.PaymentIntentStatusProcessing:
+		return senders.PaymentProcessing
+	case i.Status == sdk.PaymentIntentStatusCanceled:
+		return senders.PaymentCanceled
+	case strings.HasPrefix(string(i.Status), "requires_"):
+		return senders.PaymentOpen
+	}
+	return ""
+}
+
 func (i intentJSON) result() senders.Result {
 	result := senders.Result{ProviderID: i.ID}
-	switch status := string(i.Status); {
-	case i.Status == sdk.PaymentIntentStatusSucceeded:
+	switch status := string(i.Status); i.status() {
+	case senders.PaymentPaid:
 		result.Outcome = dedupe.Sent
-	case i.Status == sdk.PaymentIntentStatusProcessing:
+	case senders.PaymentProcessing:
 		result.Outcome = dedupe.Processing
-	case i.Status == sdk.PaymentIntentStatusCanceled, strings.HasPrefix(status, "requires_"):
+	case senders.PaymentCanceled, senders.PaymentOpen:
 		problem := cmp.Or(i.LastError, &apiError{})
 		result.Outcome = dedupe.Declined
 		result.Code = cmp.Or(problem.reason(), status)

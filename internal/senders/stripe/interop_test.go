@@ -19,6 +19,7 @@ import (
 	"time"
 
 	"github.com/outbox-dispatcher/dispatcher/internal/dedupe"
+	"github.com/outbox-dispatcher/dispatcher/internal/fakes/fakestripe"
 	"github.com/outbox-dispatcher/dispatcher/internal/senders"
 )
 
@@ -128,5 +129,53 @@ func TestStripeMockAcceptsEveryRequestWeMake(t *testing.T) {
 	defer mu.Unlock()
 	if !slices.Equal(seen, want) {
 		t.Errorf("stripe-mock saw:\n%s\nwant:\n%s", strings.Join(seen, "\n"), strings.Join(want, "\n"))
+	}
+}
+
+// The mock's one intent is unpaid, so reads are answered by the fake, and only checked by the mock.
+func TestStripeMockAcceptsEveryRequestOfAFollowUp(t *testing.T) {
+	mock, fake := httputil.NewSingleHostReverseProxy(startStripeMock(t)), fakestripe.New(fakestripe.Options{})
+	var seen []string
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		body, _ := io.ReadAll(r.Body)
+		checked, twin := httptest.NewRecorder(), r.Clone(r.Context())
+		r.Body, twin.Body = io.NopCloser(bytes.NewReader(body)), io.NopCloser(bytes.NewReader(body))
+		if mock.ServeHTTP(checked, twin); checked.Code != http.StatusOK {
+			t.Errorf("stripe-mock refused %s %s %s: %s", r.Method, r.URL, body, checked.Body)
+		}
+		seen = append(seen, r.Method+" "+regexp.MustCompile(`pi_\w+`).ReplaceAllString(r.URL.Path, "ID"))
+		fake.ServeHTTP(w, r)
+	}))
+	t.Cleanup(server.Close)
+	sender := newSender(t, server.URL)
+
+	for charge, payloads := range map[string][]string{
+		"voided": {`{"void_of": "voided"}`},
+		"paid": {
+			`{"retry_of": "paid", "payment_method": "pm_card_visa", "mandate": "mandate_1"}`,
+			`{"refund_of": "paid", "amount": 5, "reason": "duplicate", "reverse_transfer": false, "refund_application_fee": true}`,
+			`{"refund_of": "paid"}`,
+		},
+	} {
+		fake.Seed(fakestripe.Intent{BillingKey: charge, Account: "acct_1", Customer: "cus_1", Amount: 1999, Status: fakestripe.StatusDeclined})
+		followed := &senders.Followed{Payment: senders.Payment{
+			Key: charge, Charge: senders.Charge{Customer: "cus_1", Amount: 1999, Currency: "usd", Account: "acct_1"},
+		}}
+		for _, payload := range payloads {
+			look := sender.Look(t.Context(), senders.LookRequest{Key: payload, Frozen: freeze(t, sender, payload), Followed: followed})
+			got := sender.Send(t.Context(), senders.Request{Key: payload, Body: []byte(look.Result.NextRequest)})
+			if got.Outcome != dedupe.Sent {
+				t.Fatalf("%s: the look gave %+v, and the request %+v", payload, look, got)
+			}
+			followed.ProviderID = got.Sighting.Intent
+		}
+	}
+	slices.Sort(seen)
+	want := []string{
+		"GET /v1/payment_intents", "GET /v1/payment_intents/ID", "GET /v1/refunds",
+		"POST /v1/payment_intents/ID/cancel", "POST /v1/payment_intents/ID/confirm", "POST /v1/refunds",
+	}
+	if seen = slices.Compact(seen); !slices.Equal(seen, want) {
+		t.Errorf("stripe-mock saw %q, want %q", seen, want)
 	}
 }

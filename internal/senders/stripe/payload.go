@@ -36,16 +36,15 @@ const (
 
 var currencyShape = regexp.MustCompile(`^[A-Za-z]{3}$`)
 
-// parsePayload returns parameters whose four required fields are set.
-func parsePayload(key string, payload []byte) (*sdk.PaymentIntentCreateParams, error) {
+func parseJSON(payload []byte) (strictjson.Value, error) {
 	if len(payload) > maxPayloadBytes {
-		return nil, errors.New("payload: a charge may be at most 1 MiB")
+		return strictjson.Value{}, errors.New("payload: a charge may be at most 1 MiB")
 	}
-	top, err := strictjson.Parse(payload)
-	if err != nil {
-		return nil, err
-	}
+	return strictjson.Parse(payload)
+}
 
+// parsePayload returns a charge's parameters, whose four required fields are set.
+func parsePayload(key string, top strictjson.Value) (*sdk.PaymentIntentCreateParams, error) {
 	params := &sdk.PaymentIntentCreateParams{
 		Confirm:    sdk.Bool(true),
 		OffSession: sdk.Bool(true),
@@ -53,6 +52,11 @@ func parsePayload(key string, payload []byte) (*sdk.PaymentIntentCreateParams, e
 	}
 	if err := eachField(top, func(f field) error { return setField(params, key, f) }); err != nil {
 		return nil, err
+	}
+	if params.Customer == nil {
+		if err := top.Members(strictjson.Exact, refuseNullCharge); err != nil {
+			return nil, err
+		}
 	}
 	switch {
 	case params.Amount == nil:

@@ -8,8 +8,8 @@ import (
 	"maps"
 	"net/http"
 	"net/url"
-	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	sdk "github.com/stripe/stripe-go/v85"
@@ -122,9 +122,13 @@ func (r reader) getOnce(ctx context.Context, path string) (reply, *ReadError) {
 	switch {
 	case result.Code == codeForbidden:
 		// Such a key may still charge, so the destination is not held.
+		needed := "PaymentIntents and Customers"
+		if strings.HasPrefix(path, "/v1/refunds") {
+			needed = "Charges and Refunds"
+		}
 		result = senders.Result{
 			Code:   codeReadForbidden,
-			Detail: problem.describe("let api_key read PaymentIntents and Customers"),
+			Detail: problem.describe("let api_key read " + needed),
 		}
 	case result.Outcome != dedupe.Held && result.Outcome != dedupe.Throttled:
 		result.Outcome = dedupe.Doubt
@@ -148,11 +152,6 @@ func (r reader) intent(ctx context.Context, id string) (intentJSON, reply, *Read
 	return intent, answer, err
 }
 
-// list visits intents until visit returns false.
-func (r reader) list(ctx context.Context, customer string, since time.Time, visit func(intentJSON, reply) bool) *ReadError {
-	return r.pages(ctx, listQuery(customer, since), visit)
-}
-
 func listQuery(customer string, since time.Time) url.Values {
 	query := url.Values{}
 	if customer != "" {
@@ -164,34 +163,45 @@ func listQuery(customer string, since time.Time) url.Values {
 	return query
 }
 
-// pages is list for any query, which it changes. The SDK's iterator is not used,
-// because it takes any 200 for an empty list, which would permit a charge.
+// pages visits the intents of a query, which it changes, until visit returns false.
 func (r reader) pages(ctx context.Context, query url.Values, visit func(intentJSON, reply) bool) *ReadError {
+	id := func(i intentJSON) (string, bool) { return i.ID, i.valid() && i.Metadata != nil }
+	return readPages(ctx, r, intentsPath, "a list of PaymentIntents", query, id, visit)
+}
+
+// readPages visits the objects of any list, and changes the query. The function id returns an
+// object's id, and whether the object is whole. The SDK's iterator is not used, because it
+// takes any 200 for an empty list, which would permit a charge.
+func readPages[T any](
+	ctx context.Context, r reader, path, what string, query url.Values, id func(T) (string, bool), visit func(T, reply) bool,
+) *ReadError {
 	query.Set("limit", strconv.Itoa(PageSize))
 	cursors := map[string]bool{}
 	for {
-		answer, err := r.get(ctx, intentsPath+"?"+query.Encode())
+		answer, err := r.get(ctx, path+"?"+query.Encode())
 		if err != nil {
 			return err
 		}
 		var page struct {
-			Object  string       `json:"object"`
-			Data    []intentJSON `json:"data"`
-			HasMore *bool        `json:"has_more"`
+			Object  string `json:"object"`
+			Data    []T    `json:"data"`
+			HasMore *bool  `json:"has_more"`
 		}
-		if json.Unmarshal(answer.body, &page) != nil || page.Object != "list" || page.Data == nil || page.HasMore == nil ||
-			slices.ContainsFunc(page.Data, func(i intentJSON) bool { return !i.valid() || i.Metadata == nil }) {
-			return answer.unreadableRead("a list of PaymentIntents")
+		if json.Unmarshal(answer.body, &page) != nil || page.Object != "list" || page.Data == nil || page.HasMore == nil {
+			return answer.unreadableRead(what)
 		}
-		cursor := ""
-		if n := len(page.Data); n > 0 {
-			cursor = page.Data[n-1].ID
+		var cursor string
+		var whole bool
+		for _, object := range page.Data {
+			if cursor, whole = id(object); !whole {
+				return answer.unreadableRead(what)
+			}
 		}
 		if cursors[cursor] || (cursor == "" && *page.HasMore) {
 			return answer.unreadableRead("the next page of the list")
 		}
-		for _, intent := range page.Data {
-			if !visit(intent, answer) {
+		for _, object := range page.Data {
+			if !visit(object, answer) {
 				return nil
 			}
 		}

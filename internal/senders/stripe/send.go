@@ -19,7 +19,7 @@ import (
 // confirmFormat is one that the first release refuses to send, since it would create a second intent.
 const confirmFormat = 2
 
-// request is a stored request of either kind: a create, or a confirm of the unpaid
+// request is a charge's stored request: a create, or a confirm or a cancel of the unpaid
 // intent that a refused create left behind. An intent can be paid only once, so
 // confirming it is safe under any idempotency key.
 type request struct {
@@ -35,7 +35,7 @@ type request struct {
 
 func requestOf(stored []byte) request {
 	var r request
-	if json.Unmarshal(stored, &r) != nil || r.Format != confirmFormat || !intentID().MatchString(r.Intent) {
+	if json.Unmarshal(stored, &r) != nil || (r.Format != confirmFormat && r.Format != cancelFormat) || !intentID().MatchString(r.Intent) {
 		return request{Create: stored}
 	}
 	return r
@@ -49,10 +49,16 @@ func (r request) confirming(intent string) string {
 }
 
 func (s *Sender) send(ctx context.Context, req senders.Request) senders.Result {
+	if f, ok := storedFollowUp(req.Body); ok {
+		return s.using(req.Credential).sendFollowUp(ctx, req, f)
+	}
 	r := requestOf(req.Body)
 	create, err := thaw(r.Create)
 	if err != nil {
 		return senders.Result{Outcome: dedupe.Blocked, Code: codeUnreadableRequest, Detail: err.Error()}
+	}
+	if r.Format == cancelFormat {
+		return s.using(req.Credential).cancelSuperseded(ctx, req, r, create)
 	}
 	c := call{
 		method: http.MethodPost, path: intentsPath, body: create.Body, account: create.Account,

@@ -28,6 +28,8 @@ type Config struct {
 	APIKey secret.Value
 	// BaseURL replaces Stripe's address, for a fake or a proxy.
 	BaseURL string
+	// WebhookSecret, unless empty, checks the events that Stripe posts.
+	WebhookSecret secret.Value
 }
 
 // Sender implements senders.Provider.
@@ -37,6 +39,8 @@ type Sender struct {
 	client  *http.Client
 	backend sdk.RawRequestBackend
 	notices *senders.Notices
+
+	webhookSecret secret.Value
 }
 
 var _ senders.Provider = (*Sender)(nil)
@@ -66,7 +70,7 @@ func New(cfg Config) (*Sender, error) {
 	if !ok {
 		return nil, errors.New("this version of stripe-go cannot send a stored request")
 	}
-	return &Sender{apiKey: cfg.APIKey, base: base, client: client, backend: backend, notices: new(senders.Notices)}, nil
+	return &Sender{apiKey: cfg.APIKey, base: base, client: client, backend: backend, notices: new(senders.Notices), webhookSecret: cfg.WebhookSecret}, nil
 }
 
 // Close closes the idle connections.

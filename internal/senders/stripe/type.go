@@ -26,6 +26,7 @@ var Type = senders.Type{
 func (c *Config) Fields(s *senders.Settings) []senders.Field {
 	return []senders.Field{
 		{Key: "api_key", Env: "STRIPE_SECRET_KEY", Secret: &c.APIKey, Accept: checkSecretKey},
+		senders.WebhookSecretField(&c.WebhookSecret, checkWebhookSecret),
 		senders.BaseURLField(&c.BaseURL),
 		senders.DayKeyWindowField(s),
 		senders.SettleField(s),

@@ -1,0 +1,37 @@
+package config
+
+import (
+	"strings"
+	"testing"
+)
+
+func TestPublicAddressIsOffUnlessSetAndIsNeverThePrivateOne(t *testing.T) {
+	const database = "database: {url: 'postgres://localhost/app'}\n"
+	equal(t, mustLoad(t, source(t, database, nil)).PublicListen, "")
+	equal(t, mustLoad(t, source(t, database, env{"DISPATCHER_PUBLIC_LISTEN": " :8081 "})).PublicListen, ":8081")
+	for address, want := range map[string]string{"127.0.0.1:9464": "choose another port", "8081": "HOST:PORT"} {
+		if err := mustFail(t, source(t, database+"public_listen: "+address, nil)); !strings.Contains(err.Error(), want) {
+			t.Errorf("%s: %v", address, err)
+		}
+	}
+}
+
+func TestWebhookSecretThatCouldCheckNothingIsRefused(t *testing.T) {
+	for _, c := range []struct{ kind, line, want string }{
+		{"stripe", `webhook_secret: ""`, "empty"},
+		{"stripe", `webhook_secret:`, "empty"},
+		{"resend", `webhook_secret_file: " "`, "empty"},
+		{"stripe", `webhook_secret: "${BLANK}"`, "BLANK is empty"},
+		{"stripe", `webhook_secret: ","`, "holds no secret"},
+		{"stripe", `webhook_secret: whsec_`, "starts with whsec_"},
+		{"stripe", `webhook_secret: whsec_good sk_test_hidden`, "starts with whsec_"},
+		{"resend", `webhook_secret: whsec_`, "base64"},
+		{"resend", `webhook_secret: whsec_hidden!`, "base64"},
+	} {
+		text := "database: {url: 'postgres://localhost/app'}\ndestinations:\n  d:\n    type: " + c.kind + "\n    api_key: key\n    " + c.line
+		got := mustFail(t, source(t, text, env{"BLANK": ""})).Error()
+		if !strings.Contains(got, ":6: destinations.d.webhook_secret") || !strings.Contains(got, c.want) || strings.Contains(got, "hidden") {
+			t.Errorf("%s, %s: %s", c.kind, c.line, got)
+		}
+	}
+}

@@ -1,0 +1,66 @@
+package outbox_test
+
+import (
+	"testing"
+	"time"
+
+	"github.com/outbox-dispatcher/dispatcher/internal/app/apptest"
+	"github.com/outbox-dispatcher/dispatcher/internal/dedupe"
+	"github.com/outbox-dispatcher/dispatcher/internal/fakes/fakestripe"
+	"github.com/outbox-dispatcher/dispatcher/internal/senders"
+)
+
+func (r till) decline(key, customer string, amount int64) {
+	r.T.Helper()
+	r.Enqueue(key, apptest.Billing, payloadFor(customer, amount, fakestripe.MethodInsufficientFunds))
+	r.Await(key, dedupe.StateDeclined)
+}
+
+func retryOf(key string) string {
+	return `{"retry_of": "` + key + `", "payment_method": "pm_card_visa"}`
+}
+
+func TestRetryAndALikeChargeNeverBothGoUnapprovedEvenWithNoLimits(t *testing.T) {
+	r := newTill(t, senders.Money{})
+	r.Start()
+	r.decline("a", "cus_1", 1999)
+	r.bill("a-again", "cus_1", 1999)
+	r.wantPaid("a-again")
+	r.Enqueue("a/retry", apptest.Billing, retryOf("a"))
+	r.awaitWaiting("a/retry", "a-again also charges cus_1 19.99 USD, and began since the decline")
+
+	// Last month's like charge is no reason to wait.
+	r.bill("b-earlier", "cus_2", 1999)
+	r.wantPaid("b-earlier")
+	r.decline("b", "cus_2", 1999)
+	r.Exec(`SELECT outbox.enqueue('b/retry', 'billing', $1::text, send_after => now() + interval '1 day')`, retryOf("b"))
+	r.bill("b-again", "cus_2", 1999)
+	r.awaitWaiting("b-again", "b/retry also charges cus_2 19.99 USD, and is a retry that is not finished")
+	r.Exec(`UPDATE outbox.messages SET send_after = NULL WHERE dedupe_key = 'b/retry'`)
+	r.Await("b/retry", dedupe.StateSent)
+	r.wantTaken(3*1999, 2)
+
+	r.approve("a/retry")
+	r.Await("a/retry", dedupe.StateSent)
+	r.wantTaken(4*1999, 1)
+}
+
+func TestRetryCountsOnceAndVoidsAndRefundsAreNotLimited(t *testing.T) {
+	r := newTill(t, senders.Money{MaxTotal: usd(3000), RepeatWindow: time.Hour})
+	r.Start()
+	r.decline("a", "cus_1", 2000)
+	r.decline("b", "cus_2", 2000)
+	r.decline("c", "cus_3", 500)
+	r.Enqueue("a/retry", apptest.Billing, retryOf("a"))
+	r.Until("a is paid", func() bool { return r.Row("a").State == dedupe.StateSent })
+	r.Enqueue("b/retry", apptest.Billing, retryOf("b"))
+	r.awaitWaiting("b/retry", "20.00 USD would make 40.00 USD in 24 hours")
+
+	r.Enqueue("a/refund", apptest.Billing, `{"refund_of": "a"}`)
+	r.Enqueue("c/void", apptest.Billing, `{"void_of": "c"}`)
+	r.Await("a/refund", dedupe.StateSent)
+	r.Await("c/void", dedupe.StateSent)
+	// A voided decline can no longer be paid, so a like charge is no repeat.
+	r.bill("c-anew", "cus_3", 500)
+	r.wantPaid("c-anew")
+}
