@@ -2,8 +2,6 @@ package examples_test
 
 import (
 	"bufio"
-	"crypto/rand"
-	"net/url"
 	"os"
 	"os/exec"
 	"regexp"
@@ -30,15 +28,9 @@ type site struct {
 
 func newSite(t *testing.T) *site {
 	t.Parallel()
-	database := pgtest.Database(t)
-	s := &site{Rig: apptest.New(t, apptest.Options{DatabaseURL: database}), role: "app_" + strings.ToLower(rand.Text())}
-	s.Exec(`CREATE ROLE ` + s.role + ` LOGIN PASSWORD 'test'`)
-	t.Cleanup(func() { s.Exec(`DROP OWNED BY ` + s.role + `; DROP ROLE ` + s.role) })
+	s := &site{Rig: apptest.New(t, apptest.Options{DatabaseURL: pgtest.Database(t)})}
+	s.role, s.roleURL = s.Role()
 	s.Must(s.Store.Grant(t.Context(), migrations.Grant{Kind: migrations.Receiver, Role: s.role}))
-	address, err := url.Parse(database)
-	s.Must(err)
-	address.User = url.UserPassword(s.role, "test")
-	s.roleURL = address.String()
 
 	page, err := os.ReadFile("../docs/receiving.md")
 	s.Must(err)

@@ -36,7 +36,7 @@ const jobExampleData = `
 	SELECT id, account, id * 10, date_trunc('week', now(), 'UTC') - ago::interval, now() - changed::interval
 	FROM (VALUES (1, 1, '168h', '1h'), (2, 1, '1s', '1h'), (3, 3, '72h', '1h'), (4, 3, '169h', '2h'), (5, 4, '0', '0')) o (id, account, ago, changed);
 	CREATE FUNCTION gate() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN PERFORM pg_advisory_xact_lock_shared(3); RETURN NULL; END';
-	CREATE TRIGGER gate AFTER INSERT ON outbox.messages FOR EACH ROW WHEN (NEW.dedupe_key ~ '/3(/|$)' AND NEW.state = 'pending') EXECUTE FUNCTION gate();
+	CREATE TRIGGER gate AFTER INSERT ON outbox.messages FOR EACH ROW WHEN (NEW.dedupe_key LIKE '%/3') EXECUTE FUNCTION gate();
 	CREATE TRIGGER gate AFTER INSERT ON order_facts FOR EACH ROW WHEN (NEW.order_id = 3) EXECUTE FUNCTION gate()`
 
 const jobExampleResult = `
@@ -48,37 +48,21 @@ const jobExampleResult = `
 	      UNION ALL SELECT concat_ws(' ', 'run', period, state, records_processed) FROM outbox.job_runs) lines (line)
 	ORDER BY line COLLATE "C"`
 
-func exampleCharge(n, suffix string) string {
-	return strings.ReplaceAll(`monthly-billing/MONTH/#`+suffix+` billing {"amount": #00, "currency": "usd", "customer": "cus_#", "payment_method": "pm_#"}`, "#", n)
+func exampleCharge(n string) string {
+	return strings.ReplaceAll(`monthly-billing/MONTH/# billing {"amount": #00, "currency": "usd", "customer": "cus_#", "payment_method": "pm_#"}`, "#", n)
 }
 
-var jobExampleCases = map[string]struct {
-	before string
-	want   []string
-}{
-	"monthly-billing": {want: []string{
+var jobExampleCases = map[string][]string{
+	"monthly-billing": {
 		"invoice MONTH 1 100", "invoice MONTH 2 200", "invoice MONTH 3 300", "invoice MONTH 4 400",
-		exampleCharge("1", ""), exampleCharge("2", ""), exampleCharge("3", ""), exampleCharge("4", ""), "run MONTH done 4",
-	}},
-	"billing-retry": {
-		before: `
-			INSERT INTO invoices SELECT n, to_char(now() AT TIME ZONE 'UTC' - interval '1 month', 'YYYY-MM'), n * 100 FROM generate_series(1, 4) n;
-			INSERT INTO outbox.messages (dedupe_key, destination, payload, state, error_code, last_error)
-			SELECT format('monthly-billing/%s/%s', period, account_id), 'billing', '{}', state, code, error
-			FROM invoices JOIN (VALUES
-				(1, 'unknown', 'processing_error', ''), (2, 'declined', 'stolen_card', ''), (3, 'declined', 'insufficient_funds', ''),
-				(4, 'declined', 'generic_decline', 'not paid, advice do_not_try_again')) m (account_id, state, code, error) USING (account_id)`,
-		want: []string{
-			"invoice MONTH 1 100", "invoice MONTH 2 200", "invoice MONTH 3 300", "invoice MONTH 4 400",
-			exampleCharge("3", "/try-2"), "run MONTH done 1",
-		},
+		exampleCharge("1"), exampleCharge("2"), exampleCharge("3"), exampleCharge("4"), "run MONTH done 4",
 	},
-	"weekly-digest": {want: []string{
+	"weekly-digest": {
 		"run WEEK done 2",
 		`weekly-digest/WEEK/1 email {"to": "1@acme.test", "text": "Orders placed: 2", "subject": "Your week"}`,
 		`weekly-digest/WEEK/3 email {"to": "3@acme.test", "text": "Orders placed: 1", "subject": "Your week"}`,
-	}},
-	"order-facts": {want: []string{"fact 1 10", "fact 2 20", "fact 3 30", "fact 4 40"}},
+	},
+	"order-facts": {"fact 1 10", "fact 2 20", "fact 3 30", "fact 4 40"},
 }
 
 func TestExampleJobsLeaveWhatOneCleanRunLeaves(t *testing.T) {
@@ -105,7 +89,7 @@ func checkExampleJob(t *testing.T, name, line string) {
 	if output, err := installJobExamples(); err != nil {
 		t.Fatalf("%v\n%s", err, output)
 	}
-	example, database, folder := jobExampleCases[name], pgtest.Database(t), filepath.Join(binDir, "job-examples")
+	clean, database, folder := jobExampleCases[name], pgtest.Database(t), filepath.Join(binDir, "job-examples")
 	s := newSite(t, apptest.Options{DatabaseURL: database})
 	s.Env = append(s.Env, "DATABASE_URL="+database, "JOBS="+folder, "DISPATCHER_CONFIG="+folder+"/dispatcher.yaml",
 		"PATH="+filepath.Dir(binary(t))+":"+os.Getenv("PATH"))
@@ -139,14 +123,14 @@ func checkExampleJob(t *testing.T, name, line string) {
 	}
 	reset := func() {
 		do(`DELETE FROM outbox.messages; DELETE FROM outbox.job_runs; DELETE FROM outbox.job_watermarks;
-			DELETE FROM invoices; DELETE FROM order_facts;` + example.before)
+			DELETE FROM invoices; DELETE FROM order_facts`)
 	}
 
 	reset()
 	start().wait().expect(0)
-	expect("one run", example.want)
+	expect("one run", clean)
 	start().wait().expect(0)
-	expect("two runs", example.want)
+	expect("two runs", clean)
 
 	reset()
 	var all []*process
@@ -156,7 +140,7 @@ func checkExampleJob(t *testing.T, name, line string) {
 	for _, p := range all {
 		p.wait().expect(0)
 	}
-	expect("ten at once", example.want)
+	expect("ten at once", clean)
 
 	reset()
 	do(`SELECT pg_advisory_lock(3)`)
@@ -169,18 +153,18 @@ func checkExampleJob(t *testing.T, name, line string) {
 	doomed.signal(syscall.SIGKILL).wait()
 	do(`SELECT pg_advisory_unlock(3); UPDATE outbox.job_runs SET lease_until = now() WHERE state = 'claimed'`)
 	start().wait().expect(0)
-	expect("a kill and a rerun", example.want)
+	expect("a kill and a rerun", clean)
 
 	if strings.HasPrefix(line, "psql") && name != "order-facts" {
 		reset()
 		s.spawn("sh", "-c", `dispatcher job run `+name+` --period "$PERIOD" -- `+line).wait().expect(0)
-		expect("a run under the runner's claim", example.want)
+		expect("a run under the runner's claim", clean)
 	}
 
 	if name == "order-facts" {
 		// Order 1 changed and has settled. Order 2 is behind the watermark, so it is not read again.
 		do(`UPDATE orders SET cents = 11, updated_at = now() - interval '30 minutes' WHERE id = 1; UPDATE orders SET cents = 0 WHERE id = 2`)
 		start().wait().expect(0)
-		expect("a change", append([]string{"fact 1 11"}, example.want[1:]...))
+		expect("a change", append([]string{"fact 1 11"}, clean[1:]...))
 	}
 }

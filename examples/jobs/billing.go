@@ -54,30 +54,3 @@ func monthlyBilling(ctx context.Context, db *pgx.Conn, period string) (int, erro
 	}
 	return len(charges), nil
 }
-
-// billingRetry tries declined charges once more. A new key is a new charge, and a
-// first try that is pending, processing or unknown may yet take the money. Only
-// some declines may be tried again: a stolen card, for one, must never be.
-func billingRetry(ctx context.Context, db *pgx.Conn, period string) (int, error) {
-	rows, _ := db.Query(ctx, `
-		SELECT a.id, i.cents, 'usd', a.stripe_customer, a.payment_method
-		FROM invoices i
-		JOIN accounts a ON a.id = i.account_id
-		JOIN outbox.messages m ON m.dedupe_key = format('monthly-billing/%s/%s', i.period, a.id)
-		WHERE i.period = $1 AND m.state = 'declined'
-		  AND m.error_code IN ('insufficient_funds', 'generic_decline', 'try_again_later', 'processing_error', 'issuer_not_available')
-		  AND m.last_error !~ 'advice (do_not_try_again|confirm_card_data)'
-		ORDER BY a.id`, period)
-	charges, err := pgx.CollectRows(rows, pgx.RowToStructByPos[charge])
-	if err != nil {
-		return 0, err
-	}
-	return len(charges), pgx.BeginFunc(ctx, db, func(tx pgx.Tx) error {
-		for _, c := range charges {
-			if err := c.enqueue(ctx, tx, c.key(period)+"/try-2"); err != nil {
-				return err
-			}
-		}
-		return nil
-	})
-}

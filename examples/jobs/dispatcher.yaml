@@ -8,10 +8,6 @@ jobs:
     offset: -1
     timeout: 2h
     min_records: 1
-  billing-retry:
-    schedule: "0 2 5 * *"
-    period: month
-    offset: -1
   weekly-digest:
     schedule: "0 7 * * 1"
     period: week

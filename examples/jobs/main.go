@@ -20,7 +20,6 @@ type job func(ctx context.Context, db *pgx.Conn, period string) (int, error)
 
 var jobs = map[string]job{
 	"monthly-billing": monthlyBilling,
-	"billing-retry":   billingRetry,
 	"weekly-digest":   weeklyDigest,
 	"order-facts":     orderFacts,
 }
@@ -33,7 +32,7 @@ func main() {
 
 func run(ctx context.Context) error {
 	if len(os.Args) != 2 || jobs[os.Args[1]] == nil {
-		return errors.New("usage: jobs monthly-billing|billing-retry|weekly-digest|order-facts")
+		return errors.New("usage: jobs monthly-billing|weekly-digest|order-facts")
 	}
 	name, period := os.Args[1], os.Getenv("DISPATCHER_PERIOD")
 	if period == "" && name != "order-facts" {
