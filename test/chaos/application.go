@@ -28,6 +28,18 @@ const unarranged = `
 	CREATE TRIGGER book AFTER UPDATE OF state ON outbox.messages
 	FOR EACH ROW WHEN (NEW.state = 'sent' AND NEW.id % 10 = 0) EXECUTE FUNCTION public.book()`
 
+// witness notes when each attempt of an invoice's message began, and in which process.
+const witness = `
+	CREATE TABLE public.beginnings (message_id bigint, at timestamptz, application text);
+	CREATE FUNCTION public.witness() RETURNS trigger LANGUAGE plpgsql AS $$
+	BEGIN
+		INSERT INTO public.beginnings
+		SELECT message_id, started_at, current_setting('application_name') FROM outbox.queue WHERE message_id = NEW.id AND started_at IS NOT NULL;
+		RETURN NULL;
+	END $$;
+	CREATE TRIGGER witness AFTER UPDATE OF attempts ON outbox.messages
+	FOR EACH ROW WHEN (NEW.destination = 'invoices' AND NEW.attempts > OLD.attempts) EXECUTE FUNCTION public.witness()`
+
 // byHand is the error code of a message that the application's owner has cancelled with an UPDATE.
 const byHand = "by_hand"
 
@@ -79,7 +91,7 @@ const forgottenFor = stuckAfter + 15*time.Second
 // forget prepares that transaction, so that its locks outlive crashes of the database.
 func (w *world) forget(ctx context.Context) error {
 	return connected(ctx, w.db.url(), func(conn *pgx.Conn) error {
-		if _, err := conn.Exec(ctx, insertMessage, forgotten.key, destinationNames[hooks], forgotten.payload, 1, "", false); err != nil {
+		if _, err := conn.Exec(ctx, insertMessage, forgotten.key, destinationNames[hooks], forgotten.payload, 1, "", false, hurry); err != nil {
 			return err
 		}
 		_, err := conn.Exec(ctx, "BEGIN; UPDATE outbox.messages SET priority = 2; PREPARE TRANSACTION 'forgotten'")
@@ -87,9 +99,18 @@ func (w *world) forget(ctx context.Context) error {
 	})
 }
 
-// remember ends it, when the time has come and the database is up.
-func (w *world) remember(ctx context.Context) error {
-	duration.Sleep(ctx, forgottenFor)
+// remember ends it, when the time has come, the lookout has judged it, and the database is up.
+func (w *world) remember(ctx context.Context, after time.Duration, l *lookout) error {
+	duration.Sleep(ctx, after)
+	// A restore would bring it back.
+	w.lasting.RLock()
+	defer w.lasting.RUnlock()
+	if after > 0 {
+		duration.Sleep(ctx, time.Until(time.Unix(w.watchedFrom.Load(), 0).Add(seenWithin)))
+		for end := time.Now().Add(patience); !l.sawForgotten.Load() && time.Now().Before(end) && ctx.Err() == nil; {
+			duration.Sleep(ctx, time.Second)
+		}
+	}
 	for deadline := time.Now().Add(patience); ; duration.Sleep(ctx, 200*time.Millisecond) {
 		left, err := query[struct{ Name string }](ctx, w.db.url(), "SELECT gid FROM pg_prepared_xacts")
 		if err == nil && len(left) == 0 {

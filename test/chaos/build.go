@@ -6,10 +6,14 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"maps"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
+
+	"github.com/outbox-dispatcher/dispatcher/test/release"
 )
 
 // edit changes a copy of a source file. The compiler reads the copy through an
@@ -22,31 +26,88 @@ const (
 	troubles   = "func (w *Watchdog) Troubles() []outbox.Trouble {"
 	stableKey  = "dedupe.WireKey(req.Key)"
 	freshKey   = "dedupe.FreshKey()"
+
+	confirmPath      = `post(intentsPath + "/" + r.Intent + "/confirm")`
+	confirmReady     = "return f.ready(body)"
+	createParameters = `body.Set("amount", fmt.Sprint(f.intent.Amount)); body.Set("currency", f.intent.Currency); ` +
+		`body.Set("customer", f.intent.Customer); body.Set("metadata[billing_key]", f.key); body.Set("confirm", "true"); `
+	listRefunds = "(all []ListedRefund, _ *ReadError) {"
+	objects     = "IF asked.reason IS NOT NULL THEN"
 )
 
-var sabotages = map[string][]edit{
+// sabotage turns a safeguard off. The judge must then find each offence that it causes.
+type sabotage struct {
+	causes []offence
+	edits  []edit
+}
+
+var sabotages = map[string]sabotage{
 	// With no end to the window, every retry is sent without a look. The limit on
 	// doubt goes too: it would make an email unknown before its key expired.
-	"look": {
+	"look": {[]offence{duplicateEmail, duplicateCharge}, []edit{
 		{"internal/dedupe/rule.go", windowEnd, windowEnd + " return time.Time{};"},
 		{"internal/dedupe/rule.go", doubtLimit, doubtLimit + " return time.Hour;"},
-	},
-	"watchdog": {{"internal/watchdog/watchdog.go", troubles, troubles + " return nil;"}},
-	"key": {
+	}},
+	"watchdog": {[]offence{stuckUnseen}, []edit{{"internal/watchdog/watchdog.go", troubles, troubles + " return nil;"}}},
+	"key": {[]offence{duplicateEmail, duplicateCharge}, []edit{
 		{"internal/dedupe/wire.go", "\nimport (", "\nimport (\n\"crypto/rand\""},
 		{"internal/dedupe/wire.go", "\n// WireKey ", "\nfunc FreshKey() string { return rand.Text() }\n// WireKey "},
 		{"internal/senders/email/email.go", stableKey, freshKey},
 		{"internal/senders/stripe/send.go", stableKey, freshKey},
-	},
+	}},
+	// A retry still reads the charge's intent first, and has its own stable key. Then it creates another intent.
+	"intent": {[]offence{paidTwice}, []edit{
+		{"internal/senders/stripe/follow_send.go", confirmPath, "post(intentsPath)"},
+		{"internal/senders/stripe/retry.go", confirmReady, createParameters + confirmReady},
+	}},
+	"refunds": {[]offence{duplicateRefund}, []edit{{"internal/senders/stripe/refund.go", listRefunds, listRefunds + " return nil, nil;"}}},
+	"limits":  {[]offence{overLimit, paidTwice}, []edit{{"migrations/014_generated.sql", objects, "IF false THEN"}}},
 }
 
-// build compiles the dispatcher into dir, and returns its path.
-func build(ctx context.Context, dir string, edits []edit) (string, error) {
+func sabotageNames() string { return strings.Join(slices.Sorted(maps.Keys(sabotages)), ", ") }
+
+func sourceRoot(ctx context.Context) (string, error) {
 	out, err := exec.CommandContext(ctx, "go", "list", "-m", "-f", "{{.Dir}}").Output()
 	if err != nil {
 		return "", fmt.Errorf("find the source; run this inside the repository: %w", err)
 	}
-	root := strings.TrimSpace(string(out))
+	return strings.TrimSpace(string(out)), nil
+}
+
+// buildReleased compiles the last release from git history, and returns its path. That
+// binary never changes, so it is kept in the user's cache.
+func buildReleased(ctx context.Context, root string) (string, error) {
+	cache, err := os.UserCacheDir()
+	if err != nil {
+		return "", err
+	}
+	commit := release.Commits[len(release.Commits)-1]
+	cache = filepath.Join(cache, "dispatcher-chaos")
+	binary := filepath.Join(cache, commit)
+	if _, err := os.Stat(binary); err == nil {
+		return binary, nil
+	}
+	if err := os.MkdirAll(cache, 0o700); err != nil {
+		return "", err
+	}
+	source, err := os.MkdirTemp(cache, "source-")
+	if err != nil {
+		return "", err
+	}
+	defer os.RemoveAll(source)
+	if err := release.Export(ctx, root, commit, source); err != nil {
+		return "", err
+	}
+	// Another run may be building it too, so it appears only when it is whole.
+	built := filepath.Join(source, "released")
+	if err := release.Build(ctx, source, built); err != nil {
+		return "", err
+	}
+	return binary, os.Rename(built, binary)
+}
+
+// build compiles the dispatcher into dir, and returns its path.
+func build(ctx context.Context, root, dir string, edits []edit) (string, error) {
 	overlay, err := writeOverlay(root, dir, edits)
 	if err != nil {
 		return "", err
@@ -75,7 +136,7 @@ func writeOverlay(root, dir string, edits []edit) (string, error) {
 		if n := strings.Count(string(source), e.old); n != 1 {
 			return "", fmt.Errorf("%s has %q %d times, not once; update the sabotage in test/chaos/build.go", e.file, e.old, n)
 		}
-		copies[original] = filepath.Join(dir, fmt.Sprintf("sabotage-%d.go", i))
+		copies[original] = filepath.Join(dir, fmt.Sprintf("sabotage-%d%s", i, filepath.Ext(e.file)))
 		if err := os.WriteFile(copies[original], []byte(strings.Replace(string(source), e.old, e.replacement, 1)), 0o600); err != nil {
 			return "", err
 		}

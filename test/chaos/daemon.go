@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"regexp"
 	"sync"
 	"syscall"
 	"time"
@@ -19,15 +20,20 @@ import (
 type daemon struct {
 	binary, config string
 	// logs is the start of the name of each life's log.
-	logs string
+	logs  string
+	lives int
+	// starting is held while a life begins, and for as long as none may.
+	starting sync.Mutex
 
 	mu      sync.Mutex
 	process *os.Process // nil between lives
 	killed  bool
+	// logPath is the present life's log, and public is its public_listen, once that was read there.
+	logPath, public string
 }
 
-func (d *daemon) command(ctx context.Context, name string) *exec.Cmd {
-	cmd := exec.CommandContext(ctx, d.binary, name, "--config", d.config)
+func (d *daemon) command(ctx context.Context, arguments ...string) *exec.Cmd {
+	cmd := exec.CommandContext(ctx, d.binary, append(arguments, "--config", d.config)...)
 	// No real key, database or proxy of the caller's reaches the process.
 	cmd.Env = []string{}
 	return cmd
@@ -35,8 +41,9 @@ func (d *daemon) command(ctx context.Context, name string) *exec.Cmd {
 
 // supervise returns an error if a process that had started ends by itself.
 func (d *daemon) supervise(ctx context.Context) error {
-	for life := 1; ctx.Err() == nil; life++ {
-		if err := d.live(ctx, fmt.Sprintf("%s.%03d.log", d.logs, life)); err != nil && ctx.Err() == nil {
+	for ctx.Err() == nil {
+		d.lives++
+		if err := d.live(ctx, fmt.Sprintf("%s.%03d.log", d.logs, d.lives)); err != nil && ctx.Err() == nil {
 			return err
 		}
 		duration.Sleep(ctx, 300*time.Millisecond)
@@ -52,12 +59,9 @@ func (d *daemon) live(ctx context.Context, logPath string) error {
 	defer log.Close()
 	cmd := d.command(ctx, "run")
 	cmd.Stdout, cmd.Stderr = log, log
-	if err := cmd.Start(); err != nil {
+	if err := d.start(cmd, logPath); err != nil {
 		return err
 	}
-	d.mu.Lock()
-	d.process, d.killed = cmd.Process, false
-	d.mu.Unlock()
 
 	_ = cmd.Wait() // ProcessState has the outcome.
 	d.mu.Lock()
@@ -75,6 +79,45 @@ func (d *daemon) live(ctx context.Context, logPath string) error {
 		return nil
 	}
 	return fmt.Errorf("a dispatcher ended by itself (%s); see %s", cmd.ProcessState, logPath)
+}
+
+func (d *daemon) start(cmd *exec.Cmd, logPath string) error {
+	d.starting.Lock()
+	defer d.starting.Unlock()
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	err := cmd.Start()
+	d.process, d.killed, d.logPath, d.public = cmd.Process, false, logPath, ""
+	return err
+}
+
+// halt kills the process, and starts no other until resume is called.
+func (d *daemon) halt() (resume func()) {
+	d.starting.Lock()
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.process != nil {
+		d.killed = d.process.Kill() == nil || d.killed
+	}
+	return d.starting.Unlock
+}
+
+var publicListen = regexp.MustCompile(`public_listen=(127\.0\.0\.1:\d+)\s`)
+
+// publicAddress is where the process takes events. It is empty unless the process lives, and has the port.
+func (d *daemon) publicAddress() string {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.process == nil || d.killed {
+		return ""
+	}
+	if d.public == "" {
+		text, _ := os.ReadFile(d.logPath) // The next call tries again.
+		if match := publicListen.FindSubmatch(text); match != nil {
+			d.public = string(match[1])
+		}
+	}
+	return d.public
 }
 
 // signal waits for a live process to take the signal, and returns it.

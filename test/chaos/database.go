@@ -60,6 +60,19 @@ func (db *database) failOver(ctx context.Context, together time.Duration) error 
 	return errors.Join(standby.Promote(ctx), old.Stop())
 }
 
+// detach makes a backup of a standby: it has every commit so far, and gets no more.
+func (db *database) detach(ctx context.Context, standby *localpg.Server) error {
+	if err := db.awaitStandby(ctx); err != nil {
+		return err
+	}
+	for _, sql := range []string{"ALTER SYSTEM RESET synchronous_standby_names", "SELECT pg_reload_conf()"} {
+		if err := execute(ctx, db.url(), sql); err != nil {
+			return err
+		}
+	}
+	return standby.Promote(ctx)
+}
+
 // awaitStandby makes one synchronous commit, after which the standby also has
 // the commits that were acknowledged before it became synchronous.
 func (db *database) awaitStandby(ctx context.Context) error {

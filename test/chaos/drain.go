@@ -21,7 +21,7 @@ type openRow struct {
 }
 
 const selectOpen = `
-	WITH unfinished AS MATERIALIZED (SELECT * FROM outbox.messages WHERE state IN ('pending', 'processing', 'unknown'))
+	WITH unfinished AS MATERIALIZED (SELECT * FROM outbox.messages WHERE state IN ('pending', 'processing', 'unknown') AND destination <> 'invoices')
 	SELECT dedupe_key, coalesce(error_code, ''), state,
 	       coalesce(id < max(id) FILTER (WHERE state = 'pending' AND ordering_key IS NOT NULL)
 	                     OVER (PARTITION BY ordering_key), false)
@@ -30,9 +30,11 @@ const selectOpen = `
 // drain waits until only unknown messages that had no effect are left. Such a
 // message blocks its ordering key until a person resolves it, so drain plays
 // that person. It returns the causes of those it resolved, by key.
-func (w *world) drain(ctx context.Context) (map[string]string, error) {
+func (w *world) drain(ctx context.Context, sabotaged bool) (map[string]string, error) {
 	resolved := map[string]string{}
 	duration.Sleep(ctx, settle) // After this, the providers' records show every request made under faults.
+	// The books take several reads, and a scheduled retry can slip between them. So one quiet round is not enough.
+	wasQuiet := false
 	for fewest, progress := -1, time.Now(); time.Since(progress) < patience; duration.Sleep(ctx, 500*time.Millisecond) {
 		rows, err := query[openRow](ctx, w.db.url(), selectOpen)
 		if err != nil {
@@ -52,14 +54,58 @@ func (w *world) drain(ctx context.Context) (map[string]string, error) {
 				}
 			}
 		}
-		if waiting == 0 {
+		// After a sabotage the books never come to agree.
+		if !sabotaged {
+			unsettled, err := w.settleInvoices(ctx, resolved)
+			if err != nil {
+				return nil, err
+			}
+			waiting += unsettled
+		}
+		if waiting == 0 && wasQuiet {
 			break
 		}
-		if fewest < 0 || waiting < fewest {
+		if wasQuiet = waiting == 0; fewest < 0 || waiting < fewest {
 			fewest, progress = waiting, time.Now()
 		}
 	}
 	return resolved, nil
+}
+
+// settleInvoices resolves the invoices' unknown messages that had no effect, since others wait for
+// them. It returns how much is left to happen: events to deliver, and whatever the judge would find now.
+func (w *world) settleInvoices(ctx context.Context, resolved map[string]string) (unsettled int, err error) {
+	b, err := w.readBooks(ctx, resolved)
+	if err != nil {
+		return 0, err
+	}
+	abandoned := false
+	for _, f := range b.files {
+		for _, r := range f.rows {
+			if _, done := resolved[r.Key]; done || r.State != dedupe.StateUnknown {
+				continue
+			}
+			unsettled++
+			if !b.agrees(f, r) {
+				abandoned = abandoned || (r.Kind != "charge" && r.Code == "invalid_payload")
+				continue
+			}
+			if changed, err := w.resolve(ctx, r.Key); err != nil {
+				return 0, err
+			} else if changed {
+				resolved[r.Key] = r.Code
+			}
+		}
+	}
+	if abandoned {
+		// A released daemon makes a follow-up in doubt unknown, with no further look. If
+		// this does not settle it, the judge says so.
+		_ = w.daemons[0].command(ctx, "reconcile").Run()
+	}
+	v := newVerdict()
+	v.judgeInvoices(b)
+	err = w.courier.check(ctx, &v)
+	return unsettled + v.total() + int(w.courier.owed.Load()), err
 }
 
 // unadopted reports whether a look should find an unknown message. One with

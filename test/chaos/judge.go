@@ -15,6 +15,10 @@ type offence uint8
 const (
 	duplicateEmail offence = iota
 	duplicateCharge
+	paidTwice
+	duplicateRefund
+	overLimit
+	retryAfterVoid
 	lost
 	stuckUnseen
 	unfinished
@@ -30,6 +34,10 @@ const (
 var offenceNames = [offences]string{
 	duplicateEmail:  "duplicate emails",
 	duplicateCharge: "duplicate charges",
+	paidTwice:       "invoices paid twice",
+	duplicateRefund: "duplicate refunds",
+	overLimit:       "over a limit with no approval",
+	retryAfterVoid:  "retries begun after a void",
 	lost:            "lost messages",
 	stuckUnseen:     "stuck unseen",
 	erased:          "erased before their retention",
@@ -52,16 +60,21 @@ type verdict struct {
 	ordered, repeatedWebhooks int
 }
 
+func newVerdict() verdict {
+	v := verdict{causes: map[string]int{}}
+	for d := range v.states {
+		v.states[d] = map[dedupe.State]int{}
+	}
+	return v
+}
+
 func (v *verdict) find(o offence, key, format string, args ...any) {
 	v.findings[o] = append(v.findings[o], key+": "+fmt.Sprintf(format, args...))
 }
 
 // judge takes the acknowledged messages in the order of their inserts.
 func judge(messages []message, ledger map[string]row, effects map[string][]effect) verdict {
-	v := verdict{causes: map[string]int{}}
-	for d := range v.states {
-		v.states[d] = map[dedupe.State]int{}
-	}
+	v := newVerdict()
 	committed := make(map[string]bool, len(messages))
 	for _, m := range messages {
 		committed[m.key] = true

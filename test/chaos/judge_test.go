@@ -4,6 +4,7 @@ package main
 
 import (
 	"io"
+	"reflect"
 	"slices"
 	"testing"
 	"time"
@@ -104,32 +105,55 @@ func TestSeedRepeatsMessagesAndFaults(t *testing.T) {
 		planned, _ := plan(seed, 40)
 		return planned
 	}
-	if !slices.Equal(faults(1), faults(1)) || !slices.Equal(workload(1, 1000), workload(1, 1000)) {
+	if !slices.Equal(faults(1), faults(1)) || !slices.Equal(workload(1, 1000), workload(1, 1000)) || !reflect.DeepEqual(drawInvoices(1, 100), drawInvoices(1, 100)) {
 		t.Error("one seed gave two runs")
 	}
-	if slices.Equal(faults(1), faults(2)) || slices.Equal(workload(1, 1000), workload(2, 1000)) {
+	if slices.Equal(faults(1), faults(2)) || slices.Equal(workload(1, 1000), workload(2, 1000)) || reflect.DeepEqual(drawInvoices(1, 100), drawInvoices(2, 100)) {
 		t.Error("two seeds gave one run")
 	}
 }
 
 func TestAStuckMessageIsSeenOnlyIfStatusHasJustGivenAReason(t *testing.T) {
 	for name, c := range map[string]struct {
-		listed concern
-		ago    time.Duration
-		unseen bool
+		listed        concern
+		ago           time.Duration
+		waits, unseen bool
 	}{
-		"its destination is stalled": {concern{"stalled", "hooks"}, 0, false},
-		"the database has errors":    {concern{"database_error", ""}, seenWithin, false},
-		"it was held a while ago":    {concern{"held", "hooks"}, 2 * seenWithin, true},
-		"another destination":        {concern{"stalled", "email"}, 0, true},
-		"other messages have failed": {concern{"failed", "hooks"}, 0, true},
+		"its destination is stalled": {concern{"stalled", "hooks"}, 0, false, false},
+		"the database has errors":    {concern{"database_error", ""}, seenWithin, false, false},
+		"it was held a while ago":    {concern{"held", "hooks"}, 2 * seenWithin, false, true},
+		"another destination":        {concern{"stalled", "email"}, 0, false, true},
+		"it waits for approval":      {concern{"needs_approval", "hooks"}, 0, true, false},
+		"others wait for approval":   {concern{"needs_approval", "hooks"}, 0, false, true},
+		"its wait is not listed":     {concern{"stalled", "hooks"}, 0, true, true},
+		"other messages have failed": {concern{"failed", "hooks"}, 0, false, true},
 	} {
 		l, now := newLookout(), time.Now()
-		l.note(now.Add(-c.ago), []idleRow{{"k", "hooks", stuckAfter - time.Second}}, []concern{c.listed})
-		l.note(now, []idleRow{{"k", "hooks", stuckAfter}}, nil)
+		l.note(now.Add(-c.ago), []idleRow{{"k", "hooks", stuckAfter - time.Second, c.waits, false}}, []concern{c.listed})
+		l.note(now, []idleRow{{"k", "hooks", stuckAfter, c.waits, false}}, nil)
 		var v verdict
 		if l.judge(&v); (len(v.findings[stuckUnseen]) == 1) != c.unseen {
 			t.Errorf("%s: %q", name, v.findings)
+		}
+	}
+}
+
+func TestAMovingBacklogExcusesAWaitOnlyUntilItsDestinationIsBehind(t *testing.T) {
+	for name, c := range map[string]struct {
+		row    idleRow
+		unseen bool
+	}{
+		"it waits its turn":        {idleRow{Idle: 4 * time.Minute, Backlog: true}, false},
+		"status should say behind": {idleRow{Idle: behindAfter, Backlog: true}, true},
+		"it is known to be locked": {idleRow{Key: forgotten.key, Idle: stuckAfter, Backlog: true}, true},
+		"no backlog moves":         {idleRow{Idle: stuckAfter}, true},
+		"it waits for approval":    {idleRow{Idle: stuckAfter, Backlog: true, NeedsApproval: true}, true},
+	} {
+		l := newLookout()
+		l.note(time.Now(), []idleRow{c.row}, nil)
+		var v verdict
+		if l.judge(&v); (len(v.findings[stuckUnseen]) == 1) != c.unseen || (len(l.inLine) == 1) == c.unseen {
+			t.Errorf("%s: %q, in line: %v", name, v.findings, l.inLine)
 		}
 	}
 }

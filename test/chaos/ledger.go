@@ -32,7 +32,8 @@ func readLedger(ctx context.Context, url string) (map[string]row, error) {
 			FROM outbox.journal
 			GROUP BY message_id
 			HAVING NOT bool_or(kind = 'attempt' AND outcome IN ('sent', 'processing', 'declined'))
-		) adopted ON adopted.message_id = m.id`)
+		) adopted ON adopted.message_id = m.id
+		WHERE destination <> 'invoices'`)
 	ledger := make(map[string]row, len(rows))
 	for _, r := range rows {
 		ledger[r.Key] = r
@@ -105,6 +106,8 @@ func connected(ctx context.Context, url string, use func(*pgx.Conn) error) error
 		return err
 	}
 	cfg.RuntimeParams["default_transaction_isolation"] = "read committed"
+	// Compiling one of these queries takes longer than running it, and the daemons need the processor.
+	cfg.RuntimeParams["jit"] = "off"
 	conn, err := pgx.ConnectConfig(ctx, cfg)
 	if err != nil {
 		return err

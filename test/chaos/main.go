@@ -27,7 +27,7 @@ func main() {
 	flag.Uint64Var(&o.seed, "seed", rand.Uint64N(1e9), "chooses the messages and the schedule of faults")
 	flag.IntVar(&o.messages, "messages", 5000, "how many messages to insert")
 	flag.IntVar(&o.faults, "faults", len(deck), "how many faults to schedule")
-	flag.StringVar(&o.sabotage, "sabotage", "", "disable a safeguard (look, key or watchdog), and succeed only if the judge notices")
+	flag.StringVar(&o.sabotage, "sabotage", "", "disable a safeguard ("+sabotageNames()+"), and succeed only if the judge notices")
 	flag.Parse()
 	if err := o.check(flag.Args()); err != nil {
 		fmt.Fprintln(os.Stderr, "chaos:", err)
@@ -51,8 +51,8 @@ func (o options) check(arguments []string) error {
 		return errors.New("-messages must be 1000 to 2000000")
 	case o.faults < len(deck) || o.faults > 100_000:
 		return fmt.Errorf("-faults must be %d to 100000, so that every kind occurs", len(deck))
-	case o.sabotage != "" && sabotages[o.sabotage] == nil:
-		return fmt.Errorf("-sabotage is %q; use look, key or watchdog", o.sabotage)
+	case o.sabotage != "" && sabotages[o.sabotage].edits == nil:
+		return fmt.Errorf("-sabotage is %q; use one of %s", o.sabotage, sabotageNames())
 	}
 	return nil
 }

@@ -24,6 +24,8 @@ type production struct {
 	// readded counts rows that a rerun added after their commit was acknowledged.
 	// Without it, a rerun would hide the loss of that commit.
 	readded atomic.Int64
+	// lasting is held for each step. See world.lasting.
+	lasting sync.Locker
 }
 
 // run inserts the messages evenly over the given time.
@@ -55,6 +57,8 @@ type producer struct {
 }
 
 func (w *producer) step(ctx context.Context, batch, earlier []message) error {
+	w.lasting.Lock()
+	defer w.lasting.Unlock()
 	if _, err := w.insist(ctx, batch, true); err != nil {
 		return err
 	}
@@ -96,7 +100,7 @@ func (w *producer) insist(ctx context.Context, batch []message, commit bool) (ad
 
 const insertMessage = `
 	INSERT INTO outbox.messages (dedupe_key, destination, payload, priority, ordering_key, send_before)
-	VALUES ($1, $2, $3::text::json, $4, nullif($5, ''), CASE WHEN $6 THEN clock_timestamp() + interval '1 second' END)
+	VALUES ($1, $2, $3::text::json, $4, nullif($5, ''), CASE WHEN $6 THEN clock_timestamp() + $7::interval END)
 	ON CONFLICT (dedupe_key) DO NOTHING`
 
 func (w *producer) insert(ctx context.Context, messages []message, commit bool) (added int64, err error) {
@@ -111,7 +115,7 @@ func (w *producer) insert(ctx context.Context, messages []message, commit bool) 
 	}
 	var batch pgx.Batch
 	for _, m := range messages {
-		batch.Queue(insertMessage, m.key, destinationNames[m.destination], m.payload, m.priority, m.orderingKey, m.fate == hurried).
+		batch.Queue(insertMessage, m.key, destinationNames[m.destination], m.payload, m.priority, m.orderingKey, m.fate == hurried, hurry).
 			Exec(func(tag pgconn.CommandTag) error {
 				added += tag.RowsAffected()
 				return nil

@@ -19,16 +19,17 @@ import (
 // tooSlow outlasts the dispatcher's timeout. The work is still done.
 const tooSlow = timeout + 200*time.Millisecond
 
-// providers are the three fakes, on loopback.
+// providers are the fakes, on loopback.
 type providers struct {
 	resend   *fakeresend.Server
 	stripe   *fakestripe.Server
 	receiver *receiver.Receiver
+	payers   *payers
 	servers  [destinations]*httptest.Server
 	weather  [destinations]weather
 }
 
-func startProviders(seed uint64) (*providers, error) {
+func startProviders(seed uint64, all []invoice, t *tally) (*providers, error) {
 	hook, err := receiver.New(webhookSecret)
 	if err != nil {
 		return nil, err
@@ -41,8 +42,9 @@ func startProviders(seed uint64) (*providers, error) {
 	hook.Keep()
 	hook.SetFaults(p.webhookFault)
 	p.resend.SetFaults(p.emailFault)
-	p.stripe.SetFaults(p.chargeFault)
-	for d, handler := range [destinations]http.Handler{email: p.resend, billing: p.stripe, hooks: hook} {
+	p.stripe.SetFaults(func(call fakestripe.Call) fakestripe.Fault { return stripeFault(&p.weather[billing], call) })
+	p.payers = newPayers(all, &p.weather[invoices], t)
+	for d, handler := range [destinations]http.Handler{email: p.resend, billing: p.stripe, hooks: hook, invoices: p.payers.stripe} {
 		p.weather[d].random = rand.New(rand.NewPCG(seed, uint64(20+d)))
 		p.servers[d] = httptest.NewServer(handler)
 	}
@@ -79,8 +81,8 @@ func (p *providers) emailFault(call fakeresend.Call) (f fakeresend.Fault) {
 	return f
 }
 
-func (p *providers) chargeFault(call fakestripe.Call) (f fakestripe.Fault) {
-	switch m, form := p.weather[billing].draw(call.Op == fakestripe.OpCreate); m {
+func stripeFault(w *weather, call fakestripe.Call) (f fakestripe.Fault) {
+	switch m, form := w.draw(call.Op.Writes()); m {
 	case lostBefore:
 		f.Kind = fakestripe.DropBefore
 	case lostAfter:
@@ -167,6 +169,8 @@ func (p *providers) effectCount(destination int) int {
 		return len(p.resend.Emails())
 	case billing:
 		return len(p.stripe.AllIntents())
+	case invoices:
+		return len(p.payers.stripe.Events().All())
 	}
 	return p.receiver.Stats().Total
 }

@@ -4,11 +4,11 @@ package main
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"io"
 	"maps"
 	"slices"
+	"strings"
 	"text/tabwriter"
 	"time"
 
@@ -21,12 +21,14 @@ type report struct {
 	production production
 	providers  *providers
 	evidence   evidence
+	tally      *tally
 	faults     [kinds]int
 	// backlog is what was pending when the faults ended.
-	backlog, resolved         int
-	stuck, meddled, strangers int
-	reasons                   map[concern]int
-	underFaults, draining     time.Duration
+	backlog, resolved     int
+	stuck, inLine         int
+	meddled, strangers    int
+	reasons               map[concern]int
+	underFaults, draining time.Duration
 }
 
 func (r *report) print(out io.Writer) {
@@ -68,22 +70,28 @@ func (r *report) print(out io.Writer) {
 	line("messages that the watchdog queued", r.evidence.Strays)
 	line("daemons with other settings that were let in", r.strangers)
 	line("messages stuck for a minute", r.stuck)
+	line("messages that waited a minute in a moving backlog, with no reason given", r.inLine)
 	line("ordered pairs compared", r.ordered)
+
+	heading("Invoices", len(r.providers.payers.byCustomer))
+	for i, name := range ingredientNames {
+		line(name, int(r.tally[i].Load()))
+	}
 
 	fmt.Fprintln(table, "\nReasons that status gave for stuck messages")
 	for _, c := range slices.SortedFunc(maps.Keys(r.reasons), func(a, b concern) int { return cmp.Compare(a.Destination+a.Kind, b.Destination+b.Kind) }) {
 		line(c.Destination+": "+c.Kind, r.reasons[c])
 	}
 
-	fmt.Fprintf(table, "\nLedger\t%s\t%s\t%s\n", destinationNames[email], destinationNames[billing], destinationNames[hooks])
+	fmt.Fprintf(table, "\nLedger\t%s\n", strings.Join(destinationNames[:], "\t"))
 	for _, s := range dedupe.States() {
-		fmt.Fprintf(table, "  %s\t%d\t%d\t%d\n", s, r.states[email][s], r.states[billing][s], r.states[hooks][s])
+		fmt.Fprintf(table, "  %s\t%d\t%d\t%d\t%d\n", s, r.states[email][s], r.states[billing][s], r.states[hooks][s], r.states[invoices][s])
 	}
 	heading("Unknown, by cause", sum(slices.Collect(maps.Values(r.causes))))
 	for _, cause := range slices.Sorted(maps.Keys(r.causes)) {
 		line(cause, r.causes[cause])
 	}
-	line("of these, resolved to free an ordering key", r.resolved)
+	line("of these, resolved to free other messages", r.resolved)
 
 	heading("Findings", r.total())
 	for o, found := range r.findings {
@@ -100,30 +108,39 @@ func (v *verdict) total() (n int) {
 
 // conclude returns nil for a clean run, or for a sabotage that was caught.
 func (v *verdict) conclude(out io.Writer, sabotage string) error {
-	emails, charges := len(v.findings[duplicateEmail]), len(v.findings[duplicateCharge])
-	sabotaged, unseen := sabotage != "", len(v.findings[stuckUnseen])
-	switch {
-	case sabotage == "watchdog" && unseen > 0:
-		fmt.Fprintf(out, "\nPASS: the judge caught the sabotage, with %d stuck unseen\n", unseen)
-		return nil
-	case sabotage == "watchdog":
-		return errors.New("the sabotage should have left a message stuck unseen")
-	case sabotaged && emails > 0 && charges > 0:
-		fmt.Fprintf(out, "\nPASS: the judge caught the sabotage, with %d duplicate emails and %d duplicate charges\n", emails, charges)
-		return nil
-	case sabotaged:
-		return errors.New("the sabotage should have caused both duplicate emails and duplicate charges")
-	case v.total() == 0:
+	if sabotage != "" {
+		return v.concludeSabotage(out, sabotages[sabotage].causes)
+	}
+	if v.total() == 0 {
 		fmt.Fprintln(out, "\nPASS")
 		return nil
 	}
 	fmt.Fprintln(out)
-	for o, found := range v.findings {
-		for _, example := range found[:min(len(found), 5)] {
-			fmt.Fprintf(out, "%s: %s\n", offenceNames[o], example)
-		}
+	for o := range offences {
+		v.show(out, o)
 	}
 	return fmt.Errorf("findings: %d", v.total())
+}
+
+func (v *verdict) concludeSabotage(out io.Writer, causes []offence) error {
+	fmt.Fprintln(out)
+	var caught []string
+	for _, o := range causes {
+		if len(v.findings[o]) == 0 {
+			return fmt.Errorf("the sabotage should have caused this, and the judge found none: %s", offenceNames[o])
+		}
+		v.show(out, o)
+		caught = append(caught, fmt.Sprint(len(v.findings[o]), " ", offenceNames[o]))
+	}
+	fmt.Fprintln(out, "\nPASS: the judge caught the sabotage, with", strings.Join(caught, " and "))
+	return nil
+}
+
+// show prints the first few findings of a kind.
+func (v *verdict) show(out io.Writer, o offence) {
+	for _, example := range v.findings[o][:min(len(v.findings[o]), 5)] {
+		fmt.Fprintf(out, "%s: %s\n", offenceNames[o], example)
+	}
 }
 
 func sum(numbers []int) (total int) {

@@ -4,29 +4,15 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log"
 	"os"
 	"path/filepath"
+	"slices"
 	"sync"
-	"sync/atomic"
 	"time"
 )
-
-// world is everything that a fault can strike.
-type world struct {
-	db        *database
-	providers *providers
-	daemons   [processes]*daemon
-	// links has one for each process, and last the producers'.
-	links    [processes + 1]*link
-	faultLog *log.Logger
-	dir      string
-	// meddled counts the rows that the application's faults have met.
-	meddled atomic.Int64
-	// strangers counts the daemons with other settings that started, and were not refused.
-	strangers int
-}
 
 // run leaves its folder behind if it fails.
 func run(ctx context.Context, o options) error {
@@ -48,11 +34,19 @@ func run(ctx context.Context, o options) error {
 func runIn(ctx context.Context, dir string, o options) error {
 	ctx, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
-	binary, err := build(ctx, dir, sabotages[o.sabotage])
+	root, err := sourceRoot(ctx)
+	if err != nil {
+		return err
+	}
+	binary, err := build(ctx, root, dir, sabotages[o.sabotage].edits)
 	if err != nil {
 		return err
 	}
 	defer os.Remove(binary)
+	released, err := buildReleased(ctx, root)
+	if err != nil {
+		return err
+	}
 	faultLog, err := os.Create(filepath.Join(dir, "faults.log"))
 	if err != nil {
 		return err
@@ -64,15 +58,17 @@ func runIn(ctx context.Context, dir string, o options) error {
 		return err
 	}
 	defer w.db.stop()
-	if w.providers, err = startProviders(o.seed); err != nil {
+	bills := drawInvoices(o.seed, invoiceCount(o.messages))
+	if w.providers, err = startProviders(o.seed, bills, &w.tally); err != nil {
 		return err
 	}
 	defer w.providers.close()
-	if err := w.install(ctx, dir, binary); err != nil {
+	if err := w.install(ctx, binary, released, bills); err != nil {
 		return err
 	}
+	defer w.clerk.pool.Close()
 
-	r, err := w.play(ctx, o, fail)
+	r, err := w.play(ctx, o, bills, fail)
 	if ctx.Err() != nil {
 		return context.Cause(ctx)
 	} else if err != nil {
@@ -87,61 +83,44 @@ func runIn(ctx context.Context, dir string, o options) error {
 	return err
 }
 
-// install writes each process's configuration and sets up the database.
-func (w *world) install(ctx context.Context, dir, binary string) (err error) {
-	for i := range w.links {
-		if w.links[i], err = newLink(ctx, w.db); err != nil {
-			return err
-		}
-	}
-	for i := range w.daemons {
-		name := filepath.Join(dir, fmt.Sprint("process-", i))
-		w.daemons[i] = &daemon{binary: binary, config: name + ".yaml", logs: name}
-		if err := os.WriteFile(name+".yaml", []byte(configuration(w.links[i].url(), w.providers)), 0o600); err != nil {
-			return err
-		}
-	}
-	if out, err := w.daemons[0].command(ctx, "migrate").CombinedOutput(); err != nil {
-		return fmt.Errorf("dispatcher migrate: %w\n%s", err, out)
-	}
-	if err := execute(ctx, w.db.url(), unarranged); err != nil {
-		return err
-	}
-	return w.forget(ctx)
-}
-
 // play produces under faults, lets the dispatchers finish in peace, and judges.
-func (w *world) play(ctx context.Context, o options, fail func(error)) (_ *report, err error) {
+func (w *world) play(ctx context.Context, o options, bills []invoice, fail func(error)) (_ *report, err error) {
 	messages := workload(o.seed, o.messages)
 	faults, length := plan(o.seed, o.faults)
+	if o.sabotage == "look" {
+		// A released daemon and a recovery both make looks, which could settle the very messages that should repeat.
+		faults = slices.DeleteFunc(faults, func(f fault) bool { return f.kind == releasedDaemon || f.kind == restore })
+	}
 	fmt.Printf("The faults will take about %s.\n", length.Round(time.Second))
+	failOn := func(err error) {
+		if err != nil {
+			fail(err)
+		}
+	}
 
 	serving, stopServing := context.WithCancel(ctx)
 	var services, producing sync.WaitGroup
 	defer services.Wait()
 	defer stopServing()
-	services.Go(func() { w.providers.bank(serving, messages) })
 	watched := newLookout()
+	services.Go(func() { w.providers.bank(serving, messages) })
+	services.Go(func() { w.providers.payers.bank(serving) })
+	services.Go(func() { w.courier.run(serving, o.seed) })
+	services.Go(func() { w.operator.run(serving) })
 	services.Go(func() { w.watch(serving, watched) })
 	for _, d := range w.daemons {
-		services.Go(func() {
-			if err := d.supervise(serving); err != nil {
-				fail(err)
-			}
-		})
+		services.Go(func() { failOn(d.supervise(serving)) })
 	}
 
-	r, start := &report{providers: w.providers}, time.Now()
-	producing.Go(func() {
-		if err := r.production.run(ctx, w.links[processes].url(), o.seed, messages, length); err != nil {
-			fail(err)
-		}
-	})
-	producing.Go(func() {
-		if err := w.remember(ctx); err != nil {
-			fail(err)
-		}
-	})
+	r, start := &report{providers: w.providers, tally: &w.tally}, time.Now()
+	r.production.lasting = w.lasting.RLocker()
+	producing.Go(func() { failOn(r.production.run(ctx, w.links[processes].url(), o.seed, messages, length)) })
+	producing.Go(func() { w.clerk.run(ctx, bills, length, fail) })
+	stuckFor := forgottenFor
+	if o.sabotage != "" && !slices.Contains(sabotages[o.sabotage].causes, stuckUnseen) {
+		stuckFor = 0 // The wait would show nothing about this sabotage.
+	}
+	producing.Go(func() { failOn(w.remember(ctx, stuckFor, watched)) })
 	r.faults = w.injectAll(ctx, faults, fail)
 	producing.Wait()
 	for d := range w.providers.weather {
@@ -152,34 +131,47 @@ func (w *world) play(ctx context.Context, o options, fail func(error)) (_ *repor
 		return nil, err
 	}
 
-	resolved, err := w.drain(ctx)
+	resolved, err := w.drain(ctx, o.sabotage != "")
 	if err != nil {
 		return nil, err
 	}
 	r.draining = time.Since(start) - r.underFaults
 	stopServing()
 	services.Wait()
+	return r, w.assess(ctx, r, append(messages, forgotten), resolved, watched)
+}
 
+// assess completes the report, once everything has stopped.
+func (w *world) assess(ctx context.Context, r *report, messages []message, resolved map[string]string, watched *lookout) error {
 	ledger, err := readLedger(ctx, w.db.url())
 	if err != nil {
-		return nil, err
+		return err
 	}
 	// The operator's help does not hide an unknown from the count.
 	for key, cause := range resolved {
-		resolvedRow := ledger[key]
-		resolvedRow.State, resolvedRow.Code = "unknown", cause
-		ledger[key] = resolvedRow
+		if resolvedRow, present := ledger[key]; present {
+			resolvedRow.State, resolvedRow.Code = "unknown", cause
+			ledger[key] = resolvedRow
+		}
 	}
 	r.resolved = len(resolved)
-	r.verdict = judge(append(messages, forgotten), ledger, w.providers.effects())
+	r.verdict = judge(messages, ledger, w.providers.effects())
 	r.stuck, r.meddled, r.strangers = watched.judge(&r.verdict), int(w.meddled.Load()), w.strangers
-	r.reasons = watched.reasons
+	r.reasons, r.inLine = watched.reasons, len(watched.inLine)
 	if n := r.production.readded.Load(); n > 0 {
 		r.find(lost, "", "reruns added %d rows whose commits had been acknowledged", n)
 	}
 	if n := w.providers.receiver.Stats().BadSignatures; n > 0 {
 		r.find(mismatch, "", "%d webhooks had a bad signature", n)
 	}
+
+	b, err := w.readBooks(ctx, resolved)
+	if err != nil {
+		return err
+	}
+	r.judgeInvoices(b)
+	b.count(&w.tally)
+	w.tally.demand(&r.verdict)
 	r.evidence, err = readEvidence(ctx, w.db.url())
-	return r, err
+	return errors.Join(err, w.courier.check(ctx, &r.verdict), b.save(filepath.Join(w.dir, "invoices.log")))
 }

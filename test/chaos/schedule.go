@@ -34,6 +34,8 @@ const (
 	strayRows
 	refuseResults
 	otherDaemon
+	releasedDaemon
+	restore
 	kinds
 )
 
@@ -66,14 +68,25 @@ var kindTable = [kinds]struct {
 	strayRows:     {"rows missing from the queue", "application", destinations, 0, 0, 0},
 	refuseResults: {"an application's trigger raises", "application", destinations, 0, 0, 0},
 	otherDaemon:   {"a daemon with other settings", "stranger", 1, 3 * time.Second, 5 * time.Second, 0},
+
+	releasedDaemon: {"a daemon of the last release", "release", 1, 8 * time.Second, 14 * time.Second, time.Second},
+	restore:        {"restore from a backup", "database", 1, 3 * time.Second, outage, 10 * time.Second},
 }
 
 // deck is dealt in a new order again and again. Each deal has an outage of each provider.
 var deck = []kind{
 	kill, kill, kill, freeze, freeze, stall, stall, crash, failover, loseRequests, loseRequests,
-	loseReplies, loseReplies, storm429, storm429, storm5xx, storm5xx, blackOut, blackOut, blackOut,
+	loseReplies, loseReplies, storm429, storm429, storm5xx, storm5xx, blackOut, blackOut, blackOut, blackOut,
 	lockRows, lockRows, editRows, editRows, finishRows, strayRows, refuseResults, otherDaemon, otherDaemon,
+	releasedDaemon, releasedDaemon, restore,
 }
+
+// dealsPerRestore keeps restores rare, since everything stops for one. The other deals have a crash in its place.
+const dealsPerRestore = 5
+
+// neverWith keeps outages apart from a restore. No email or plain charge is inserted
+// during one, so an outage then would catch none whose key could expire.
+var neverWith = map[kind]kind{blackOut: restore, restore: blackOut}
 
 // fault is one scheduled event.
 type fault struct {
@@ -93,6 +106,7 @@ func plan(seed uint64, count int) (faults []fault, end time.Duration) {
 	const gap = 1000 * time.Millisecond
 	random := rand.New(rand.NewPCG(seed, 2))
 	freeAt := map[string]time.Duration{}
+	var endOf [kinds]time.Duration
 	var hand []fault
 	for at := gap; len(faults) < count; {
 		if len(hand) == 0 {
@@ -100,8 +114,15 @@ func plan(seed uint64, count int) (faults []fault, end time.Duration) {
 		}
 		f := hand[0]
 		hand = hand[1:]
+		if f.kind == restore && len(faults)/len(deck)%dealsPerRestore != 0 {
+			f.kind, f.length = crash, kindTable[crash].longest
+		}
 		f.at = max(at, freeAt[f.part()])
+		if other, ok := neverWith[f.kind]; ok {
+			f.at = max(f.at, endOf[other])
+		}
 		freeAt[f.part()] = f.at + f.length + kindTable[f.kind].extra
+		endOf[f.kind] = max(endOf[f.kind], freeAt[f.part()])
 		faults, end, at = append(faults, f), max(end, freeAt[f.part()]), at+gap
 	}
 	slices.SortStableFunc(faults, func(a, b fault) int { return int(a.at - b.at) })
@@ -121,6 +142,9 @@ func deal(random *rand.Rand) []fault {
 		}
 	}
 	random.Shuffle(len(hand), func(i, j int) { hand[i], hand[j] = hand[j], hand[i] })
+	// A released daemon comes first, as in an upgrade. So it always has charges to send.
+	first := slices.IndexFunc(hand, func(f fault) bool { return f.kind == releasedDaemon })
+	hand[0], hand[first] = hand[first], hand[0]
 	return hand
 }
 
@@ -182,6 +206,10 @@ func (w *world) inject(ctx context.Context, f fault) (err error) {
 		w.meddle(ctx, closeSQL, f, 0)
 	case otherDaemon:
 		err = w.stranger(ctx, f)
+	case releasedDaemon:
+		err = w.releasedDaemon(ctx, f)
+	case restore:
+		err = w.restore(ctx, f.length)
 	default:
 		w.providers.weather[f.target].storm(ctx, spell{mishap: storms[f.kind], share: 0.7}, f.length)
 	}

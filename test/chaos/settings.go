@@ -27,6 +27,19 @@ const (
 	outage        = keyTTL + time.Second
 	// latency keeps requests in flight for a fault to catch.
 	latency = 25 * time.Millisecond
+	// hurry is how soon after its insert a hurried message has its send_before.
+	hurry = time.Second
+)
+
+// concurrency is each destination's, in one process.
+const concurrency = 32
+
+// The settings of invoices that the judge knows.
+const (
+	maxAmount      = 50_000
+	maxEuros       = 60_000
+	retryDeclined  = "[1s, 3s, 5s]"
+	scheduledTries = 3
 )
 
 // The destinations, which index whatever there is one of for each.
@@ -34,25 +47,44 @@ const (
 	email = iota
 	billing
 	hooks
+	// invoices is a second Stripe account, with limits, retries and events. Its messages are not the producers'.
+	invoices
 	destinations
 )
 
-var destinationNames = [destinations]string{"email", "billing", "hooks"}
+var destinationNames = [destinations]string{"email", "billing", "hooks", "invoices"}
 
 const webhookSecret = "whsec_Y2hhb3MtcnVuLXNpZ25pbmctc2VjcmV0LTAxMjM0NTY="
 
-func configuration(databaseURL string, p *providers) string {
+// configuration is a process's file. That of a released daemon lacks the settings that it does not know.
+func (w *world) configuration(databaseURL string, released bool) string {
 	common := fmt.Sprintf(`timeout: %s
-    concurrency: 32
+    concurrency: %d
     rate: 0
-    retry: {initial: 100ms, max: 1s, give_up_after: 1d}`, timeout)
+    retry: {initial: 100ms, max: 1s, give_up_after: 1d}`, timeout, concurrency)
 	guarded := fmt.Sprintf(`%s
     key_window: %s
     settle: %s`, common, keyWindow, settle)
+	lookFirst := "off"
+	if w.lookFirst.Load() {
+		lookFirst = "1d"
+	}
+	public, emailEvents := "public_listen: 127.0.0.1:0", "webhook_secret: "+eventSecrets[email]
+	money := fmt.Sprintf(`webhook_secret: %s
+    max_amount: {usd: %d, eur: %[2]d}
+    max_total: {usd: 1000000000000, eur: %d}
+    repeat_window: 20d
+    retry_declined: %s
+    watch_declined: 1d`, eventSecrets[invoices], maxAmount, maxEuros, retryDeclined)
+	if released {
+		public, emailEvents, money = "", "", ""
+	}
 
+	servers := w.providers.servers
 	return fmt.Sprintf(`database:
   url: %s
 listen: 127.0.0.1:0
+%s
 lease_margin: %s
 reconcile_interval: 500ms
 destinations:
@@ -61,6 +93,7 @@ destinations:
     api_key: re_chaos
     from: chaos@acme.test
     base_url: %s
+    %s
     %s
   billing:
     type: stripe
@@ -72,6 +105,13 @@ destinations:
     secret: %s
     url: %s
     %s
-`, databaseURL, leaseMargin, p.servers[email].URL, guarded, p.servers[billing].URL, guarded,
-		webhookSecret, p.servers[hooks].URL, common)
+  invoices:
+    type: stripe
+    api_key: sk_test_invoices
+    base_url: %s
+    look_first: %s
+    %s
+    %s
+`, databaseURL, public, leaseMargin, servers[email].URL, guarded, emailEvents, servers[billing].URL, guarded,
+		webhookSecret, servers[hooks].URL, common, servers[invoices].URL, lookFirst, guarded, money)
 }

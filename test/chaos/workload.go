@@ -39,7 +39,7 @@ func workload(seed uint64, count int) []message {
 	random := rand.New(rand.NewPCG(seed, 1))
 	messages := make([]message, count)
 	for i := range messages {
-		m := message{destination: random.IntN(destinations), priority: 1 + random.IntN(3)}
+		m := message{destination: random.IntN(invoices), priority: 1 + random.IntN(3)}
 		m.key = fmt.Sprintf("%s/%d", destinationNames[m.destination], i)
 		m.fate = drawFate(random, m.destination)
 		m.payload = m.render(i, count)

@@ -1,0 +1,104 @@
+//go:build unix
+
+package main
+
+import (
+	"context"
+	"fmt"
+	"log"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"sync"
+	"sync/atomic"
+
+	"github.com/jackc/pgx/v5/pgxpool"
+)
+
+// world is everything that a fault can strike.
+type world struct {
+	db        *database
+	providers *providers
+	daemons   [processes]*daemon
+	// released runs only during its fault.
+	released *daemon
+	// links has one for each process, and last the producers'. steady is never stalled.
+	links  [processes + 1]*link
+	steady *link
+
+	clerk    *clerk
+	operator *operator
+	courier  *courier
+
+	// A restore locks lasting from its backup on, and serving once the primary is to go. So what is
+	// written under the first is never lost, and what is written under the second is on record by then.
+	lasting, serving sync.RWMutex
+	restores         []span
+	// lookFirst is set by the first restore.
+	lookFirst atomic.Bool
+	// watchedFrom is when the watchdogs can report again after a restore, in Unix seconds.
+	watchedFrom atomic.Int64
+
+	faultLog *log.Logger
+	dir      string
+	tally    tally
+	// meddled counts the rows that the application's faults have met.
+	meddled atomic.Int64
+	// strangers counts the daemons with other settings that started, and were not refused.
+	strangers int
+}
+
+// install writes each process's configuration and sets up the database.
+func (w *world) install(ctx context.Context, binary, released string, bills []invoice) (err error) {
+	for i := range w.links {
+		if w.links[i], err = newLink(ctx, w.db); err != nil {
+			return err
+		}
+	}
+	if w.steady, err = newLink(ctx, w.db); err != nil {
+		return err
+	}
+	newDaemon := func(binary, name string) *daemon {
+		name = filepath.Join(w.dir, name)
+		return &daemon{binary: binary, config: name + ".yaml", logs: name}
+	}
+	for i := range w.daemons {
+		w.daemons[i] = newDaemon(binary, fmt.Sprint("process-", i))
+	}
+	w.released = newDaemon(released, "released")
+	if err := w.configure(); err != nil {
+		return err
+	}
+	if out, err := w.daemons[0].command(ctx, "migrate").CombinedOutput(); err != nil {
+		return fmt.Errorf("dispatcher migrate: %w\n%s", err, out)
+	}
+	if err := execute(ctx, w.db.url(), unarranged+";"+witness); err != nil {
+		return err
+	}
+	if err := w.forget(ctx); err != nil {
+		return err
+	}
+	w.clerk, w.operator, w.courier = &clerk{world: w}, newOperator(w, bills), newCourier(w)
+	w.clerk.pool, err = pgxpool.New(ctx, w.steady.url()+"&pool_max_conns=6")
+	return err
+}
+
+func (w *world) configure() error {
+	for i, d := range w.daemons {
+		if err := os.WriteFile(d.config, []byte(w.configuration(w.links[i].url(), false)), 0o600); err != nil {
+			return err
+		}
+	}
+	// The first release often fails to start where the default is serializable, and so would do little.
+	const options = "&application_name=released&default_transaction_isolation=read%20committed"
+	return os.WriteFile(w.released.config, []byte(w.configuration(w.steady.url()+options, true)), 0o600)
+}
+
+func (w *world) fleet() []*daemon { return append([]*daemon{w.released}, w.daemons[:]...) }
+
+// command is one that an operator runs, with no configuration but the database.
+func (w *world) command(ctx context.Context, arguments ...string) *exec.Cmd {
+	cmd := exec.CommandContext(ctx, w.daemons[0].binary, arguments...)
+	cmd.Dir, cmd.Env = w.dir, []string{"DATABASE_URL=" + w.db.url()}
+	return cmd
+}
