@@ -24,6 +24,8 @@ type job struct {
 	to          destination
 	// inFlight, if set, overrides the contender's own tuning.
 	inFlight int
+	// settings are more of the dispatcher's destination's, in YAML.
+	settings string
 }
 
 // destination is a receiver or a provider's fake. Only the dispatcher sends
@@ -53,6 +55,9 @@ var dispatcher = contender{
 		target := `url: "${WEBHOOK_URL}", secret: "${WEBHOOK_SECRET}"`
 		if j.to.kind != "webhook" {
 			target = fmt.Sprintf("base_url: %q, api_key: %q", j.to.url, j.to.secret)
+		}
+		if j.settings != "" {
+			target += ", " + j.settings
 		}
 		path := filepath.Join(l.dir, "dispatcher.yaml")
 		config := fmt.Appendf(nil, `

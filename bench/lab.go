@@ -41,7 +41,8 @@ type lab struct {
 	postmaster int
 	binaries   map[string]string // by contender
 	databases  int
-	history    *database
+	// history and charges are built once, and shared by the runs that need them.
+	history, charges *database
 }
 
 func (l *lab) open(ctx context.Context) (err error) {
@@ -77,8 +78,10 @@ func (l *lab) open(ctx context.Context) (err error) {
 }
 
 func (l *lab) close() error {
-	if l.history != nil {
-		l.history.pool.Close()
+	for _, db := range []*database{l.history, l.charges} {
+		if db != nil {
+			db.pool.Close()
+		}
 	}
 	var err error
 	if l.server != nil {

@@ -34,7 +34,7 @@ func parseOptions(flags *flag.FlagSet, args []string) (options, error) {
 	flags.StringVar(&o.jsonFile, "json", "", "write every run's figures to this `file` (relative to bench/)")
 	flags.StringVar(&o.chartFile, "chart", "", "write an SVG bar chart to this `file` (relative to bench/)")
 	flags.StringVar(&o.dispatcherBinary, "dispatcher", "", "measure this `binary` instead of building one")
-	flags.StringVar(&o.against, "against", "", "in the drain, also measure the dispatcher of this git `commit`, as the contender \"released\"")
+	flags.StringVar(&o.against, "against", "", "in the drain and in limits, also measure the dispatcher of this git `commit`, as the contender \"released\"")
 	flags.IntVar(&o.concurrency, "concurrency", 64, "the dispatcher's concurrency")
 	flags.IntVar(&o.connections, "connections", 4, "the dispatcher's max_connections")
 	flags.IntVar(&o.loopWorkers, "loop-workers", 16, "the loop's workers")

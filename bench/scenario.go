@@ -22,6 +22,7 @@ var scenarios = []scenario{
 	{"snapshot", snapshotPlan},
 	{"providers", providersPlan},
 	{"processes", processesPlan},
+	{"limits", limitsPlan},
 	{"isolation", isolationPlan},
 	{"claim", claimPlan},
 	{"rate", ratePlan},
