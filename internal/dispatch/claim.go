@@ -178,7 +178,7 @@ func (e *Engine) admit(claimed []*outbox.Message) []*task {
 			e.crews[m.Destination], e.crowdedUntil = c, m.Asked.Add(crowdedFor)
 		}
 		c.spacedUntil = spacedAfter(c.spacedUntil, e.crowdedUntil, m.Asked)
-		lease := leaseFor(&c.dest.Settings, e.LeaseMargin)
+		lease := c.dest.Settings.Lease(e.LeaseMargin)
 		tasks[i] = &task{Message: m, crew: c, startBy: m.Asked.Add(startWait(lease, e.LeaseMargin)), leaseEnd: m.Asked.Add(lease)}
 		e.count(tasks[i], 1)
 	}

@@ -53,7 +53,7 @@ func (e *Engine) renew(ctx context.Context, t *task) bool {
 	if !t.large() {
 		return false
 	}
-	lease := leaseFor(t.settings(), e.LeaseMargin)
+	lease := t.settings().Lease(e.LeaseMargin)
 	end := time.Now().Add(lease)
 	owned, err := e.Store.Extend(ctx, t.Message, lease)
 	if owned {

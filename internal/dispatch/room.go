@@ -37,7 +37,7 @@ type crewLoad struct {
 // planClaim says what the process has room for, and whether there is any room at all.
 func planClaim(w workload, now time.Time) (plan outbox.Plan, wanted bool) {
 	want := func(s *senders.Settings, room int) outbox.Want {
-		return outbox.Want{Room: room, Rate: s.Rate, Lease: leaseFor(s, w.leaseMargin).Seconds()}
+		return outbox.Want{Room: room, Rate: s.Rate, Lease: s.Lease(w.leaseMargin).Seconds()}
 	}
 	free := max(w.freeSlots, 0)
 	plan = outbox.Plan{
@@ -162,8 +162,6 @@ func spacedAfter(spacedUntil, crowdedUntil, claimed time.Time) time.Time {
 	}
 	return claimed.Add(max(spacedUntil.Sub(claimed), 0) + crowdedGap)
 }
-
-func leaseFor(s *senders.Settings, margin time.Duration) time.Duration { return s.Timeout + margin }
 
 // startWait is how long after its claim a task may still start. A later one is given
 // back, since its request and its result might not fit in the rest of the lease.

@@ -131,7 +131,7 @@ func outlast(ctx context.Context) (_ context.Context, release func()) {
 }
 
 // lease is short however slow the rate is, since a process that dies keeps its hints for that long.
-func (w *Worker) lease() time.Duration { return w.Settings.Timeout + w.LeaseMargin }
+func (w *Worker) lease() time.Duration { return w.Settings.Lease(w.LeaseMargin) }
 
 // errNotYet means that a hint must wait for its message's own result.
 var errNotYet = errors.New("the message has no result yet")

@@ -151,4 +151,4 @@ func (r *Reconciler) conclude(
 	return c
 }
 
-func (r *Reconciler) lease() time.Duration { return r.Settings.Timeout + r.LeaseMargin }
+func (r *Reconciler) lease() time.Duration { return r.Settings.Lease(r.LeaseMargin) }

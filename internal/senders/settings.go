@@ -32,6 +32,9 @@ type Settings struct {
 	Money Money
 }
 
+// Lease is how long a claim lasts before it must be renewed: one request, and the margin.
+func (s Settings) Lease(margin time.Duration) time.Duration { return s.Timeout + margin }
+
 // Money is what one process's configuration says about a destination's charges. What
 // applies is worked out from all processes' settings, and is in outbox.money_rules.
 // A zero field is a setting that is off.
