@@ -39,29 +39,32 @@ const (
 type sabotage struct {
 	causes []offence
 	edits  []edit
+	// without lists the faults that would hide the offences.
+	without []kind
 }
 
 var sabotages = map[string]sabotage{
 	// With no end to the window, every retry is sent without a look. The limit on
-	// doubt goes too: it would make an email unknown before its key expired.
-	"look": {[]offence{duplicateEmail, duplicateCharge}, []edit{
+	// doubt goes too: it would make an email unknown before its key expired. A released
+	// daemon and a recovery both make looks, which could settle the messages that should repeat.
+	"look": {causes: []offence{duplicateEmail, duplicateCharge}, without: []kind{releasedDaemon, restore}, edits: []edit{
 		{"internal/dedupe/rule.go", windowEnd, windowEnd + " return time.Time{};"},
 		{"internal/dedupe/rule.go", doubtLimit, doubtLimit + " return time.Hour;"},
 	}},
-	"watchdog": {[]offence{stuckUnseen}, []edit{{"internal/watchdog/watchdog.go", troubles, troubles + " return nil;"}}},
-	"key": {[]offence{duplicateEmail, duplicateCharge}, []edit{
+	"watchdog": {causes: []offence{stuckUnseen}, edits: []edit{{"internal/watchdog/watchdog.go", troubles, troubles + " return nil;"}}},
+	"key": {causes: []offence{duplicateEmail, duplicateCharge}, edits: []edit{
 		{"internal/dedupe/wire.go", "\nimport (", "\nimport (\n\"crypto/rand\""},
 		{"internal/dedupe/wire.go", "\n// WireKey ", "\nfunc FreshKey() string { return rand.Text() }\n// WireKey "},
 		{"internal/senders/email/email.go", stableKey, freshKey},
 		{"internal/senders/stripe/send.go", stableKey, freshKey},
 	}},
 	// A retry still reads the charge's intent first, and has its own stable key. Then it creates another intent.
-	"intent": {[]offence{paidTwice}, []edit{
+	"intent": {causes: []offence{paidTwice}, edits: []edit{
 		{"internal/senders/stripe/follow_send.go", confirmPath, "post(intentsPath)"},
 		{"internal/senders/stripe/retry.go", confirmReady, createParameters + confirmReady},
 	}},
-	"refunds": {[]offence{duplicateRefund}, []edit{{"internal/senders/stripe/refund.go", listRefunds, listRefunds + " return nil, nil;"}}},
-	"limits":  {[]offence{overLimit, paidTwice}, []edit{{"migrations/014_generated.sql", objects, "IF false THEN"}}},
+	"refunds": {causes: []offence{duplicateRefund}, edits: []edit{{"internal/senders/stripe/refund.go", listRefunds, listRefunds + " return nil, nil;"}}},
+	"limits":  {causes: []offence{overLimit, paidTwice}, edits: []edit{{"migrations/014_generated.sql", objects, "IF false THEN"}}},
 }
 
 func sabotageNames() string { return strings.Join(slices.Sorted(maps.Keys(sabotages)), ", ") }

@@ -87,10 +87,7 @@ func runIn(ctx context.Context, dir string, o options) error {
 func (w *world) play(ctx context.Context, o options, bills []invoice, fail func(error)) (_ *report, err error) {
 	messages := workload(o.seed, o.messages)
 	faults, length := plan(o.seed, o.faults)
-	if o.sabotage == "look" {
-		// A released daemon and a recovery both make looks, which could settle the very messages that should repeat.
-		faults = slices.DeleteFunc(faults, func(f fault) bool { return f.kind == releasedDaemon || f.kind == restore })
-	}
+	faults = slices.DeleteFunc(faults, func(f fault) bool { return slices.Contains(sabotages[o.sabotage].without, f.kind) })
 	fmt.Printf("The faults will take about %s.\n", length.Round(time.Second))
 	failOn := func(err error) {
 		if err != nil {
