@@ -27,7 +27,7 @@ func TestRetryAndALikeChargeNeverBothGoUnapprovedEvenWithNoLimits(t *testing.T) 
 	r.bill("a-again", "cus_1", 1999)
 	r.wantPaid("a-again")
 	r.Enqueue("a/retry", apptest.Billing, retryOf("a"))
-	r.awaitWaiting("a/retry", "a-again also charges cus_1 19.99 USD, and began since the decline")
+	r.awaitWaiting("a/retry", "a-again also charges cus_1 19.99 USD, and was tried since the decline")
 
 	// Last month's like charge is no reason to wait.
 	r.bill("b-earlier", "cus_2", 1999)
@@ -43,6 +43,42 @@ func TestRetryAndALikeChargeNeverBothGoUnapprovedEvenWithNoLimits(t *testing.T) 
 	r.approve("a/retry")
 	r.Await("a/retry", dedupe.StateSent)
 	r.wantTaken(4*1999, 1)
+}
+
+func TestOnlyOneOfTwoLikeRetriesInABatchBegins(t *testing.T) {
+	r := newTill(t, senders.Money{})
+	daemon := r.Start()
+	r.decline("a", "cus_1", 1999)
+	r.decline("a-again", "cus_1", 1999)
+	r.decline("b", "cus_2", 1999)
+	daemon.Stop()
+	for _, key := range []string{"a", "a-again", "b"} {
+		r.Enqueue(key+"/retry", apptest.Billing, retryOf(key))
+	}
+	// A daemon cannot be made to batch them, so this does what its workers would.
+	r.Exec(`UPDATE outbox.queue SET lease_id = 1, due_at = now() + interval '1 minute'`)
+	r.Exec(`SELECT outbox.take_follow_up_turn(message_id, kind, charge_key, NULL) FROM outbox.follow_ups`)
+	begun := column[int64](r.Rig, `
+		SELECT outbox.begin_attempts(ARRAY(SELECT message_id FROM outbox.follow_ups ORDER BY 1), '{1,1,1}', '{}', '[]', '{k,k,k}')`)
+	if len(begun) != 2 {
+		t.Errorf("%d retries began, want one for each customer", len(begun))
+	}
+	r.wantWaiting("a-again/retry", "a also charges cus_1 19.99 USD")
+}
+
+func TestRetryWaitsIfAnEarlierLikeChargeWasPaidByHandSinceTheDecline(t *testing.T) {
+	r := newTill(t, senders.Money{})
+	r.Start()
+	r.decline("a", "cus_1", 1999)
+	r.decline("a-again", "cus_1", 1999)
+	_, err := r.Stripe.PayByHand(r.Row("a").ProviderID, fakestripe.MethodVisa)
+	r.Must(err)
+	// The void only reads the intent, and so shows the payment.
+	r.Enqueue("a/void", apptest.Billing, `{"void_of": "a"}`)
+	r.Await("a/void", dedupe.StateCancelled)
+	r.Enqueue("a-again/retry", apptest.Billing, retryOf("a-again"))
+	r.awaitWaiting("a-again/retry", "a also charges cus_1 19.99 USD")
+	r.wantTaken(1999, 1)
 }
 
 func TestRetryCountsOnceAndVoidsAndRefundsAreNotLimited(t *testing.T) {

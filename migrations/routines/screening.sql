@@ -46,19 +46,23 @@ RETURN (SELECT kind = 'attempt' FROM outbox.journal
         WHERE message_id = id AND ((kind = 'attempt' AND outcome = 'doubt' AND NOT late) OR (kind = 'action' AND outcome IN ('resolve', 'replace')))
         ORDER BY at DESC LIMIT 1) IS TRUE;
 
--- The key of a like charge that began, or was retried, since this one's first decline, and may be paid.
-CREATE OR REPLACE FUNCTION outbox.like_since_decline(charge bigint, c outbox.charge) RETURNS text
+-- The key of a like charge that was tried since this one's first decline, and may be paid.
+-- `admitted` has those that begin in the same batch, which the ledger does not show yet.
+CREATE OR REPLACE FUNCTION outbox.like_since_decline(charge bigint, c outbox.charge, admitted outbox.recent_charges[]) RETURNS text
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
     declined timestamptz := (
         SELECT least(finished_at, (SELECT declined_at FROM outbox.declines WHERE charge_id = charge)) FROM outbox.messages WHERE id = charge);
 BEGIN
     RETURN (
-        SELECT other.dedupe_key
-        FROM outbox.charges k, LATERAL (SELECT id, dedupe_key FROM outbox.messages WHERE id = k.message_id OFFSET 0) other
-        WHERE k.customer = c.customer AND k.amount = c.amount AND k.currency = c.currency AND k.message_id <> charge
-          AND outbox.may_be_paid(other.id) AND outbox.last_begun(other.id) >= coalesce(declined, '-infinity')
-        LIMIT 1);
+        SELECT dedupe_key FROM outbox.messages WHERE id = (
+            SELECT a.charge_id FROM unnest(admitted) a
+            WHERE a.customer = c.customer AND a.amount = c.amount AND a.currency = c.currency AND a.charge_id <> charge
+            UNION ALL
+            SELECT k.message_id FROM outbox.charges k
+            WHERE k.customer = c.customer AND k.amount = c.amount AND k.currency = c.currency AND k.message_id <> charge
+              AND outbox.may_be_paid(k.message_id) AND outbox.last_begun(k.message_id) >= coalesce(declined, '-infinity')
+            LIMIT 1));
 END $$;
 
 -- The key of an unfinished retry of a like charge.
@@ -78,7 +82,8 @@ END $$;
 
 -- Each rule that a charge, or a retry of it, is over. `spent` is the day's total of the other charges.
 CREATE OR REPLACE FUNCTION outbox.objections(
-    rules outbox.money_rules, charge bigint, c outbox.charge, is_retry boolean, any_retries boolean, spent numeric
+    rules outbox.money_rules, charge bigint, c outbox.charge, is_retry boolean, any_retries boolean, spent numeric,
+    admitted outbox.recent_charges[]
 ) RETURNS TABLE (rule text, reason text)
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
@@ -117,22 +122,23 @@ BEGIN
         END IF;
     END IF;
     IF is_retry THEN
-        other := outbox.like_since_decline(charge, c);
+        other := outbox.like_since_decline(charge, c, admitted);
     ELSIF any_retries THEN
         other := outbox.like_being_retried(charge, c);
     END IF;
     IF other IS NOT NULL THEN
         RETURN QUERY VALUES ('like_charge', format('%s also charges %s %s, and %s', other, c.customer, outbox.format_money(c.amount, c.currency),
-            CASE WHEN is_retry THEN 'began since the decline' ELSE 'is a retry that is not finished' END));
+            CASE WHEN is_retry THEN 'was tried since the decline' ELSE 'is a retry that is not finished' END));
     END IF;
 END $$;
 
 -- Screens one message, and returns whether its attempt may begin. If so, it is counted. `given` is
 -- what the worker read in the payload. The caller has locked the destination. `totals` carries
 -- the day's total of each currency from one message to the next, so that a batch adds it up once.
+-- `admitted` carries the charges that may begin.
 CREATE OR REPLACE FUNCTION outbox.screen_one(
     rules outbox.money_rules, message bigint, token bigint, given outbox.charge, any_retries boolean, moment timestamptz,
-    INOUT totals jsonb, OUT may_begin boolean
+    INOUT totals jsonb, INOUT admitted outbox.recent_charges[], OUT may_begin boolean
 )
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -189,7 +195,7 @@ BEGIN
           AND (c.amount IS NOT NULL OR outbox.has_limits(rules) OR follows.kind = 'retry') THEN
         -- A person who approved an amount was not told of a like charge that has gone out since.
         SELECT array_agg(o.rule), string_agg(o.reason, '; ') INTO asked.rules, asked.reason
-        FROM outbox.objections(rules, charge, c, follows.kind IS NOT NULL, any_retries, spent) o
+        FROM outbox.objections(rules, charge, c, follows.kind IS NOT NULL, any_retries, spent, admitted) o
         WHERE asked.approved_at IS NULL OR o.rule = ANY (repeats);
         IF asked.reason IS NOT NULL THEN
             PERFORM outbox.ask_approval(message, c, asked.rules, asked.reason);
@@ -200,8 +206,9 @@ BEGIN
     IF spent IS NOT NULL THEN
         totals := totals || jsonb_build_object(c.currency, spent + c.amount);
     END IF;
+    admitted := admitted || ROW(charge, clock_timestamp(), c.amount, true, rules.destination, c.currency, c.customer)::outbox.recent_charges;
     IF rules.counts_for IS NOT NULL AND c.amount IS NOT NULL THEN
-        PERFORM outbox.count_charges(ARRAY[ROW(charge, clock_timestamp(), c.amount, true, rules.destination, c.currency, c.customer)::outbox.recent_charges]);
+        PERFORM outbox.count_charges(admitted[cardinality(admitted):]);
     END IF;
     may_begin := true;
 END $$;
@@ -215,6 +222,7 @@ DECLARE
     rules       outbox.money_rules;
     any_retries boolean;
     totals      jsonb;
+    admitted    outbox.recent_charges[] := '{}';
     may_begin   boolean;
     i           integer;
 BEGIN
@@ -246,7 +254,8 @@ BEGIN
         END IF;
         totals := '{}';
         FOREACH i IN ARRAY lane.places LOOP
-            SELECT * INTO totals, may_begin FROM outbox.screen_one(rules, ids[i], tokens[i], charged[i], any_retries, moment, totals);
+            SELECT * INTO totals, admitted, may_begin
+            FROM outbox.screen_one(rules, ids[i], tokens[i], charged[i], any_retries, moment, totals, admitted);
             IF NOT may_begin THEN
                 kept_back := kept_back || ids[i];
             END IF;

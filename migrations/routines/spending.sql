@@ -23,6 +23,7 @@ END $$;
 
 -- When the last request for a charge or a retry of it began. One that was imported, or
 -- that a look found, has no request on record, and goes by when it was settled or doubted.
+-- So does a decline that is paid after all, since its customer may have paid it by hand.
 CREATE OR REPLACE FUNCTION outbox.last_begun(charge bigint) RETURNS timestamptz
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
@@ -30,7 +31,8 @@ DECLARE
 BEGIN
     RETURN (
         SELECT max(coalesce(
-            greatest(q.started_at, (SELECT max(at) FROM outbox.journal WHERE message_id = m.id AND kind = 'attempt')),
+            greatest(q.started_at, (SELECT max(at) FROM outbox.journal WHERE message_id = m.id AND kind = 'attempt'),
+                     (SELECT coalesce(m.sent_at, m.doubt_since) FROM outbox.declines WHERE charge_id = m.id)),
             m.sent_at, CASE WHEN m.state = 'declined' THEN m.finished_at END, CASE WHEN m.doubt_since IS NOT NULL THEN greatest(m.doubt_since, q.doubt_until) END))
         FROM outbox.messages m LEFT JOIN LATERAL (SELECT * FROM outbox.queue WHERE message_id = m.id OFFSET 0) q ON true
         WHERE m.id = ANY (tries));
