@@ -142,7 +142,8 @@ CREATE TABLE outbox.follow_ups (
     amount     bigint, -- of a refund that names one
     has_turn   boolean NOT NULL DEFAULT false,
     kind       text NOT NULL, -- retry, void or refund
-    charge_key text COLLATE "C" NOT NULL
+    charge_key text COLLATE "C" NOT NULL,
+    key_hash   text COLLATE "C" -- of its own key
 );
 CREATE INDEX follow_ups_by_charge ON outbox.follow_ups (charge_key, message_id);
 CREATE UNIQUE INDEX follow_ups_turn ON outbox.follow_ups (charge_key) WHERE has_turn;
@@ -171,7 +172,7 @@ CREATE TABLE outbox.refunds (
     amount      bigint NOT NULL,
     provider_id text COLLATE "C" NOT NULL,
     state       text NOT NULL, -- pending, succeeded or failed
-    billing_key text COLLATE "C", -- in its wire form
+    key_hash    text COLLATE "C", -- of the key in its billing_key, which may be any text
     PRIMARY KEY (charge_id, provider_id)
 );
 
@@ -1920,7 +1921,8 @@ BEGIN
     DELETE FROM outbox.follow_ups
     WHERE message_id = id AND (kind, charge_key, amount) IS DISTINCT FROM (new_kind, key, new_amount);
     IF new_kind IS NOT NULL AND NOT EXISTS (SELECT FROM outbox.follow_ups WHERE message_id = id) THEN
-        INSERT INTO outbox.follow_ups (message_id, kind, charge_key, amount) VALUES (id, new_kind, key, new_amount);
+        INSERT INTO outbox.follow_ups (message_id, kind, charge_key, amount, key_hash)
+        SELECT m.id, new_kind, key, new_amount, outbox.key_hash(m.dedupe_key) FROM outbox.messages m WHERE m.id = link_follow_up.id;
     END IF;
 END $$;
 
@@ -2950,7 +2952,7 @@ BEGIN
     SELECT x.id, x.state INTO asked
     FROM outbox.follow_ups f, LATERAL (SELECT * FROM outbox.messages WHERE id = f.message_id OFFSET 0) x
     WHERE f.charge_key = (SELECT dedupe_key FROM outbox.messages WHERE id = NEW.charge_id) AND f.kind = 'refund'
-      AND coalesce(x.provider_id = NEW.provider_id, x.dedupe_key = NEW.billing_key);
+      AND coalesce(x.provider_id = NEW.provider_id, f.key_hash = NEW.key_hash);
     IF asked.state = ANY ('{processing,unknown}') THEN
         PERFORM outbox.hurry(ARRAY[asked.id]);
     END IF;
@@ -2975,9 +2977,9 @@ LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     course CONSTANT text[] := '{pending,succeeded,failed}';
 BEGIN
-    INSERT INTO outbox.refunds AS r (charge_id, provider_id, amount, state, billing_key)
-    SELECT DISTINCT ON (s.id) charge, s.id, s.amount, s.state, s.key
-    FROM json_to_recordset(seen) s (id text, amount bigint, state text, key text) ORDER BY s.id
+    INSERT INTO outbox.refunds AS r (charge_id, provider_id, amount, state, key_hash)
+    SELECT DISTINCT ON (s.id) charge, s.id, s.amount, s.state, s.key_hash
+    FROM json_to_recordset(seen) s (id text, amount bigint, state text, key_hash text) ORDER BY s.id
     ON CONFLICT (charge_id, provider_id) DO UPDATE SET state = excluded.state
     WHERE array_position(course, excluded.state) > array_position(course, r.state);
 END $$;
@@ -3037,7 +3039,7 @@ SELECT m.dedupe_key, m.destination, m.state::text AS state, p.customer, p.amount
              (SELECT coalesce(sum(r.amount), 0) FROM outbox.refunds r WHERE r.charge_id = m.id AND r.state = 'succeeded'),
              (SELECT sum(coalesce(
                          (SELECT sum(CASE r.state WHEN 'succeeded' THEN r.amount ELSE 0 END) FROM outbox.refunds r
-                          WHERE r.charge_id = m.id AND (r.provider_id = x.provider_id OR r.billing_key = x.dedupe_key)),
+                          WHERE r.charge_id = m.id AND (r.provider_id = x.provider_id OR r.key_hash = f.key_hash)),
                          f.amount, p.amount))
               FROM outbox.follow_ups f, LATERAL (SELECT * FROM outbox.messages WHERE id = f.message_id OFFSET 0) x
               WHERE f.charge_key = m.dedupe_key AND f.kind = 'refund' AND x.destination = m.destination AND x.state = 'sent'))

@@ -49,6 +49,14 @@ func WireOf(billingKey string) string {
 	return WireKey(KeyOf(billingKey))
 }
 
+// HashOf is the Hash of the key that a billing_key stands for.
+func HashOf(billingKey string) string {
+	if IsHashed(billingKey) {
+		return strings.TrimPrefix(billingKey, "%h")
+	}
+	return Hash(KeyOf(billingKey))
+}
+
 func encode(key string, escapeDot bool) string {
 	const digits = "0123456789ABCDEF"
 	var wire strings.Builder

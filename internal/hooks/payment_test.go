@@ -113,6 +113,27 @@ func TestOurRefundThatFailsLaterStaysSentAndNeedsAttention(t *testing.T) {
 	}
 }
 
+func TestRefundWithNoIDOnRecordIsKnownByItsKeyHoweverThatIsEscaped(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, apptest.Options{})
+	r.start()
+	for i, key := range []string{"refund of 100%", strings.Repeat("é", 100)} {
+		charge := fmt.Sprint("charge-", i)
+		r.charge(charge, fakestripe.MethodVisa, "", dedupe.StateSent)
+		r.Enqueue(key, apptest.Billing, `{"refund_of": "`+charge+`"}`)
+		refund := r.Await(key, dedupe.StateSent).ProviderID
+		// As after a resolve that gave no id.
+		r.Exec(`UPDATE outbox.messages SET provider_id = NULL WHERE dedupe_key = $1`, key)
+		r.Must(r.Stripe.SettleRefund(refund, fakestripe.RefundFailed))
+		r.deliverStripes()
+
+		r.wantEvents(key, "refund.failed")
+		if n := apptest.Value[int](r.Rig, `SELECT refunded FROM outbox.payments WHERE dedupe_key = $1`, charge); n != 0 {
+			t.Errorf("%q failed, and yet %d counts as refunded", key, n)
+		}
+	}
+}
+
 func TestEventSettlesARefundThatIsProcessing(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, apptest.Options{})
@@ -232,10 +253,12 @@ func TestEventThatCannotBeReadNeedsAttentionUntilItCan(t *testing.T) {
 func TestEventThatWaitsForASlowRateIsLeasedOnlyBriefly(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, apptest.Options{})
+	r.start()
+	r.must(r.Stripe.Dispute(r.charge("charge", fakestripe.MethodVisa, "", dedupe.StateSent)))
+	r.daemon.Stop()
 	settings := &r.Destination(apptest.Billing).Settings
 	settings.Rate, settings.Timeout, r.Config.LeaseMargin = 0.0001, 2*time.Second, time.Second
 	r.start()
-	r.must(r.Stripe.Dispute(r.charge("charge", fakestripe.MethodVisa, "", dedupe.StateSent)))
 	r.post(apptest.Billing, r.Stripe.Events().Take()...)
 	// A longer lease would outlast its process, and no other could take the event meanwhile.
 	r.Until("a short lease has been renewed", func() bool {

@@ -109,8 +109,8 @@ type SeenRefund struct {
 	ID     string      `json:"id"`
 	Amount int64       `json:"amount"`
 	State  RefundState `json:"state"`
-	// Key is its billing_key in wire form, if it has one.
-	Key string `json:"key,omitempty"`
+	// KeyHash is dedupe.HashOf its billing_key.
+	KeyHash string `json:"key_hash"`
 }
 
 // CodeWaiting is the error code of a follow-up that waits for its charge, or for another follow-up.

@@ -9,7 +9,8 @@ BEGIN
     DELETE FROM outbox.follow_ups
     WHERE message_id = id AND (kind, charge_key, amount) IS DISTINCT FROM (new_kind, key, new_amount);
     IF new_kind IS NOT NULL AND NOT EXISTS (SELECT FROM outbox.follow_ups WHERE message_id = id) THEN
-        INSERT INTO outbox.follow_ups (message_id, kind, charge_key, amount) VALUES (id, new_kind, key, new_amount);
+        INSERT INTO outbox.follow_ups (message_id, kind, charge_key, amount, key_hash)
+        SELECT m.id, new_kind, key, new_amount, outbox.key_hash(m.dedupe_key) FROM outbox.messages m WHERE m.id = link_follow_up.id;
     END IF;
 END $$;
 

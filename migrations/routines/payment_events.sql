@@ -24,7 +24,7 @@ BEGIN
     SELECT x.id, x.state INTO asked
     FROM outbox.follow_ups f, LATERAL (SELECT * FROM outbox.messages WHERE id = f.message_id OFFSET 0) x
     WHERE f.charge_key = (SELECT dedupe_key FROM outbox.messages WHERE id = NEW.charge_id) AND f.kind = 'refund'
-      AND coalesce(x.provider_id = NEW.provider_id, x.dedupe_key = NEW.billing_key);
+      AND coalesce(x.provider_id = NEW.provider_id, f.key_hash = NEW.key_hash);
     IF asked.state = ANY ('{processing,unknown}') THEN
         PERFORM outbox.hurry(ARRAY[asked.id]);
     END IF;

@@ -7,9 +7,9 @@ LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     course CONSTANT text[] := '{pending,succeeded,failed}';
 BEGIN
-    INSERT INTO outbox.refunds AS r (charge_id, provider_id, amount, state, billing_key)
-    SELECT DISTINCT ON (s.id) charge, s.id, s.amount, s.state, s.key
-    FROM json_to_recordset(seen) s (id text, amount bigint, state text, key text) ORDER BY s.id
+    INSERT INTO outbox.refunds AS r (charge_id, provider_id, amount, state, key_hash)
+    SELECT DISTINCT ON (s.id) charge, s.id, s.amount, s.state, s.key_hash
+    FROM json_to_recordset(seen) s (id text, amount bigint, state text, key_hash text) ORDER BY s.id
     ON CONFLICT (charge_id, provider_id) DO UPDATE SET state = excluded.state
     WHERE array_position(course, excluded.state) > array_position(course, r.state);
 END $$;
@@ -78,7 +78,7 @@ SELECT m.dedupe_key, m.destination, m.state::text AS state, p.customer, p.amount
              (SELECT coalesce(sum(r.amount), 0) FROM outbox.refunds r WHERE r.charge_id = m.id AND r.state = 'succeeded'),
              (SELECT sum(coalesce(
                          (SELECT sum(CASE r.state WHEN 'succeeded' THEN r.amount ELSE 0 END) FROM outbox.refunds r
-                          WHERE r.charge_id = m.id AND (r.provider_id = x.provider_id OR r.billing_key = x.dedupe_key)),
+                          WHERE r.charge_id = m.id AND (r.provider_id = x.provider_id OR r.key_hash = f.key_hash)),
                          f.amount, p.amount))
               FROM outbox.follow_ups f, LATERAL (SELECT * FROM outbox.messages WHERE id = f.message_id OFFSET 0) x
               WHERE f.charge_key = m.dedupe_key AND f.kind = 'refund' AND x.destination = m.destination AND x.state = 'sent'))

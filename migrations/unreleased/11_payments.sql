@@ -4,7 +4,8 @@ CREATE TABLE outbox.follow_ups (
     amount     bigint, -- of a refund that names one
     has_turn   boolean NOT NULL DEFAULT false,
     kind       text NOT NULL, -- retry, void or refund
-    charge_key text COLLATE "C" NOT NULL
+    charge_key text COLLATE "C" NOT NULL,
+    key_hash   text COLLATE "C" -- of its own key
 );
 CREATE INDEX follow_ups_by_charge ON outbox.follow_ups (charge_key, message_id);
 CREATE UNIQUE INDEX follow_ups_turn ON outbox.follow_ups (charge_key) WHERE has_turn;
@@ -33,7 +34,7 @@ CREATE TABLE outbox.refunds (
     amount      bigint NOT NULL,
     provider_id text COLLATE "C" NOT NULL,
     state       text NOT NULL, -- pending, succeeded or failed
-    billing_key text COLLATE "C", -- in its wire form
+    key_hash    text COLLATE "C", -- of the key in its billing_key, which may be any text
     PRIMARY KEY (charge_id, provider_id)
 );
 

@@ -129,7 +129,7 @@ func ownerOf(billingKey, customer string) (owner senders.Owner) {
 		owner.Customer = customer
 	}
 	if dedupe.IsHashed(billingKey) {
-		owner.KeyHash = strings.TrimPrefix(billingKey, "%h")
+		owner.KeyHash = dedupe.HashOf(billingKey)
 	} else {
 		owner.Key = dedupe.KeyOf(billingKey)
 	}

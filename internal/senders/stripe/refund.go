@@ -38,7 +38,7 @@ func (f following) judgeRefund() senders.LookResult {
 	left := f.intent.Amount
 	for _, refund := range f.refunds {
 		seen := refund.seen()
-		if seen.Key == dedupe.WireKey(f.key) || refund.ID == f.heardID {
+		if seen.KeyHash == dedupe.Hash(f.key) || refund.ID == f.heardID {
 			mine = append(mine, refund)
 		}
 		if seen.State != senders.RefundFailed {
@@ -67,7 +67,7 @@ func (f following) judgeRefund() senders.LookResult {
 		return f.ready(f.refundBody())
 	}
 	// Anyone can edit a refund's metadata, so one of the others may be this one's.
-	if f.charge.InDoubt && slices.ContainsFunc(f.refunds, func(r ListedRefund) bool { return r.seen().Key == "" }) {
+	if f.charge.InDoubt && slices.ContainsFunc(f.refunds, func(r ListedRefund) bool { return r.Metadata.BillingKey == "" }) {
 		refusal.Verdict = dedupe.Conflict
 	}
 	return refusal
@@ -97,7 +97,7 @@ func rejected(code, detail string) senders.LookResult {
 
 // seen takes a status that this release does not know as pending, so that the refund is watched.
 func (r ListedRefund) seen() senders.SeenRefund {
-	seen := senders.SeenRefund{ID: r.ID, Amount: r.Amount, State: senders.RefundPending, Key: dedupe.WireOf(r.Metadata.BillingKey)}
+	seen := senders.SeenRefund{ID: r.ID, Amount: r.Amount, State: senders.RefundPending, KeyHash: dedupe.HashOf(r.Metadata.BillingKey)}
 	switch sdk.RefundStatus(r.Status) { //nolint:exhaustive // The others are pending.
 	case sdk.RefundStatusSucceeded:
 		seen.State = senders.RefundSucceeded
