@@ -2176,25 +2176,28 @@ DECLARE
     m      record;
     q      outbox.queue;
 BEGIN
-    SELECT id, state, doubt_since, error_code, provider_id INTO m FROM outbox.messages WHERE id = h.message_id FOR NO KEY UPDATE;
+    SELECT id, state, doubt_since, provider_id INTO m FROM outbox.messages WHERE id = h.message_id FOR NO KEY UPDATE;
     SELECT * INTO q FROM outbox.queue WHERE message_id = h.message_id FOR UPDATE;
     IF q.lease_id IS NOT NULL AND q.due_at > moment THEN
         RETURN false;
     END IF;
 
     -- A person who resolved it as failed was wrong, and a retry would now send it twice.
-    IF m.state = 'unknown' OR (m.state = 'pending' AND m.doubt_since IS NOT NULL) OR (m.state = 'failed' AND m.error_code = 'resolved') THEN
+    IF m.state = 'unknown' OR (m.state = 'pending' AND m.doubt_since IS NOT NULL)
+       OR (m.state <> 'sent' AND EXISTS (SELECT FROM outbox.journal WHERE message_id = m.id AND kind = 'action' AND outcome = 'resolve')) THEN
         INSERT INTO outbox.journal SELECT * FROM outbox.lost_lease_entry(m.id, q.started_at, q.attempts) WHERE q.started_at IS NOT NULL;
         INSERT INTO outbox.journal (message_id, kind, outcome, detail, provider_id)
         VALUES (m.id, 'event', 'sent', 'the event ' || h.type || ' shows that the provider accepted it', h.object_id);
         UPDATE outbox.messages
         SET state = 'sent', sent_at = moment, finished_at = moment, doubt_since = NULL, provider_id = h.object_id,
             error_code = NULL, last_error = NULL, attempts = greatest(attempts, q.attempts)
-        WHERE id = m.id RETURNING id, state, doubt_since, error_code, provider_id INTO m;
+        WHERE id = m.id RETURNING id, state, doubt_since, provider_id INTO m;
         IF NOT FOUND THEN
             RAISE 'a trigger or policy on the messages skipped the update; a BEFORE UPDATE trigger must return NEW';
         END IF;
         DELETE FROM outbox.frozen WHERE message_id = m.id;
+    ELSIF m.state = 'pending' THEN
+        RETURN false;
     END IF;
     IF m.state = 'sent' AND coalesce(m.provider_id = h.object_id, true) AND h.event <> '' THEN
         PERFORM outbox.note_event(m.id, h.event, h.event_id, h.detail, h.happened_at);

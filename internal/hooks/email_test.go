@@ -154,6 +154,49 @@ func TestEventKeepsAnEmailThatWasResolvedAsFailedFromBeingSentAgain(t *testing.T
 	}
 }
 
+func TestEventStopsTheRetryOfAnEmailThatWasResolvedAsFailed(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, apptest.Options{})
+	r.loseReplies()
+	r.start()
+	r.makeUnknown("mail")
+	r.Exec(`UPDATE outbox.lanes SET paused_at = now()`)
+	r.Exec(`SELECT outbox.resolve('mail', 'failed', 'could not find it', NULL, NULL), outbox.retry('mail')`)
+	r.Await("mail", dedupe.StatePending)
+	r.deliver(apptest.Email, r.Resend.Events().All(fakeresend.EventDelivered)...)
+	r.wantEvents("mail", "email.delivered")
+	r.Await("mail", dedupe.StateSent)
+}
+
+func TestEventWaitsForAnEmailThatARestoreLostAndItsProducerInsertedAgain(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, apptest.Options{})
+	r.start()
+	r.Enqueue("mail", apptest.Email, emailTo("bounced"))
+	r.Await("mail", dedupe.StateSent)
+	r.Exec(`DELETE FROM outbox.messages`)
+	r.Exec(`SELECT outbox.enqueue('mail', 'email', $1::text, send_after => now() + interval '1 hour')`, emailTo("bounced"))
+	r.post(apptest.Email, r.Resend.Events().All(fakeresend.EventBounced)...)
+	r.awaitPutBack()
+	r.Exec(`UPDATE outbox.messages SET send_after = NULL`)
+	r.awaitHints()
+	r.wantEvents("mail", "email.bounced")
+}
+
+func TestEventOutlastsARenameOfTheEnvironment(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, apptest.Options{})
+	r.restartIn("production")
+	r.start()
+	r.Enqueue("mail", apptest.Email, emailTo("bounced"))
+	r.Await("mail", dedupe.StateSent)
+	r.restartIn("live")
+	r.Exec(`UPDATE outbox.environment SET name = 'live'`)
+	r.start()
+	r.deliver(apptest.Email, r.Resend.Events().All()...)
+	r.wantEvents("mail", "email.bounced")
+}
+
 func TestEventThatBeatsTheReplyWaitsForIt(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, apptest.Options{})

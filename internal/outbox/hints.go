@@ -114,7 +114,7 @@ func (s *Store) HintContent(ctx context.Context, h Hint) (frozen, payload []byte
 const thisHint = ` FROM outbox.hints h WHERE destination = $1 AND event_id = $2 AND forget_at IS NULL`
 
 // BelieveHint settles the hint's message if that is in doubt, records its event, and finishes
-// the hint. It does nothing, and returns false, while the message is in flight.
+// the hint. It does nothing, and returns false, while the message is in flight or still to be sent.
 func (s *Store) BelieveHint(ctx context.Context, h Hint) (bool, error) {
 	done, err := QueryYielding(ctx, s, pgx.RowTo[bool], `SELECT outbox.believe_hint(h)`+thisHint, h.Destination, h.ID)
 	return len(done) == 0 || done[0], err

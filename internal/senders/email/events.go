@@ -101,8 +101,8 @@ func (s *Sender) Hear(header http.Header, body []byte) (senders.Event, error) {
 		return senders.Event{}, senders.ErrNoEvent
 	}
 	hash, scope := data.Tags[keyTag], data.Tags[environmentTag]
-	// An email with no environment's tag may be from before this outbox had one.
-	if !isWord(hash) || (scope != "" && scope != s.environment) {
+	// The environment may have had another name, or none, when the email went. Attests judges it.
+	if !isWord(hash) {
 		return senders.Event{}, senders.ErrNotOurs
 	}
 
