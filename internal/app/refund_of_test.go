@@ -2,6 +2,7 @@ package app_test
 
 import (
 	"fmt"
+	"net/http"
 	"strings"
 	"testing"
 
@@ -44,6 +45,21 @@ func TestPartialRefundsAddUpToNoMoreThanTheCharge(t *testing.T) {
 
 	b.billed("unpaid", noFunds, dedupe.StateDeclined)
 	b.followed("unpaid-back", `{"refund_of": "unpaid"}`, dedupe.StateFailed, "nothing_to_refund")
+}
+
+func TestAKeyThatMayNotRefundHoldsNoCharge(t *testing.T) {
+	b := newTill(t)
+	b.open()
+	b.billed("k", visa, dedupe.StateSent)
+	b.firstMeets(map[string]fakestripe.Fault{"back": {
+		Kind: fakestripe.Custom, Status: http.StatusForbidden,
+		Body: `{"error": {"type": "invalid_request_error", "message": "The key may not write refunds."}}`,
+	}})
+	b.followed("back", `{"refund_of": "k"}`, dedupe.StateSent, "")
+	if got := apptest.Value[string](b.Rig, `SELECT outcome FROM outbox.journal WHERE error_code = 'forbidden'`); got != "blocked" {
+		t.Errorf("the refusal counted as %s, and so not against the refund alone", got)
+	}
+	b.wantRefunds("back", 1)
 }
 
 func TestARefundInDoubtIsMadeOnceEvenAfterItsKeyHasExpired(t *testing.T) {

@@ -101,6 +101,11 @@ func (r reply) notMade(req *followUpRequest) senders.Result {
 	case dedupe.Rejected:
 		// A run of these, such as refunds of disputed payments, must not hold the charges.
 		result.Refusal = senders.Refusal{}
+	case dedupe.Held:
+		if result.Code == codeForbidden {
+			// Such a key may still charge.
+			result.Outcome = dedupe.Blocked
+		}
 	}
 	result.ProviderID = ""
 	return result
