@@ -25,7 +25,7 @@ type event struct {
 }
 
 var eventFilters = filters[event]{
-	"key":      func(e event, key string) bool { return e.Key == key },
+	"key":      func(e event, key string) bool { return isKey(e.Key, key) },
 	"provider": func(e event, provider string) bool { return strings.EqualFold(string(e.Provider), provider) },
 	"type":     func(e event, eventType string) bool { return strings.EqualFold(e.Type, eventType) },
 }

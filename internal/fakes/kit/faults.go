@@ -125,7 +125,7 @@ func (f *Fakes) strike(provider word, wireKey string, read bool) (play, time.Dur
 	defer f.mu.Unlock()
 	key := dedupeKey(wireKey)
 	for i, fault := range f.faults {
-		if fault.Provider != provider || fault.Reads != read || (fault.Key != "" && fault.Key != key) {
+		if fault.Provider != provider || fault.Reads != read || (fault.Key != "" && !isKey(key, fault.Key)) {
 			continue
 		}
 		if fault.Times != nil {

@@ -4,6 +4,7 @@ package kit
 
 import (
 	"context"
+	"crypto/sha256"
 	"fmt"
 	"net"
 	"net/http"
@@ -161,4 +162,9 @@ func dedupeKey(wire string) string {
 		return key
 	}
 	return wire
+}
+
+// isKey reports whether a listed key is the one that a user gave. A long key reaches a provider only as its hash.
+func isKey(listed, given string) bool {
+	return listed == given || listed == fmt.Sprintf("%%h%x", sha256.Sum256([]byte(given)))
 }

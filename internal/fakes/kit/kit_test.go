@@ -6,12 +6,14 @@ import (
 	"io"
 	"net/http"
 	"net/http/httptest"
+	"net/url"
 	"strings"
 	"testing"
 	"time"
 
 	standardwebhooks "github.com/standard-webhooks/standard-webhooks/libraries/go"
 
+	"github.com/outbox-dispatcher/dispatcher/internal/dedupe"
 	"github.com/outbox-dispatcher/dispatcher/internal/fakes/kit"
 )
 
@@ -111,6 +113,11 @@ func TestListsFindAMessageByTheKeyThatWasInserted(t *testing.T) {
 		if got := u.list(query); len(got) != 1 || got[0].Key != "café 1" {
 			t.Errorf("%s gave %v", query, got)
 		}
+	}
+	long := strings.Repeat("k", 250) + " 1 2"
+	u.email(dedupe.WireKey(long), "cy@acme.test", "Hello")
+	if got := u.list("emails?key=" + url.QueryEscape(long)); len(got) != 1 || len(u.list("emails?key=k")) != 0 {
+		t.Errorf("a key that goes as its hash gave %v", got)
 	}
 	const endpointSecret = "whsec_YW4gZW5kcG9pbnQncyBvd24gc2VjcmV0"
 	before := u.webhook("order%2E1", endpointSecret)

@@ -33,7 +33,7 @@ type email struct {
 }
 
 var emailFilters = filters[email]{
-	"key": func(e email, key string) bool { return e.Key == key },
+	"key": func(e email, key string) bool { return isKey(e.Key, key) },
 	"to": func(e email, address string) bool {
 		// A + that was not encoded arrives as a space, which no address has.
 		address = strings.ReplaceAll(strings.TrimSpace(address), " ", "+")
@@ -80,7 +80,7 @@ type attempt struct {
 }
 
 var paymentFilters = filters[payment]{
-	"key":      func(p payment, key string) bool { return p.Key == key },
+	"key":      func(p payment, key string) bool { return isKey(p.Key, key) },
 	"customer": func(p payment, customer string) bool { return p.Customer == customer },
 	"status":   func(p payment, status string) bool { return strings.EqualFold(p.Status, status) },
 }
@@ -117,8 +117,8 @@ type refund struct {
 }
 
 var refundFilters = filters[refund]{
-	"key":         func(r refund, key string) bool { return r.Key == key },
-	"payment_key": func(r refund, key string) bool { return r.PaymentKey == key },
+	"key":         func(r refund, key string) bool { return isKey(r.Key, key) },
+	"payment_key": func(r refund, key string) bool { return isKey(r.PaymentKey, key) },
 }
 
 func (f *Fakes) refunds() (all []refund) {
@@ -141,7 +141,7 @@ type webhook struct {
 }
 
 var webhookFilters = filters[webhook]{
-	"key":  func(w webhook, key string) bool { return w.Key == key },
+	"key":  func(w webhook, key string) bool { return isKey(w.Key, key) },
 	"path": func(w webhook, path string) bool { return w.Path == path },
 }
 

@@ -24,7 +24,7 @@ func find[Item any](n named, kind string, items []Item, nameOf func(Item) named)
 		return none, bad("name the %s by either its key or its id", kind)
 	}
 	for _, item := range slices.Backward(items) {
-		if name := nameOf(item); (n.ID != "" && name.ID == n.ID) || (n.Key != "" && name.Key == n.Key) {
+		if name := nameOf(item); (n.ID != "" && name.ID == n.ID) || (n.Key != "" && isKey(name.Key, n.Key)) {
 			return item, nil
 		}
 	}
