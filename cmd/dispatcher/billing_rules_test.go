@@ -85,3 +85,22 @@ func TestBillingTakesANewCardForAChargeThatStripeRefused(t *testing.T) {
 		t.Errorf("the books have %+v, and the charge is %+v", i, s.Row(i.Key))
 	}
 }
+
+func TestBillingTriesACardAgainWhenItsCustomerGoesBackToIt(t *testing.T) {
+	s := billOctober(t, fakestripe.MethodExpired)
+	stripe := s.fakes.Fakes().Stripe
+	stripe.SetCard("pm_topped_up", fakestripe.Card{DeclineCode: "insufficient_funds"})
+	for _, card := range []string{"pm_topped_up", "pm_topped_up", fakestripe.MethodDeclined} {
+		s.call(`CALL change_card(1, $1)`, card)
+		s.settle()
+	}
+	if n := apptest.Value[int](s.Rig, `SELECT count(*) FROM outbox.messages WHERE destination = 'billing' AND dedupe_key LIKE '%/card/%'`); n != 2 {
+		t.Errorf("two cards and a second click made %d retries", n)
+	}
+	stripe.SetCard("pm_topped_up", fakestripe.Card{})
+	s.call(`CALL change_card(1, 'pm_topped_up')`)
+	s.settle()
+	if i := s.invoices()[0]; i.ByCard != 2000 {
+		t.Errorf("the books have %+v", i)
+	}
+}

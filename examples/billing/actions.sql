@@ -19,7 +19,9 @@ DECLARE
     a accounts;
     i invoices;
 BEGIN
-    UPDATE accounts SET payment_method = card WHERE id = account RETURNING * INTO a;
+    -- The count goes into the retry's key. So a second click adds nothing, and going back to an earlier card tries it again.
+    UPDATE accounts SET payment_method = card, card_changes = card_changes + (payment_method <> card)::integer
+    WHERE id = account RETURNING * INTO a;
     IF NOT FOUND THEN
         RAISE 'there is no account %', account;
     END IF;
@@ -29,7 +31,8 @@ BEGIN
             PERFORM outbox.put(i.key, 'billing', charge(a, i.cents), on_conflict => 'replace');
         ELSE
             -- A retry confirms the charge's own PaymentIntent, which Stripe pays at most once.
-            PERFORM outbox.put(i.key || '/card/' || card, 'billing', json_build_object('retry_of', i.key, 'payment_method', card));
+            PERFORM outbox.put(format('%s/card/%s/%s', i.key, a.card_changes, card), 'billing',
+                               json_build_object('retry_of', i.key, 'payment_method', card));
         END IF;
     END LOOP;
 END $$;

@@ -5,7 +5,8 @@ CREATE TABLE accounts (
     email           text NOT NULL,
     stripe_customer text NOT NULL,
     payment_method  text NOT NULL,
-    monthly_cents   bigint NOT NULL CHECK (monthly_cents > 0)
+    monthly_cents   bigint NOT NULL CHECK (monthly_cents > 0),
+    card_changes    integer NOT NULL DEFAULT 0
 );
 
 CREATE TABLE invoices (
