@@ -104,8 +104,9 @@ func (w Watcher) check(ctx context.Context, name string) error {
 	if len(alerts) == 0 {
 		return nil
 	}
-	// Every watcher inserts in the same order, so two cannot deadlock.
-	alerts, err = outbox.QueryYielding(ctx, w.Ledger.Store, pgx.RowToStructByNameLax[alert], `
+	// Every watcher inserts in the same order, so two cannot deadlock. A shutdown waits
+	// for the answer, since an alert that is committed is never logged by another check.
+	alerts, err = outbox.QueryYielding(context.WithoutCancel(ctx), w.Ledger.Store, pgx.RowToStructByNameLax[alert], `
 		INSERT INTO outbox.job_alerts (job, period, kind, attempt, detail, scheduled_at)
 		SELECT $1, period, kind, attempt, detail, scheduled_at FROM json_populate_recordset(NULL::outbox.job_alerts, $2)
 		ORDER BY period, kind, attempt
