@@ -81,6 +81,24 @@ func TestRetryWaitsIfAnEarlierLikeChargeWasPaidByHandSinceTheDecline(t *testing.
 	r.wantTaken(1999, 1)
 }
 
+func TestRetryGoesIfAnEarlierInvoicesDebitOnlySettledSinceTheDecline(t *testing.T) {
+	r := newTill(t, senders.Money{})
+	r.Start()
+	r.decline("september", "cus_1", 1999)
+	r.Enqueue("september/retry", apptest.Billing, `{"retry_of": "september", "payment_method": "`+fakestripe.MethodProcessing+`"}`)
+	intent := r.Await("september/retry", dedupe.StateProcessing).ProviderID
+	// While that retry is unfinished, a like charge needs approval.
+	r.Enqueue("october", apptest.Billing, payloadFor("cus_1", 1999, fakestripe.MethodInsufficientFunds))
+	r.awaitWaiting("october", "is a retry that is not finished")
+	r.approve("october")
+	r.Await("october", dedupe.StateDeclined)
+	r.Stripe.Settle(intent, "succeeded")
+	r.Await("september", dedupe.StateSent)
+
+	r.Enqueue("october/retry", apptest.Billing, retryOf("october"))
+	r.Await("october/retry", dedupe.StateSent)
+}
+
 func TestRetryCountsOnceAndVoidsAndRefundsAreNotLimited(t *testing.T) {
 	r := newTill(t, senders.Money{MaxTotal: usd(3000), RepeatWindow: time.Hour})
 	r.Start()

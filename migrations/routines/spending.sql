@@ -23,16 +23,18 @@ END $$;
 
 -- When the last request for a charge or a retry of it began. One that was imported, or
 -- that a look found, has no request on record, and goes by when it was settled or doubted.
--- So does a decline that is paid after all, since its customer may have paid it by hand.
+-- So does a decline that was paid by hand, which is one that no retry has paid.
 CREATE OR REPLACE FUNCTION outbox.last_begun(charge bigint) RETURNS timestamptz
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
-    tries bigint[] := outbox.tries_of(charge);
+    tries   bigint[] := outbox.tries_of(charge);
+    by_hand boolean := EXISTS (SELECT FROM outbox.declines WHERE charge_id = charge)
+        AND NOT EXISTS (SELECT FROM outbox.follow_ups_of(charge) WHERE kind = 'retry' AND state = ANY ('{sent,processing}'));
 BEGIN
     RETURN (
         SELECT max(coalesce(
             greatest(q.started_at, (SELECT max(at) FROM outbox.journal WHERE message_id = m.id AND kind = 'attempt'),
-                     (SELECT coalesce(m.sent_at, m.doubt_since) FROM outbox.declines WHERE charge_id = m.id)),
+                     CASE WHEN by_hand AND m.id = charge THEN coalesce(m.sent_at, m.doubt_since) END),
             m.sent_at, CASE WHEN m.state = 'declined' THEN m.finished_at END, CASE WHEN m.doubt_since IS NOT NULL THEN greatest(m.doubt_since, q.doubt_until) END))
         FROM outbox.messages m LEFT JOIN LATERAL (SELECT * FROM outbox.queue WHERE message_id = m.id OFFSET 0) q ON true
         WHERE m.id = ANY (tries));
