@@ -65,23 +65,30 @@ const (
 // by key and refuses those that are locked. A dry run changes nothing, and says what
 // would happen. With an error, it returns the effects so far.
 func (s *Store) Apply(ctx context.Context, r Request) ([]Effect, error) {
-	effects, err := s.applyAll(ctx, r, batchLockTimeout)
+	return togetherOrSingly(r.Keys, func(keys []string, lockTimeout string) ([]Effect, error) {
+		r.Keys = keys
+		return s.applyAll(ctx, r, lockTimeout)
+	}, func(locked Effect) Effect { return locked })
+}
+
+// togetherOrSingly acts on all the keys at once. If that meets a lock, it goes key by
+// key, and refused gives the result for each one that is locked.
+func togetherOrSingly[T any](keys []string, act func(keys []string, lockTimeout string) ([]T, error), refused func(Effect) T) ([]T, error) {
+	all, err := act(keys, batchLockTimeout)
 	if !contended(err) {
-		return effects, err
+		return all, err
 	}
-	effects = nil
-	for _, key := range r.Keys {
-		one := r
-		one.Keys = []string{key}
-		effect, err := first(s.applyAll(ctx, one, singleLockTimeout))
+	all = nil
+	for _, key := range keys {
+		result, err := first(act([]string{key}, singleLockTimeout))
 		if contended(err) {
-			effect = Effect{Key: key, Refusal: lockedRefusal}
+			result = refused(Effect{Key: key, Refusal: lockedRefusal})
 		} else if err != nil {
-			return effects, err
+			return all, err
 		}
-		effects = append(effects, effect)
+		all = append(all, result)
 	}
-	return effects, nil
+	return all, nil
 }
 
 const lockedRefusal = "another transaction has it locked; try again"

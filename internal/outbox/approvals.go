@@ -121,23 +121,10 @@ type Decided struct {
 
 // Decide carries out a verdict as Apply does a request.
 func (s *Store) Decide(ctx context.Context, v Verdict) ([]Decided, error) {
-	all, err := s.decideAll(ctx, v, batchLockTimeout)
-	if !contended(err) {
-		return all, err
-	}
-	all = nil
-	for _, key := range v.Keys {
-		one := v
-		one.Keys = []string{key}
-		decided, err := first(s.decideAll(ctx, one, singleLockTimeout))
-		if contended(err) {
-			decided = Decided{Effect: Effect{Key: key, Refusal: lockedRefusal}}
-		} else if err != nil {
-			return all, err
-		}
-		all = append(all, decided)
-	}
-	return all, nil
+	return togetherOrSingly(v.Keys, func(keys []string, lockTimeout string) ([]Decided, error) {
+		v.Keys = keys
+		return s.decideAll(ctx, v, lockTimeout)
+	}, func(locked Effect) Decided { return Decided{Effect: locked} })
 }
 
 func (s *Store) decideAll(ctx context.Context, v Verdict, lockTimeout string) (all []Decided, _ error) {
