@@ -7,6 +7,7 @@ import (
 
 	"github.com/outbox-dispatcher/dispatcher/internal/dedupe"
 	"github.com/outbox-dispatcher/dispatcher/internal/money"
+	"github.com/outbox-dispatcher/dispatcher/internal/senders"
 )
 
 // Kind is a way for the ledger and Stripe to disagree.
@@ -28,13 +29,6 @@ const (
 	SentNotRefunded    Kind = "sent_not_refunded"
 	RefundedWithoutRow Kind = "refunded_without_row"
 	FailedButRefunded  Kind = "failed_but_refunded"
-)
-
-// The kinds of follow-up, as the ledger has them.
-const (
-	kindRetry  = "retry"
-	kindVoid   = "void"
-	kindRefund = "refund"
 )
 
 // Discrepancy is one finding of an audit.
@@ -116,9 +110,9 @@ func (a *audit) judgeFollowUps(d *dossier, paid []payment) (found []Discrepancy)
 	for _, row := range d.followUps {
 		var f Discrepancy
 		switch kind := row.FollowUp.Kind; {
-		case kind == kindRetry && len(paid) == 0 && !a.unread[placeOf(d.row)]:
+		case kind == senders.KindRetry && len(paid) == 0 && !a.unread[placeOf(d.row)]:
 			f = d.finding(SentNotPaid, d.payments, fmt.Sprintf("this retry is sent, but Stripe shows no payment for %q", d.row.Key))
-		case kind == kindVoid && len(paid) > 0:
+		case kind == senders.KindVoid && len(paid) > 0:
 			f = d.finding(VoidedButPaid, paid, fmt.Sprintf("this void is sent, but %q was paid", d.row.Key))
 		default:
 			continue

@@ -7,6 +7,7 @@ import (
 
 	"github.com/outbox-dispatcher/dispatcher/internal/dedupe"
 	"github.com/outbox-dispatcher/dispatcher/internal/outbox"
+	"github.com/outbox-dispatcher/dispatcher/internal/senders"
 	"github.com/outbox-dispatcher/dispatcher/internal/senders/stripe"
 )
 
@@ -55,7 +56,7 @@ func (a *audit) file(row outbox.Billed) *outbox.Billed {
 	payload, wire := row.Payload, dedupe.WireKey(row.Key)
 	row.Payload = nil
 	if row.FollowUp.Kind != "" {
-		if row.FollowUp.Kind == kindRefund {
+		if row.FollowUp.Kind == senders.KindRefund {
 			a.openCase(wire).row = &row
 		}
 		return &row
@@ -81,7 +82,7 @@ func (a *audit) rereadRows(ctx context.Context, wires []string) error {
 		case c != nil && c.row != nil:
 			keys = append(keys, c.row.Key)
 		case dedupe.IsHashed(wire):
-			hashes = append(hashes, wire[len("%h"):])
+			hashes = append(hashes, dedupe.HashOf(wire))
 		default:
 			if key := dedupe.KeyOf(wire); storable(key) {
 				keys = append(keys, key)

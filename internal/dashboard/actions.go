@@ -10,6 +10,7 @@ import (
 	"github.com/outbox-dispatcher/dispatcher/internal/dedupe"
 	"github.com/outbox-dispatcher/dispatcher/internal/ops"
 	"github.com/outbox-dispatcher/dispatcher/internal/outbox"
+	"github.com/outbox-dispatcher/dispatcher/internal/senders"
 )
 
 // confirmation asks before an action that bears on money.
@@ -61,9 +62,9 @@ func wording(o outbox.Order) (c confirmation, done string) {
 }
 
 // aboutFollowUp puts the question for a refund or a void, which charges nobody.
-func (c confirmation) aboutFollowUp(o outbox.Order, kind string) confirmation {
-	switch {
-	case kind != "refund" && kind != "void":
+func (c confirmation) aboutFollowUp(o outbox.Order, is senders.FollowUpKind) confirmation {
+	switch kind := string(is); {
+	case is != senders.KindRefund && is != senders.KindVoid:
 	case o.Action == outbox.Retry:
 		c.Question, c.Button, c.Consequence = "Retry this "+kind+"?", "Send the "+kind, "It goes to the provider, and cannot be undone."
 	case o.Action == outbox.Cancel:
@@ -106,12 +107,11 @@ func (d *dashboard) act(action outbox.Action) handler {
 		case !m.MayMoveMoney() || form.Get("confirm") == confirmed:
 			answer, err = d.operator.ApplyAsSeen(ctx, order, seen)
 		case m.Can(action):
-			family, err := d.operator.Store.Family(ctx, m.Key)
-			if i := slices.IndexFunc(family, func(r outbox.Relative) bool { return r.Key == m.Key }); i >= 0 {
-				c = c.aboutFollowUp(order, family[i].Kind)
+			if i := slices.IndexFunc(m.Family, func(r outbox.Relative) bool { return r.Key == m.Key }); i >= 0 {
+				c = c.aboutFollowUp(order, m.Family[i].Kind)
 			}
 			c.Message = &m.Message
-			return c.ask("/messages", confirmed, messageSeen(m.Version), form), err
+			return c.ask("/messages", confirmed, messageSeen(m.Version), form), nil
 		default:
 			answer, err = d.whyRefused(ctx, order)
 		}

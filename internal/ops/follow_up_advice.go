@@ -21,7 +21,7 @@ func (o *Operator) adviseOnPayment(ctx context.Context, m *Message) error {
 		return err
 	}
 	if i := slices.IndexFunc(family, func(r outbox.Relative) bool { return r.Key == m.Key }); i > 0 {
-		adviseOnFollowUp(m, senders.FollowUpKind(family[i].Kind), family[0].Key)
+		adviseOnFollowUp(m, family[i].Kind, family[0].Key)
 		return nil
 	}
 	if m.State != dedupe.StateDeclined {
@@ -29,13 +29,12 @@ func (o *Operator) adviseOnPayment(ctx context.Context, m *Message) error {
 	}
 	next, err := o.Store.NextTry(ctx, m.Key)
 	for _, r := range family {
-		kind := senders.FollowUpKind(r.Kind)
-		voided := kind == senders.KindVoid && r.State != dedupe.StateCancelled
+		voided := r.Kind == senders.KindVoid && r.State != dedupe.StateCancelled
 		if voided {
 			next = nil
 		}
-		if voided || (kind == senders.KindRetry && !r.State.Finished()) {
-			m.NextStep, m.Commands = fmt.Sprintf("It is not paid. See its %s, %s.", kind, r.Key), []Command{command("show", r.Key)}
+		if voided || (r.Kind == senders.KindRetry && !r.State.Finished()) {
+			m.NextStep, m.Commands = fmt.Sprintf("It is not paid. See its %s, %s.", r.Kind, r.Key), []Command{command("show", r.Key)}
 		}
 	}
 	if next != nil {

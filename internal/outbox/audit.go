@@ -8,6 +8,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/outbox-dispatcher/dispatcher/internal/dedupe"
+	"github.com/outbox-dispatcher/dispatcher/internal/senders"
 )
 
 // AuditBatch is the most ledger rows that one statement of an audit reads.
@@ -25,8 +26,9 @@ type Billed struct {
 	Payload []byte
 	// FollowUp is zero for a charge. A refund's Amount is 0 if it is for all that was left.
 	FollowUp struct {
-		Kind, ChargeKey string
-		Amount          int64
+		Kind      senders.FollowUpKind
+		ChargeKey string
+		Amount    int64
 	}
 	// WasDeclined means that the charge was once declined. Retried means that a retry has paid it
 	// or may have, and Retrying that such a retry is unfinished.

@@ -7,6 +7,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/outbox-dispatcher/dispatcher/internal/dedupe"
+	"github.com/outbox-dispatcher/dispatcher/internal/senders"
 )
 
 // mostRelatives is how many of a charge's latest follow-ups Family returns.
@@ -15,7 +16,8 @@ const mostRelatives = 100
 // Relative is a charge, or a retry, void or refund of it.
 type Relative struct {
 	// Kind is charge, retry, void or refund.
-	Kind, Key string
+	Kind      senders.FollowUpKind
+	Key       string
 	State     dedupe.State
 	ErrorCode string
 	CreatedAt time.Time

@@ -123,7 +123,7 @@ func (r reader) getOnce(ctx context.Context, path string) (reply, *ReadError) {
 	case result.Code == codeForbidden:
 		// Such a key may still charge, so the destination is not held.
 		needed := "PaymentIntents and Customers"
-		if strings.HasPrefix(path, "/v1/refunds") {
+		if strings.HasPrefix(path, refundsPath) {
 			needed = "Charges and Refunds"
 		}
 		result = senders.Result{
