@@ -30,7 +30,7 @@ func (c *cli) printAction(done string, r ops.ActionResult, keys []string) error 
 	}
 	switch {
 	case len(keys) != 1:
-		say(c.out, "%s %s\n", done, ops.CountOf(r.Changed, joinPresent(" ", string(r.State), "message")))
+		say(c.out, "%s %s\n", done, ops.CountOf(r.Changed, ops.JoinPresent(" ", string(r.State), "message")))
 		if r.DryRun {
 			say(c.out, "%s", someKeys(r.ChangedKeys, r.Changed))
 		}

@@ -59,7 +59,7 @@ func trimKey(key string) string { return strings.Trim(key, " \t\r\n") }
 
 func (c *cli) printMessage(r showResult) {
 	field := func(name string, parts ...string) {
-		if text := joinPresent(": ", parts...); text != "" {
+		if text := ops.JoinPresent(": ", parts...); text != "" {
 			paragraph(c.out, fmt.Sprintf("%-16s", name), text)
 		}
 	}
@@ -69,7 +69,7 @@ func (c *cli) printMessage(r showResult) {
 		state += ", in flight"
 	}
 	field("State", state)
-	field("Destination", joinPresent(", ", r.Destination, r.Type, string(r.Obstacle)), r.ObstacleReason)
+	field("Destination", ops.JoinPresent(", ", r.Destination, r.Type, string(r.Obstacle)), r.ObstacleReason)
 	if ch := r.Charge; ch != nil {
 		field("Charge", money.Format(ch.Amount, ch.Currency)+", customer "+ch.Customer)
 		field("Stripe account", ch.Account)
@@ -121,7 +121,7 @@ func (c *cli) printFamily(family []outbox.Relative) {
 		if r.Amount != nil {
 			amount = money.Format(*r.Amount, r.Currency)
 		}
-		paragraph(c.out, fmt.Sprintf("  %-8s", r.Kind), r.Key+": "+joinPresent(", ", amount, string(r.State), r.ErrorCode))
+		paragraph(c.out, fmt.Sprintf("  %-8s", r.Kind), r.Key+": "+ops.JoinPresent(", ", amount, string(r.State), r.ErrorCode))
 	}
 }
 
@@ -129,7 +129,7 @@ func (c *cli) printEntry(e outbox.Entry) {
 	what := e.Kind + ": " + e.Outcome
 	switch e.Kind {
 	case outbox.KindAction:
-		what = joinPresent(" by ", e.Outcome, e.Actor)
+		what = ops.JoinPresent(" by ", e.Outcome, e.Actor)
 	case outbox.KindAttempt:
 		what = fmt.Sprintf("attempt %d: %s", e.Attempt, e.Outcome)
 	}
@@ -144,9 +144,9 @@ func (c *cli) printEntry(e outbox.Entry) {
 		facts = append(facts, "heard after its lease ran out")
 	}
 	lead := "  " + stamp(&e.At) + "  "
-	paragraph(c.out, lead, joinPresent(", ", append(facts, e.ProviderID)...))
+	paragraph(c.out, lead, ops.JoinPresent(", ", append(facts, e.ProviderID)...))
 	lead = strings.Repeat(" ", len(lead))
-	if text := joinPresent(": ", e.ErrorCode, e.Detail); text != "" {
+	if text := ops.JoinPresent(": ", e.ErrorCode, e.Detail); text != "" {
 		paragraph(c.out, lead, text)
 	}
 	if e.Reply != "" {

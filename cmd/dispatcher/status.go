@@ -49,7 +49,7 @@ func (c *cli) status(ctx context.Context, operator *ops.Operator) error {
 	}
 	result := statusResult{status.Destinations, []concern{}, status.Jobs, status.Stamp, status.Feeds}
 	for _, n := range status.Attention() {
-		n.Message = joinPresent(" ", n.Message, n.Command.Lead)
+		n.Message = ops.JoinPresent(" ", n.Message, n.Command.Lead)
 		spelled := concern{Concern: n}
 		if n.Command.Name != "" {
 			spelled.Command = c.spell(n.Command)

@@ -2,7 +2,6 @@ package main
 
 import (
 	"io"
-	"slices"
 	"strings"
 	"time"
 	"unicode/utf8"
@@ -51,9 +50,4 @@ func orEmpty(text *string) string {
 		return ""
 	}
 	return *text
-}
-
-// joinPresent joins the parts that are not empty.
-func joinPresent(separator string, parts ...string) string {
-	return strings.Join(slices.DeleteFunc(parts, func(part string) bool { return part == "" }), separator)
 }

@@ -7,10 +7,7 @@ import (
 )
 
 func readEnvironment(top *section, c *Config) {
-	name := top.value("environment")
-	if !name.given {
-		name = top.variable("DISPATCHER_ENVIRONMENT", NeedDestinations)
-	}
+	name := top.valueOrVariable("environment", "DISPATCHER_ENVIRONMENT")
 	set(name, &c.Environment, ParseEnvironment)
 }
 

@@ -8,10 +8,7 @@ import (
 )
 
 func readGeneral(top *section, c *Config) {
-	listen := top.value("listen")
-	if !listen.given {
-		listen = top.variable("DISPATCHER_LISTEN", NeedDestinations)
-	}
+	listen := top.valueOrVariable("listen", "DISPATCHER_LISTEN")
 	listen.setString(&c.Listen, checkListen)
 	top.value("lease_margin").setDuration(&c.LeaseMargin)
 	top.value("reconcile_interval").setDuration(&c.ReconcileInterval)

@@ -7,10 +7,7 @@ import (
 
 // readPublic runs after readGeneral, whose listen it compares with.
 func readPublic(top *section, c *Config) {
-	address := top.value("public_listen")
-	if !address.given {
-		address = top.variable("DISPATCHER_PUBLIC_LISTEN", NeedDestinations)
-	}
+	address := top.valueOrVariable("public_listen", "DISPATCHER_PUBLIC_LISTEN")
 	address.setString(&c.PublicListen, func(text string) error {
 		if text == c.Listen && !strings.HasSuffix(text, ":0") {
 			return errors.New("listen has this address too, and its metrics and dashboard are not for the public; choose another port")

@@ -117,6 +117,14 @@ func (s *section) list(key string) []value {
 	return values
 }
 
+// valueOrVariable is a daemon's setting, which an environment variable gives if the file does not.
+func (s *section) valueOrVariable(key, variable string) value {
+	if v := s.value(key); v.given {
+		return v
+	}
+	return s.variable(variable, NeedDestinations)
+}
+
 // require reports a setting that has to be given and is not.
 func (s *section) require(v value, fix string) value {
 	if !v.given && !s.malformed {

@@ -2,6 +2,8 @@ package ops
 
 import (
 	"fmt"
+	"slices"
+	"strings"
 
 	"github.com/outbox-dispatcher/dispatcher/internal/dedupe"
 )
@@ -21,6 +23,11 @@ func command(name, argument string, flags ...string) Command {
 
 func listCommand(destination string, state dedupe.State) Command {
 	return command("list", "", "--state", string(state), "--destination", destination)
+}
+
+// JoinPresent joins the parts that are not empty.
+func JoinPresent(separator string, parts ...string) string {
+	return strings.Join(slices.DeleteFunc(parts, func(part string) bool { return part == "" }), separator)
 }
 
 // CountOf is a count with its noun, which takes an s in the plural.

@@ -69,12 +69,9 @@ func (o *Operator) addEvents(ctx context.Context, m *Message) error {
 }
 
 func describeEvent(d senders.EventDetail) string {
-	present := func(separator string, parts ...string) string {
-		return strings.Join(slices.DeleteFunc(parts, func(part string) bool { return part == "" }), separator)
-	}
 	about := strings.Join(d.To, ", ")
 	if d.Currency != "" {
 		about = money.Format(d.Amount, d.Currency)
 	}
-	return present(": ", about, present(", ", d.Type, d.Reason), d.Message)
+	return JoinPresent(": ", about, JoinPresent(", ", d.Type, d.Reason), d.Message)
 }
