@@ -22,6 +22,13 @@ func newRig(t *testing.T) *apptest.Rig {
 	return apptest.New(t, apptest.Options{})
 }
 
+// newRigAlone is for a test with many rows or large payloads. Under the race detector, such a
+// test and those that run beside it starve each other until their timeouts pass.
+func newRigAlone(t *testing.T) *apptest.Rig {
+	t.Helper()
+	return apptest.New(t, apptest.Options{})
+}
+
 func TestEachRowHasOneEffectAndARerunHasNone(t *testing.T) {
 	r := newRig(t)
 	for range 2 {

@@ -225,7 +225,7 @@ func TestEndpointsTogetherStayWithinMaxInFlight(t *testing.T) {
 }
 
 func TestLargePayloadsInFlightAreCappedAndLeaveRoomForOthers(t *testing.T) {
-	r := newRig(t)
+	r := newRigAlone(t)
 	const rows, megabytes, share = 10, 4, 24
 	release := hangAt(r, "/")
 	endpointsAt(r, "ep_well", "/well", 1)
@@ -244,7 +244,7 @@ func TestLargePayloadsInFlightAreCappedAndLeaveRoomForOthers(t *testing.T) {
 }
 
 func TestHangingEndpointsLeaveMemoryForConfiguredDestinations(t *testing.T) {
-	r := newRig(t)
+	r := newRigAlone(t)
 	// Together, their payloads are as large as the whole allowance.
 	const endpoints, megabytes = 12, 4
 	release := hangAt(r, "/hang")

@@ -31,8 +31,7 @@ func largestPayload() (payload, text string) {
 }
 
 func TestLargestPayloadArrivesByteForByte(t *testing.T) {
-	// It runs alone. Beside others and under the race detector, the email outlasts its timeout.
-	r := apptest.New(t, apptest.Options{})
+	r := newRigAlone(t)
 	r.Settings(apptest.Email).Timeout = apptest.Patience
 	payload, text := largestPayload()
 	r.Receiver.Keep()

@@ -83,7 +83,7 @@ func TestEmptyListOfAnAbsentCustomerPermitsNothing(t *testing.T) {
 
 func TestEmailLooksShareOneScan(t *testing.T) {
 	const doubted, later, pageSize = 30, 470, 100
-	r := newRig(t)
+	r := newRigAlone(t)
 	r.Exec(`SELECT outbox.enqueue('k' || i, 'email', replace($1, 'ana', 'user' || i)) FROM generate_series(1, $2::integer) i`,
 		apptest.EmailPayload, doubted+later)
 	r.Drain()

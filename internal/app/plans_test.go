@@ -10,7 +10,7 @@ import (
 
 func TestPlansMadeWhileTheTablesWereEmptySurviveABurst(t *testing.T) {
 	const burst = 3000
-	r := newRig(t)
+	r := newRigAlone(t)
 	r.Exec(`ALTER TABLE outbox.queue SET (autovacuum_enabled = off)`)
 	// A sweep reads the backlog again in each round, which would be counted too.
 	r.Exec(`CREATE OR REPLACE FUNCTION outbox.sweep_queue(period interval, OUT queued integer, OUT mended integer) LANGUAGE sql AS 'SELECT 0, 0'`)
