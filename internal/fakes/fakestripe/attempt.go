@@ -69,8 +69,8 @@ func (s *Server) try(r *record, a Attempt) {
 }
 
 func (s *Server) addAttempt(r *record, a Attempt) {
-	a.ChargeID, a.At = s.newID("ch", len(s.charges)), s.opts.Now()
-	s.charges[a.ChargeID] = r
+	a.ChargeID, a.At = s.newID("ch", s.charges), s.opts.Now()
+	s.charges++
 	r.attempts = append(r.attempts, a)
 	r.PaymentMethod, r.Status, r.DeclineCode, r.refusal = a.Method, a.Status, a.DeclineCode, nil
 }

@@ -44,9 +44,6 @@ func (s *Server) confirm(c call) reply {
 			return noSuch(http.StatusBadRequest, "PaymentMethod", "payment_method", attempt.Method, c, false)
 		case c.fault.Kind == Refuse:
 			return c.fault.Refusal.reply(r)
-		case s.opts.MaxAttempts > 0 && len(r.attempts) >= s.opts.MaxAttempts:
-			s.markCanceled(r)
-			return r.unexpectedState("This PaymentIntent was confirmed too often, and has been canceled.")
 		}
 		s.try(r, attempt)
 		return r.tried(c)

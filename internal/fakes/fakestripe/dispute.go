@@ -2,7 +2,6 @@ package fakestripe
 
 import (
 	"net/http"
-	"slices"
 	"time"
 )
 
@@ -44,8 +43,7 @@ func (r *record) disputeJSON() disputeJSON {
 
 func (s *Server) dispute(r *record, reason string) {
 	r.dispute = &Dispute{ID: s.newID("du", len(s.disputes)), Reason: reason, Status: DisputeOpen, Created: s.opts.Now()}
-	owner := s.account(r.scope())
-	s.disputes[r.dispute.ID], owner.disputed = r, append(owner.disputed, r)
+	s.disputes[r.dispute.ID] = r
 	announce(s, r, "charge.dispute.created", r.disputeJSON())
 }
 
@@ -55,17 +53,4 @@ func (s *Server) retrieveDispute(c call) reply {
 		return noSuch(http.StatusNotFound, "dispute", "id", c.ID, c, r != nil && r.Account == c.Account)
 	}
 	return encode(http.StatusOK, r.disputeJSON())
-}
-
-func (s *Server) listDisputes(c call) reply {
-	page, problem := s.parsePage(c, "payment_intent")
-	if problem != nil {
-		return *problem
-	}
-	disputed := slices.DeleteFunc(slices.Clone(s.account(c.scope).disputed), func(r *record) bool { return c.ID != "" && r.ID != c.ID })
-	disputed, found := olderThan(c.StartingAfter, disputed, func(r *record) string { return r.dispute.ID })
-	if !found {
-		return noSuch(http.StatusBadRequest, "dispute", "starting_after", c.StartingAfter, c, false)
-	}
-	return listOf(page, disputed, func(r *record) time.Time { return r.dispute.Created }, (*record).disputeJSON)
 }

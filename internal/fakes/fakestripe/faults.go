@@ -16,13 +16,11 @@ const (
 	OpList     Op = "list"
 	OpCustomer Op = "customer"
 	OpCancel   Op = "cancel"
-	OpCharge   Op = "charge"
 	// OpRefund creates a refund.
 	OpRefund         Op = "refund"
 	OpRetrieveRefund Op = "retrieve_refund"
 	OpListRefunds    Op = "list_refunds"
 	OpDispute        Op = "dispute"
-	OpListDisputes   Op = "list_disputes"
 )
 
 // Writes reports whether the operation changes something, and so takes an idempotency key.

@@ -86,15 +86,6 @@ func (s *Server) retrieve(c call) reply {
 	return encode(http.StatusOK, r.jsonFor(c))
 }
 
-func (s *Server) charge(c call) reply {
-	r := s.charges[c.ID]
-	if r == nil || r.scope() != c.scope {
-		return noSuch(http.StatusNotFound, "charge", "id", c.ID, c, r != nil && r.Account == c.Account)
-	}
-	at := slices.IndexFunc(r.attempts, func(a Attempt) bool { return a.ChargeID == c.ID })
-	return encode(http.StatusOK, r.chargeJSON(r.attempts[at]))
-}
-
 func (s *Server) customer(c call) reply {
 	state := s.customerState(c.ID)
 	if state == CustomerMissing || state == CustomerOtherMode {

@@ -27,10 +27,8 @@ var routes = map[string]Op{
 	"GET payment_intents":             OpList,
 	"GET payment_intents/id":          OpRetrieve,
 	"GET customers/id":                OpCustomer,
-	"GET charges/id":                  OpCharge,
 	"GET refunds":                     OpListRefunds,
 	"GET refunds/id":                  OpRetrieveRefund,
-	"GET disputes":                    OpListDisputes,
 	"GET disputes/id":                 OpDispute,
 }
 
@@ -55,7 +53,7 @@ func route(r *http.Request, body string) (call, bool) {
 	switch c.Op {
 	case OpList:
 		c.ID = c.params.Get("customer")
-	case OpRefund, OpListRefunds, OpListDisputes:
+	case OpRefund, OpListRefunds:
 		c.ID = c.params.Get("payment_intent")
 	default:
 	}
@@ -64,9 +62,8 @@ func route(r *http.Request, body string) (call, bool) {
 
 var handlers = map[Op]func(*Server, call) reply{
 	OpCreate: (*Server).create, OpConfirm: (*Server).confirm, OpCancel: (*Server).cancel, OpRefund: (*Server).createRefund,
-	OpList: (*Server).list, OpRetrieve: (*Server).retrieve, OpCustomer: (*Server).customer, OpCharge: (*Server).charge,
-	OpListRefunds: (*Server).listRefunds, OpRetrieveRefund: (*Server).retrieveRefund,
-	OpListDisputes: (*Server).listDisputes, OpDispute: (*Server).retrieveDispute,
+	OpList: (*Server).list, OpRetrieve: (*Server).retrieve, OpCustomer: (*Server).customer,
+	OpListRefunds: (*Server).listRefunds, OpRetrieveRefund: (*Server).retrieveRefund, OpDispute: (*Server).retrieveDispute,
 }
 
 // serve runs a read with the lock held. A write takes the lock itself, around its idempotency key.

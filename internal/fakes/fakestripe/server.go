@@ -37,8 +37,6 @@ type Options struct {
 	// AbsentCustomerList is what listing by a deleted, missing or other-mode
 	// customer gives. Stripe does not document that either.
 	AbsentCustomerList ListBehavior
-	// MaxAttempts is how often an intent can be tried before a confirm cancels it. 0 is no limit.
-	MaxAttempts int
 	// AnyCustomer lets a customer exist though its id does not start with cus_.
 	AnyCustomer bool
 }
@@ -53,7 +51,7 @@ type Server struct {
 	accounts  map[scope]*account
 	intents   map[string]*record
 	byBilling map[string][]*record
-	charges   map[string]*record
+	charges   int // how many there have been
 	refunds   map[string]*refundRecord
 	disputes  map[string]*record
 	cards     map[string]Card
@@ -85,7 +83,6 @@ func New(opts Options) *Server {
 		accounts:  map[scope]*account{},
 		intents:   map[string]*record{},
 		byBilling: map[string][]*record{},
-		charges:   map[string]*record{},
 		refunds:   map[string]*refundRecord{},
 		disputes:  map[string]*record{},
 		cards:     map[string]Card{},

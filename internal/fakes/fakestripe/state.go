@@ -65,9 +65,8 @@ type account struct {
 	keys       map[string]*storedKey
 	all        index
 	byCustomer map[string]*index
-	// refunds and disputed are oldest first.
-	refunds  []*refundRecord
-	disputed []*record
+	// refunds are oldest first.
+	refunds []*refundRecord
 }
 
 func (s *Server) account(of scope) *account {
