@@ -30,7 +30,7 @@ const (
 	EventSuppressed = "email.suppressed"
 )
 
-// fates are the events of a recipient, by the part of its address before any + and the @. Others are delivered.
+// fates are the events of a recipient, by its mailbox. Others are delivered.
 var fates = map[string][]string{
 	"bounced":    {EventSent, EventBounced},
 	"complained": {EventSent, EventDelivered, EventComplained},
@@ -69,9 +69,7 @@ func (e *Email) recipients() []string { return slices.Concat(e.To, e.Cc, e.Bcc) 
 // announceFates records what becomes of a new email. The caller holds the lock.
 func (s *Server) announceFates(e *Email) {
 	for _, to := range e.recipients() {
-		name, _, _ := strings.Cut(bareAddress(to), "@")
-		name, _, _ = strings.Cut(name, "+")
-		fate, chosen := fates[name]
+		fate, chosen := fates[mailbox(to)]
 		if !chosen {
 			fate = []string{EventSent, EventDelivered}
 		}

@@ -11,7 +11,7 @@ type Op string
 
 // The operations that the fake serves.
 const (
-	OpSend     Op = "send"
+	OpSend     Op = "send" // one email, or a batch
 	OpList     Op = "list"
 	OpRetrieve Op = "retrieve"
 )
@@ -23,6 +23,8 @@ type Call struct {
 	Key string
 	// N counts from 1: the sends under this key, or the reads of this operation.
 	N int
+	// Batch is the number of emails in a batch, and 0 for any other request.
+	Batch int
 }
 
 // Kind is a way to fail.
@@ -56,6 +58,12 @@ const (
 	AcceptThenHTML502
 	// AcceptWithoutID does the work and answers 200 with an empty object.
 	AcceptWithoutID
+	// AcceptWithFewIDs queues a whole batch, and leaves the first id out of the reply. A resend gets them all.
+	// A single email is served as usual.
+	AcceptWithFewIDs
+	// AcceptPart queues the first half of a batch, rounded up, and answers 500, or as Refuse does if the Fault has a Status.
+	// The Fault's Resend says what the key does from then on. A single email is served as usual.
+	AcceptPart
 )
 
 // Fault says how one request goes wrong. The zero value is no fault.
@@ -68,6 +76,8 @@ type Fault struct {
 	// Status, Name and Message are for Refuse. With no Name, Message is the whole body.
 	Status        int
 	Name, Message string
+	// Resend is for AcceptPart.
+	Resend Resend
 	// Header is added to the reply.
 	Header http.Header
 }
@@ -85,10 +95,13 @@ func (s *Server) SetFaults(hook func(Call) Fault) {
 func (s *Server) arrive(in incoming) Fault {
 	s.mu.Lock()
 	s.calls[in.op]++
-	call := Call{Op: in.op, Key: in.key, N: s.calls[in.op]}
+	call := Call{Op: in.op, Key: in.key, N: s.calls[in.op], Batch: len(in.items)}
 	if in.op == OpSend {
 		s.requests[in.key] = append(s.requests[in.key], Request{At: s.opts.Now(), BodyHash: in.hash})
 		call.N = len(s.requests[in.key])
+	}
+	if in.batch {
+		s.batches = append(s.batches, newBatchRequest(in, s.opts.Now()))
 	}
 	hook := s.faults
 	s.mu.Unlock()
@@ -139,7 +152,7 @@ func (f Fault) deliver(w http.ResponseWriter, r *http.Request, out reply) {
 		out = reply{http.StatusBadGateway, []byte(gatewayPage)}
 	case AcceptWithoutID:
 		out = reply{http.StatusOK, []byte("{}")}
-	case None, Redirect, Refuse:
+	case None, Redirect, Refuse, AcceptWithFewIDs, AcceptPart:
 	}
 	out.write(w)
 }

@@ -16,6 +16,10 @@ type incoming struct {
 	keyed     bool
 	body      []byte
 	hash      [32]byte
+	// batch marks a request to /emails/batch. Its items are nil if the body is not a list.
+	batch      bool
+	items      []json.RawMessage
+	validation string
 }
 
 func newIncoming(op Op, r *http.Request, body []byte) incoming {
@@ -25,6 +29,10 @@ func newIncoming(op Op, r *http.Request, body []byte) incoming {
 	}
 	if keys := r.Header.Values("Idempotency-Key"); op == OpSend && len(keys) > 0 {
 		in.key, in.keyed = keys[0], true
+	}
+	if in.batch = op == OpSend && r.URL.Path == batchPath; in.batch {
+		in.validation = r.Header.Get("X-Batch-Validation")
+		_ = json.Unmarshal(body, &in.items) // parseBatch refuses a batch with no items.
 	}
 	return in
 }

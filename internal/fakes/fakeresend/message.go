@@ -85,6 +85,16 @@ func bareAddress(text string) string {
 	return strings.ToLower(parsed.Address)
 }
 
+// refusedMailbox makes an address that is well formed and is refused all the same, such as invalid+1@acme.test.
+const refusedMailbox = "invalid"
+
+// mailbox is the part of an address before any + and the @.
+func mailbox(address string) string {
+	name, _, _ := strings.Cut(bareAddress(address), "@")
+	name, _, _ = strings.Cut(name, "+")
+	return name
+}
+
 // parseMessage returns a valid message, or nil and the refusal.
 func parseMessage(body []byte) (*message, reply) {
 	var m message
@@ -128,7 +138,7 @@ func (t Tag) invalid() bool {
 }
 
 func (m *message) invalid() string {
-	bad := func(address string) bool { return bareAddress(address) == "" }
+	bad := func(address string) bool { return bareAddress(address) == "" || mailbox(address) == refusedMailbox }
 	switch {
 	case m.From != "" && bad(m.From):
 		return "from"

@@ -15,7 +15,9 @@ import (
 type Email struct {
 	ID string
 	// Key is the idempotency key that it was sent under, if any.
-	Key                  string
+	Key string
+	// Batched says that it came in a batch, whose key is Key.
+	Batched              bool
 	CreatedAt            time.Time
 	From, Subject        string
 	To, Cc, Bcc, ReplyTo []string
@@ -32,7 +34,11 @@ type Tag struct {
 	Value string `json:"value"`
 }
 
-type slotID struct{ apiKey, key string }
+// slotID keeps the keys of batches apart from those of single emails, so neither protects the other.
+type slotID struct {
+	apiKey, key string
+	batch       bool
+}
 
 // slot is what is remembered under an idempotency key.
 type slot struct {
@@ -41,6 +47,9 @@ type slot struct {
 	// reply is nil while the first request is in flight.
 	reply *reply
 	stuck bool
+	// queued has the emails of a batch so far. If it is interrupted, the next request goes on from there.
+	queued      []accepted
+	interrupted bool
 }
 
 // ReleaseLocks frees the keys that StuckLock left in flight.
@@ -54,7 +63,7 @@ func (s *Server) send(in incoming, fault Fault, header http.Header) reply {
 	if in.keyed && (in.key == "" || len(in.key) > 256) {
 		return failure(http.StatusBadRequest, "invalid_idempotency_key", "The key must have 1 to 256 characters.")
 	}
-	id := slotID{key: in.key}
+	id := slotID{key: in.key, batch: in.batch}
 	if s.opts.ScopeByAPIKey {
 		id.apiKey = in.apiKey
 	}
@@ -69,6 +78,9 @@ func (s *Server) send(in incoming, fault Fault, header http.Header) reply {
 	if mine.stuck {
 		return reply{}
 	}
+	if in.batch {
+		return s.sendBatch(in, fault, header, id, mine)
+	}
 	m, out := parseMessage(in.body)
 
 	s.mu.Lock()
@@ -79,6 +91,11 @@ func (s *Server) send(in incoming, fault Fault, header http.Header) reply {
 	case m != nil:
 		out = s.accept(in.key, m, header)
 	}
+	return s.remember(id, mine, fault, out)
+}
+
+// remember keeps a reply under its key, or frees the key. The caller holds the lock.
+func (s *Server) remember(id slotID, mine *slot, fault Fault, out reply) reply {
 	if fault.Kind == AcceptThen500 && s.opts.StoreErrors {
 		out = serverError()
 	}
@@ -103,6 +120,10 @@ func (s *Server) take(id slotID, mine *slot) (earlier reply, taken bool) {
 		return reply{}, false
 	case held.fingerprint != mine.fingerprint:
 		return failure(http.StatusConflict, "invalid_idempotent_request", "This key was used with another body."), true
+	case held.interrupted:
+		mine.expires, mine.queued = held.expires, held.queued
+		s.slots[id] = mine
+		return reply{}, false
 	case held.reply == nil:
 		return failure(http.StatusConflict, "concurrent_idempotent_requests", "A request with this key is in progress."), true
 	default:
@@ -128,8 +149,17 @@ func (s *Server) accept(key string, m *message, header http.Header) reply {
 	if refusal, refused := s.spendQuota(len(m.recipients()), now, header); refused {
 		return refusal
 	}
+	return jsonReply(http.StatusOK, accepted{s.queue(key, false, m, now)})
+}
+
+type accepted struct {
+	ID string `json:"id"`
+}
+
+// queue is the effect, and returns the email's id. The caller holds the lock.
+func (s *Server) queue(key string, batched bool, m *message, now time.Time) string {
 	email := Email{
-		ID: newID(), Key: key, CreatedAt: now, From: m.From, Subject: m.Subject,
+		ID: newID(), Key: key, Batched: batched, CreatedAt: now, From: m.From, Subject: m.Subject,
 		To: m.To, Cc: m.Cc, Bcc: m.Bcc, ReplyTo: m.ReplyTo, Tags: m.Tags,
 	}
 	if m.Template != nil {
@@ -143,9 +173,10 @@ func (s *Server) accept(key string, m *message, header http.Header) reply {
 	s.position[email.ID] = len(s.emails)
 	s.emails = append(s.emails, email)
 	s.effects[key]++
-	return jsonReply(http.StatusOK, struct {
-		ID string `json:"id"`
-	}{email.ID})
+	for _, to := range m.recipients() {
+		s.received[bareAddress(to)]++
+	}
+	return email.ID
 }
 
 func newID() string {

@@ -72,6 +72,8 @@ type Server struct {
 	effects  map[string]int
 	requests map[string][]Request
 	calls    map[Op]int
+	batches  []BatchRequest
+	received map[string]int
 }
 
 // Request is a send that reached the server, whatever came of it.
@@ -96,6 +98,7 @@ func New(opts Options) *Server {
 		effects:  map[string]int{},
 		requests: map[string][]Request{},
 		calls:    map[Op]int{},
+		received: map[string]int{},
 	}
 	for _, domain := range opts.Domains {
 		s.VerifyDomain(domain)
@@ -103,7 +106,7 @@ func New(opts Options) *Server {
 	return s
 }
 
-// ServeHTTP serves POST /emails, GET /emails and GET /emails/{id}.
+// ServeHTTP serves POST /emails, POST /emails/batch, GET /emails and GET /emails/{id}.
 func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	id, single := strings.CutPrefix(r.URL.Path, "/emails/")
 	var op Op
@@ -111,7 +114,7 @@ func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	case !single && r.URL.Path != "/emails":
 		failure(http.StatusNotFound, "not_found", "No such endpoint.").write(w)
 		return
-	case r.Method == http.MethodPost && !single:
+	case r.Method == http.MethodPost && (!single || r.URL.Path == batchPath):
 		op = OpSend
 	case r.Method == http.MethodGet && !single:
 		op = OpList
@@ -149,11 +152,18 @@ func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	fault.deliver(w, r, out)
 }
 
-// Effects is the number of emails sent under an idempotency key.
+// Effects is the number of emails sent under an idempotency key. A batch's key counts each of its emails.
 func (s *Server) Effects(key string) int {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.effects[key]
+}
+
+// Received is the number of emails that named an address in To, Cc or Bcc, whatever keys they came under.
+func (s *Server) Received(address string) int {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.received[bareAddress(address)]
 }
 
 // AllEffects is a snapshot of Effects for every key that caused an email.
