@@ -75,8 +75,8 @@ destinations:
 	},
 }
 
-// released is the dispatcher as of the commit that -against names. The lab builds it.
-var released = contender{name: "released", store: dispatcher.store, arguments: dispatcher.arguments}
+// released is the dispatcher as of the commit that -against names, on that commit's own schema.
+var released = contender{name: "released", source: "cmd/dispatcher", store: dispatcher.store, arguments: dispatcher.arguments}
 
 var riverQueue = contender{
 	name: "river", source: "contenders/river", store: &riverStore,

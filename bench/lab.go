@@ -42,6 +42,8 @@ type lab struct {
 	postmaster int
 	binaries   map[string]string // by contender
 	databases  int
+	// round counts from 0, of the rounds that the current scenario has.
+	round, rounds int
 	// These are built once, and shared by the runs that need them.
 	history, charges *database
 	mysql            *localmysql.Server
@@ -58,12 +60,9 @@ func (l *lab) open(ctx context.Context) (err error) {
 			return err
 		}
 	}
-	if l.against != "" {
-		source := filepath.Join(l.dir, "released-source")
-		if err := release.Export(ctx, "..", l.against, source); err != nil {
-			return err
-		}
-		if err := l.build(ctx, released.name, filepath.Join(source, "cmd", "dispatcher")); err != nil {
+	// Exported now, so that a wrong commit fails before anything has been measured.
+	if l.enters(released) {
+		if err := release.Export(ctx, "..", l.against, l.releasedTree()); err != nil {
 			return err
 		}
 	}
@@ -107,7 +106,7 @@ func (l *lab) describe(ctx context.Context) (*report.Report, error) {
 	}
 	r := &report.Report{
 		Command:  strings.Join(append([]string{"go run -C bench ."}, os.Args[1:]...), " "),
-		Hardware: hardware, Go: runtime.Version(), Tuning: l.tuning(), Runs: l.runs, Scale: l.scale,
+		Hardware: hardware, Go: runtime.Version(), Tuning: l.tuning(), Scale: l.scale,
 	}
 	names := append([]string{"fsync", "synchronous_commit"}, slices.Sorted(maps.Keys(serverSettings))...)
 	return r, l.admin.QueryRow(ctx, `
@@ -118,12 +117,19 @@ func (l *lab) describe(ctx context.Context) (*report.Report, error) {
 // binary builds a contender's program the first time.
 func (l *lab) binary(ctx context.Context, c contender) (string, error) {
 	if _, ok := l.binaries[c.name]; !ok {
-		if err := l.build(ctx, c.name, c.source); err != nil {
+		source := c.source
+		if c.name == released.name {
+			source = filepath.Join(l.releasedTree(), source)
+		}
+		if err := l.build(ctx, c.name, source); err != nil {
 			return "", err
 		}
 	}
 	return l.binaries[c.name], nil
 }
+
+// releasedTree holds the files of the commit that -against names.
+func (l *lab) releasedTree() string { return filepath.Join(l.dir, "released-source") }
 
 // build compiles the main package in the folder source as the named contender's program.
 func (l *lab) build(ctx context.Context, name, source string) error {

@@ -9,6 +9,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/outbox-dispatcher/dispatcher/test/release"
 )
 
 type options struct {
@@ -28,13 +30,13 @@ type options struct {
 
 func parseOptions(flags *flag.FlagSet, args []string) (options, error) {
 	var o options
-	flags.IntVar(&o.runs, "runs", 3, "runs of each contender; the median is reported")
+	flags.IntVar(&o.runs, "runs", 0, fmt.Sprintf("interleaved rounds, of which the median is reported (default %d, or %d for the headline scenarios)", usualRounds, headlineRounds))
 	flags.Float64Var(&o.scale, "scale", 1, "multiplies row counts and durations; 0.05 is a quick look")
 	flags.Func("only", "run only these `contenders`, separated by commas: "+strings.Join(contenderNames, ", "), o.setOnly)
 	flags.StringVar(&o.jsonFile, "json", "", "write every run's figures to this `file` (relative to bench/)")
 	flags.StringVar(&o.chartFile, "chart", "", "write an SVG bar chart to this `file` (relative to bench/)")
 	flags.StringVar(&o.dispatcherBinary, "dispatcher", "", "measure this `binary` instead of building one")
-	flags.StringVar(&o.against, "against", "", "in the drain and in limits, also measure the dispatcher of this git `commit`, as the contender \"released\"")
+	flags.StringVar(&o.against, "against", release.Commits[len(release.Commits)-1], "build the contender \"released\" from this git `commit`")
 	flags.IntVar(&o.concurrency, "concurrency", 64, "the dispatcher's concurrency")
 	flags.IntVar(&o.connections, "connections", 4, "the dispatcher's max_connections")
 	flags.IntVar(&o.loopWorkers, "loop-workers", 16, "the loop's workers")
@@ -83,11 +85,14 @@ func (o *options) check() error {
 	if inRange := o.scale > 0 && o.scale <= 100; !inRange {
 		return errors.New("-scale must be above 0 and at most 100")
 	}
-	if min(o.runs, o.concurrency, o.connections, o.loopWorkers, o.ceilingWorkers, o.riverWorkers, o.riverConnections) < 1 {
-		return errors.New("runs, concurrency, workers and connections must each be at least 1")
+	if o.runs < 0 {
+		return errors.New("-runs must be at least 1, or 0 for each scenario's own number")
 	}
-	if o.against == "" && slices.Contains(o.only, released.name) {
-		return errors.New("the contender released needs -against, with the commit to build it from")
+	if min(o.concurrency, o.connections, o.loopWorkers, o.ceilingWorkers, o.riverWorkers, o.riverConnections) < 1 {
+		return errors.New("concurrency, workers and connections must each be at least 1")
+	}
+	if o.against == "" {
+		return errors.New("-against needs a commit; to leave the release out, use -only")
 	}
 	for _, path := range []string{filepath.Dir(o.jsonFile), filepath.Dir(o.chartFile), filepath.Clean(o.dispatcherBinary)} {
 		if _, err := os.Stat(path); err != nil {
@@ -98,9 +103,12 @@ func (o *options) check() error {
 }
 
 func (o *options) tuning() string {
-	return fmt.Sprintf("dispatcher: concurrency %d, %d connections; river: %d workers, %d connections, cooldown %s, poll %s; loop: %d workers; ceiling: %d workers",
-		o.concurrency, o.connections, o.riverWorkers, o.riverConnections, o.riverCooldown, o.riverPoll, o.loopWorkers, o.ceilingWorkers)
+	return fmt.Sprintf("dispatcher: concurrency %d, %d connections; released: the same, at commit %.12s; river: %d workers, %d connections, cooldown %s, poll %s; loop: %d workers; ceiling: %d workers",
+		o.concurrency, o.connections, o.against, o.riverWorkers, o.riverConnections, o.riverCooldown, o.riverPoll, o.loopWorkers, o.ceilingWorkers)
 }
+
+// admits reports whether -only lets a contender run.
+func (o *options) admits(c contender) bool { return o.only == nil || slices.Contains(o.only, c.name) }
 
 // rows scales a row count.
 func (o *options) rows(full int) int { return max(1, int(float64(full)*o.scale)) }

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"log"
@@ -9,12 +10,12 @@ import (
 	"github.com/outbox-dispatcher/dispatcher/bench/internal/report"
 )
 
-// scenarios are run in this order. Each has a file, scenario_NAME.go.
+// scenarios are run in this order. Each is in a file, scenario_NAME.go.
 var scenarios = []scenario{
 	{"drain", drainPlan},
 	{"slow", slowPlan},
-	{"steady", steadyPlan},
-	{"first-message", firstMessagePlan},
+	{"trickle-2", sparseTricklePlan},
+	{"trickle-200", denseTricklePlan},
 	{"producers", producersPlan},
 	{"fan-out", fanOutPlan},
 	{"idle", idlePlan},
@@ -34,6 +35,10 @@ var scenarios = []scenario{
 	{"search", searchPlan},
 }
 
+// A scenario has this many rounds unless -runs is given. The headline
+// scenarios judge ratios that are close to 1, and so need more.
+const usualRounds, headlineRounds = 3, 5
+
 type scenario struct {
 	name string
 	// plan only describes the work: the help calls it with an unopened lab.
@@ -42,6 +47,7 @@ type scenario struct {
 
 type plan struct {
 	title            string
+	rounds           int // usualRounds if 0
 	columns, charted []report.Metric
 	entrants         []entrant
 	targets          []report.Target
@@ -65,21 +71,27 @@ func each(m measure, contenders ...contender) (entrants []entrant) {
 	return entrants
 }
 
+// enters reports whether a contender runs in any of the chosen scenarios.
+func (l *lab) enters(c contender) bool {
+	return l.admits(c) && slices.ContainsFunc(l.scenarios, func(s scenario) bool {
+		return slices.ContainsFunc(s.plan(l).entrants, func(e entrant) bool { return e.contender.name == c.name })
+	})
+}
+
 func (l *lab) play(ctx context.Context, s scenario) (report.Result, error) {
 	p := s.plan(l)
-	entrants := slices.DeleteFunc(p.entrants, func(e entrant) bool {
-		return l.only != nil && !slices.Contains(l.only, e.contender.name)
-	})
-	result := report.Result{Name: s.name, Title: p.title, Columns: p.columns, Charted: p.charted}
+	entrants := slices.DeleteFunc(p.entrants, func(e entrant) bool { return !l.admits(e.contender) })
+	l.rounds = cmp.Or(l.runs, p.rounds, usualRounds)
+	result := report.Result{Name: s.name, Title: p.title, Rounds: l.rounds, Columns: p.columns, Charted: p.charted}
 	for _, e := range entrants {
 		result.Rows = append(result.Rows, report.Row{Name: e.name, Ours: e.contender.name == dispatcher.name})
 	}
-	for round := range l.runs {
+	for l.round = range l.rounds {
 		for turn := range entrants {
 			// Each round starts one further on, so that nobody always goes first.
-			i := (round + turn) % len(entrants)
+			i := (l.round + turn) % len(entrants)
 			e := entrants[i]
-			label := fmt.Sprintf("%s, %s, run %d of %d", s.name, e.name, round+1, l.runs)
+			label := fmt.Sprintf("%s, %s, run %d of %d", s.name, e.name, l.round+1, l.rounds)
 			figures, err := e.measure(ctx, e.contender)
 			if err != nil {
 				return result, fmt.Errorf("%s: %w", label, err)

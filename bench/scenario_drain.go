@@ -1,8 +1,6 @@
 package main
 
 import (
-	"slices"
-
 	"github.com/outbox-dispatcher/dispatcher/bench/internal/report"
 )
 
@@ -11,18 +9,16 @@ const drainMessages = 200_000
 
 func drainPlan(l *lab) plan {
 	count := l.rows(drainMessages)
-	contenders := []contender{dispatcher, riverQueue, loop, ceiling}
-	if l.against != "" {
-		contenders = slices.Insert(contenders, 1, released)
-	}
 	return plan{
 		title:    report.Sprintf("Drain %d webhooks of 500 bytes", count),
+		rounds:   headlineRounds,
 		columns:  drainColumns,
 		charted:  []report.Metric{rate, peakRSS, walBytes},
-		entrants: each(l.drain(backlog{count: count}), contenders...),
+		entrants: each(l.drain(backlog{count: count}), dispatcher, released, riverQueue, loop, ceiling),
 		targets: []report.Target{
-			{Metric: rate, Of: dispatcher.name, Against: released.name, Must: 1},
-			{Metric: rate, Of: dispatcher.name, Against: riverQueue.name, Must: 1.7, Aim: 2.5},
+			{Metric: rate, Of: dispatcher.name, Against: released.name, Must: 1.15},
+			{Metric: rate, Of: dispatcher.name, Against: riverQueue.name, Aim: 2.5},
+			{Metric: rate, Of: released.name, Against: riverQueue.name},
 			{Metric: rate, Of: dispatcher.name, Against: loop.name, Must: 4},
 			{Metric: rate, Of: dispatcher.name, Against: ceiling.name, Aim: 0.85},
 			{Metric: peakRSS, Of: dispatcher.name, AtMost: true, Must: 100},

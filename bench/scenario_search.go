@@ -53,7 +53,7 @@ func searchPlan(l *lab) plan {
 				}
 			}
 			took, err := ledger.time(ctx, q)
-			if asked++; err != nil || asked == l.runs*len(searchQuestions()) {
+			if asked++; err != nil || asked == l.rounds*len(searchQuestions()) {
 				ledger.daemon.kill()
 				l.drop(ctx, ledger.db)
 			}

@@ -27,8 +27,8 @@ func Number(value float64) string {
 
 // Heading says how and where the figures were taken.
 func (r *Report) Heading() string {
-	text := fmt.Sprintf("`%s`\n\n- %s, %s\n- PostgreSQL %s: %s\n- %s\n- Interleaved runs: %d. Figures are medians, and ratios the median of each round's ratio.\n",
-		r.Command, r.Hardware, r.Go, r.PostgreSQL, r.Settings, r.Tuning, r.Runs)
+	text := fmt.Sprintf("`%s`\n\n- %s, %s\n- PostgreSQL %s: %s\n- %s\n- Figures are medians of interleaved rounds, and ratios the median of each round's ratio.\n",
+		r.Command, r.Hardware, r.Go, r.PostgreSQL, r.Settings, r.Tuning)
 	if r.Scale != 1 {
 		text += fmt.Sprintf("- **At scale %g. The targets are set for scale 1.**\n", r.Scale)
 	}
@@ -40,7 +40,7 @@ func (r *Result) Markdown() string {
 	var b strings.Builder
 	line := func(cells ...string) { b.WriteString("| " + strings.Join(cells, " | ") + " |\n") }
 
-	fmt.Fprintf(&b, "\n### %s: %s\n\n", r.Name, r.Title)
+	fmt.Fprintf(&b, "\n### %s: %s\n\nRounds: %d.\n\n", r.Name, r.Title, r.Rounds)
 	head := []string{""}
 	for _, metric := range r.Columns {
 		head = append(head, string(metric))

@@ -20,7 +20,6 @@ type Report struct {
 	PostgreSQL string   `json:"postgresql"`
 	Settings   string   `json:"postgresql_settings"`
 	Tuning     string   `json:"tuning"`
-	Runs       int      `json:"runs"`
 	Scale      float64  `json:"scale"`
 	Results    []Result `json:"scenarios"`
 }
@@ -29,6 +28,7 @@ type Report struct {
 type Result struct {
 	Name     string    `json:"name"`
 	Title    string    `json:"title"`
+	Rounds   int       `json:"rounds"`
 	Columns  []Metric  `json:"-"`
 	Charted  []Metric  `json:"-"`
 	Rows     []Row     `json:"rows"`

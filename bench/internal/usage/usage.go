@@ -1,4 +1,4 @@
-// Package usage reads what processes cost from Linux's /proc.
+// Package usage reads what processes cost from Linux.
 package usage
 
 import (
@@ -9,7 +9,11 @@ import (
 	"github.com/prometheus/procfs"
 )
 
-const ticksPerSecond = 100
+// Parent is the process that started pid.
+func Parent(pid int) (int, error) {
+	s, err := stat(pid)
+	return s.PPID, err
+}
 
 func stat(pid int) (procfs.ProcStat, error) {
 	process, err := procfs.NewProc(pid)
@@ -17,34 +21,6 @@ func stat(pid int) (procfs.ProcStat, error) {
 		return procfs.ProcStat{}, err
 	}
 	return process.Stat()
-}
-
-// CPU is the seconds that a process has used, without its children.
-func CPU(pid int) (float64, error) {
-	s, err := stat(pid)
-	return s.CPUTime(), err
-}
-
-// Parent is the process that started pid.
-func Parent(pid int) (int, error) {
-	s, err := stat(pid)
-	return s.PPID, err
-}
-
-// FamilyCPU is the seconds used by a process and its children, living or ended.
-func FamilyCPU(pid int) (float64, error) {
-	all, err := procfs.AllProcs()
-	if err != nil {
-		return 0, err
-	}
-	var seconds float64
-	for _, process := range all {
-		// A process that cannot be read has just ended.
-		if s, err := process.Stat(); err == nil && (s.PID == pid || s.PPID == pid) {
-			seconds += s.CPUTime() + float64(s.CUTime+s.CSTime)/ticksPerSecond
-		}
-	}
-	return seconds, nil
 }
 
 // Memory is a process's resident megabytes, now and at their peak. The peak in
