@@ -41,6 +41,8 @@ type store struct {
 	load func(ctx context.Context, db *database, b batch, payloadSQL string) error
 	// producer returns what an application calls to commit webhook n.
 	producer func(*lab, *database) (produce, error)
+	// channel, if set, is where each lone insert must notify the workers.
+	channel string
 	// busySQL gives 0 once every result is recorded, and is cheap enough to poll.
 	busySQL string
 	// sentSQL and rowsSQL count the messages recorded as sent, and all of them.

@@ -17,6 +17,7 @@ var scenarios = []scenario{
 	{"trickle-2", sparseTricklePlan},
 	{"trickle-200", denseTricklePlan},
 	{"producers", producersPlan},
+	{"producers-live", liveProducersPlan},
 	{"fan-out", fanOutPlan},
 	{"idle", idlePlan},
 	{"fleet", fleetPlan},

@@ -26,10 +26,7 @@ func fanOutPlan(l *lab) plan {
 	for _, f := range []fanOut{{1, 1, l.rows(1000)}, {1, 1024, l.rows(1000)}, {l.rows(10_000), 1, 1}} {
 		name := report.Sprintf("%d × %d KiB to %d", f.events, f.kib, f.endpoints)
 		run := func(ctx context.Context, c contender) (report.Figures, error) { return l.timeFanOut(ctx, c, f) }
-		p.entrants = append(p.entrants, entrant{name, dispatcher, run})
-		if l.against != "" {
-			p.entrants = append(p.entrants, entrant{name + ", released", released, run})
-		}
+		p.entrants = append(p.entrants, entrant{name, dispatcher, run}, entrant{name + ", released", released, run})
 	}
 	return p
 }

@@ -60,7 +60,7 @@ func limitsPlan(l *lab) plan {
 			return figures, db.settle(ctx)
 		}
 	}
-	p := plan{
+	return plan{
 		title: report.Sprintf("%d processes make %d charges, with and without limits and a feed, and behind %d finished charges",
 			chargingProcesses, count, l.rows(historyRows)),
 		columns: drainColumns,
@@ -70,18 +70,15 @@ func limitsPlan(l *lab) plan {
 			{both, dispatcher, fresh(true)},
 			{neitherLong, dispatcher, afterHistory(false)},
 			{long, dispatcher, afterHistory(true)},
+			{before, released, fresh(false)},
 		},
 		targets: []report.Target{
 			{Metric: rate, Of: both, Against: neither, Must: 0.5, Aim: 1},
 			{Metric: rate, Of: long, Against: neitherLong, Must: 0.5, Aim: 1},
 			{Metric: rate, Of: long, Against: both, Must: 0.85, Aim: 1},
+			{Metric: rate, Of: neither, Against: before, Must: 0.85, Aim: 1},
 		},
 	}
-	if l.against != "" {
-		p.entrants = append(p.entrants, entrant{before, released, fresh(false)})
-		p.targets = append(p.targets, report.Target{Metric: rate, Of: neither, Against: before, Must: 0.85, Aim: 1})
-	}
-	return p
 }
 
 // chargeOf gives the customer and the amount of charge n. No two charges are alike.

@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"sync/atomic"
 	"time"
@@ -11,23 +12,53 @@ import (
 	"github.com/outbox-dispatcher/dispatcher/bench/internal/report"
 )
 
+const (
+	producedRows = 80_000
+
+	deliveredMeanwhile report.Metric = "deliveries/s meanwhile"
+)
+
 func producersPlan(l *lab) plan {
 	const bare = "bare table"
-	span := l.span(10 * time.Second)
-	run := func(ctx context.Context, c contender) (report.Figures, error) { return l.timeProducers(ctx, c, span) }
 	return plan{
-		title:    report.Sprintf("%d producers, one row per transaction, for %s with nothing sending", producerConnections, span),
-		columns:  []report.Metric{offered, walBytes, postgresCPU},
+		title:    report.Sprintf("%d producers commit %d rows, one per transaction, with nothing sending", producerConnections, l.rows(producedRows)),
+		rounds:   headlineRounds,
+		columns:  []report.Metric{offered, walBytes, postgresEach},
 		charted:  []report.Metric{offered},
-		entrants: append(each(run, dispatcher, riverQueue), entrant{bare, loop, run}),
-		targets: []report.Target{
-			{Metric: offered, Of: dispatcher.name, Against: bare, Must: 0.6, Aim: 0.9},
-			{Metric: offered, Of: dispatcher.name, Against: riverQueue.name},
-		},
+		entrants: append(each(l.produceAlone, dispatcher, released, riverQueue), entrant{bare, loop, l.produceAlone}),
+		targets:  append(producerTargets(bare), report.Target{Metric: offered, Of: dispatcher.name, Against: riverQueue.name}),
 	}
 }
 
-func (l *lab) timeProducers(ctx context.Context, c contender, span time.Duration) (report.Figures, error) {
+// liveProducersPlan shows what producers pay for a running daemon: for waking it,
+// and for sharing the database and the cores with its work.
+func liveProducersPlan(l *lab) plan {
+	const bare = "bare table, nothing sending"
+	return plan{
+		title:    report.Sprintf("%d producers commit %d rows, one per transaction, while a daemon delivers them", producerConnections, l.rows(producedRows)),
+		rounds:   headlineRounds,
+		columns:  []report.Metric{offered, deliveredMeanwhile, walBytes, postgresEach},
+		charted:  []report.Metric{offered},
+		entrants: append(each(l.produceLive, dispatcher, released), entrant{bare, loop, l.produceAlone}),
+		// A daemon could leave more to the producers by falling behind, so its deliveries are compared too.
+		targets: append(producerTargets(bare), report.Target{Metric: deliveredMeanwhile, Of: dispatcher.name, Against: released.name}),
+	}
+}
+
+func producerTargets(bare string) []report.Target {
+	return []report.Target{
+		{Metric: offered, Of: dispatcher.name, Against: released.name, Must: 0.95},
+		{Metric: offered, Of: dispatcher.name, Against: bare, Aim: 0.6},
+		{Metric: offered, Of: released.name, Against: bare},
+	}
+}
+
+// producerRows are how many rows a run commits before its clock starts, and after.
+func (l *lab) producerRows() (warmUp, timed int) {
+	return l.rows(producedRows / 20), l.rows(producedRows)
+}
+
+func (l *lab) produceAlone(ctx context.Context, c contender) (report.Figures, error) {
 	db, err := l.newDatabase(ctx, c)
 	if err != nil {
 		return nil, err
@@ -37,49 +68,77 @@ func (l *lab) timeProducers(ctx context.Context, c contender, span time.Duration
 	if err != nil {
 		return nil, err
 	}
-	var made atomic.Int64
-	produceFor := func(d time.Duration) error {
-		end := time.Now().Add(d)
-		group, ctx := errgroup.WithContext(ctx)
-		for range producerConnections {
-			group.Go(func() (err error) {
-				for err == nil && time.Now().Before(end) {
-					err = commit(ctx, int(made.Add(1)))
-				}
-				return err
-			})
-		}
-		return group.Wait()
-	}
-
+	warmUp, timed := l.producerRows()
 	// Opens the connections and prepares their statements.
-	if err := produceFor(500 * time.Millisecond); err != nil {
+	if err := errors.Join(flood(ctx, commit, db.take(warmUp)), db.settle(ctx)); err != nil {
 		return nil, err
 	}
-	if err := db.settle(ctx); err != nil {
+	figures, err := l.timeFlood(ctx, db, commit, timed)
+	if err != nil {
 		return nil, err
 	}
+	rows, err := db.number(ctx, c.store.rowsSQL)
+	if err == nil && rows != db.next {
+		err = fmt.Errorf("%d commits left %d rows", db.next, rows)
+	}
+	return figures, err
+}
+
+func (l *lab) produceLive(ctx context.Context, c contender) (report.Figures, error) {
+	warmUp, timed := l.producerRows()
+	return l.live(ctx, c, session{messages: warmUp + timed, body: func(ctx context.Context, v *live) (report.Figures, error) {
+		if err := flood(ctx, v.produce, v.db.take(warmUp)); err != nil {
+			return nil, err
+		}
+		// The daemon has nothing left to do when the clock starts, so the producers have to wake it.
+		if err := v.fleet.awaitRecorded(ctx, c, v.db, v.receiver, v.db.next); err != nil {
+			return nil, err
+		}
+		if err := v.db.settle(ctx); err != nil {
+			return nil, err
+		}
+		earlier := v.db.next
+		figures, err := l.timeFlood(ctx, v.db, v.produce, timed)
+		if err != nil {
+			return nil, err
+		}
+		delivered, err := v.receiver.Progress()
+		figures[deliveredMeanwhile] = figures[offered] * float64(delivered-earlier) / float64(timed)
+		return figures, err
+	}})
+}
+
+func (l *lab) timeFlood(ctx context.Context, db *database, commit produce, count int) (report.Figures, error) {
 	before, err := l.readMeters(ctx, db)
 	if err != nil {
 		return nil, err
 	}
-	warmUp, start := made.Load(), time.Now()
-	if err := produceFor(span); err != nil {
+	start := time.Now()
+	if err := flood(ctx, commit, db.take(count)); err != nil {
 		return nil, err
 	}
-	elapsed, count := time.Since(start), float64(made.Load()-warmUp)
+	elapsed := time.Since(start)
 	after, err := l.readMeters(ctx, db)
-	if err != nil {
-		return nil, err
-	}
-
-	rows, err := db.number(ctx, c.store.rowsSQL)
-	if err == nil && rows != int(made.Load()) {
-		err = fmt.Errorf("%d commits left %d rows", made.Load(), rows)
-	}
 	return report.Figures{
-		offered:     count / elapsed.Seconds(),
-		walBytes:    float64(after.wal-before.wal) / count,
-		postgresCPU: after.postgresCPU - before.postgresCPU,
+		offered:      float64(count) / elapsed.Seconds(),
+		walBytes:     float64(after.wal-before.wal) / float64(count),
+		postgresEach: 1000 * (after.postgresCPU - before.postgresCPU) / float64(count),
 	}, err
+}
+
+// flood commits a batch from all the producers at once, each as fast as it can.
+func flood(ctx context.Context, commit produce, b batch) error {
+	var taken atomic.Int64
+	group, ctx := errgroup.WithContext(ctx)
+	for range producerConnections {
+		group.Go(func() error {
+			for i := int(taken.Add(1)); i <= b.count; i = int(taken.Add(1)) {
+				if err := commit(ctx, b.first+i-1); err != nil {
+					return err
+				}
+			}
+			return nil
+		})
+	}
+	return group.Wait()
 }

@@ -3,11 +3,7 @@ package main
 import (
 	"context"
 	"errors"
-	"math/rand/v2"
-	"slices"
 	"time"
-
-	"golang.org/x/sync/errgroup"
 
 	"github.com/outbox-dispatcher/dispatcher/bench/internal/hook"
 	"github.com/outbox-dispatcher/dispatcher/bench/internal/report"
@@ -53,15 +49,14 @@ type trickle struct {
 func (l *lab) tricklePlan(perSecond int, full time.Duration, targets []report.Target) plan {
 	span := l.span(full)
 	run := func(ctx context.Context, c contender) (report.Figures, error) {
-		// Seeded by the round, so that its contenders all get the same arrivals.
-		random := rand.New(rand.NewPCG(uint64(l.round), uint64(perSecond)))
+		random := l.random()
 		t := trickle{
 			history: l.rows(10_000), burst: l.rows(10 * producerConnections),
 			leadIn: arrivals(random, perSecond, l.span(time.Second)), measured: arrivals(random, perSecond, span),
 			tail: l.span(300 * time.Millisecond),
 		}
 		return l.live(ctx, c, session{
-			messages: t.history + t.burst + len(t.leadIn) + len(t.measured),
+			messages: 1 + t.history + t.burst + len(t.leadIn) + len(t.measured),
 			body: func(ctx context.Context, v *live) (report.Figures, error) {
 				if err := t.warmUp(ctx, c, v); err != nil {
 					return nil, err
@@ -80,18 +75,10 @@ func (l *lab) tricklePlan(perSecond int, full time.Duration, targets []report.Ta
 	}
 }
 
-// arrivals are the times of a Poisson process, given that it has just its
-// expected number of events: independent and uniform over the span.
-func arrivals(random *rand.Rand, perSecond int, span time.Duration) []time.Duration {
-	times := make([]time.Duration, max(1, int(span.Seconds()*float64(perSecond))))
-	for i := range times {
-		times[i] = time.Duration(random.Int64N(int64(span)))
-	}
-	slices.Sort(times)
-	return times
-}
-
 func (t trickle) warmUp(ctx context.Context, c contender, v *live) error {
+	if err := v.checkWaking(ctx, c.store.channel); err != nil {
+		return err
+	}
 	if err := c.store.load(ctx, v.db, v.db.take(t.history), hook.BodySQL); err != nil {
 		return err
 	}
@@ -140,32 +127,3 @@ func (t trickle) measure(ctx context.Context, l *lab, v *live) (report.Figures, 
 		walBytes:     float64(after.wal-before.wal) / count,
 	}, errors.Join(metersErr, costErr)
 }
-
-// insert is when a producer began to commit message n, and when it heard that it had.
-type insert struct {
-	n                int
-	began, committed time.Time
-}
-
-// offer starts an insert at each of these times from now, whatever has become
-// of the earlier ones. A wait for a connection is part of the insert.
-func (v *live) offer(ctx context.Context, times []time.Duration) ([]insert, error) {
-	b := v.db.take(len(times))
-	inserts := make([]insert, len(times))
-	group, producing := errgroup.WithContext(ctx)
-	start := time.Now()
-	for i, at := range times {
-		if wait := time.Until(start.Add(at)); wait > 0 && !duration.Sleep(producing, wait) {
-			break
-		}
-		group.Go(func() error {
-			began := time.Now()
-			err := v.produce(producing, b.first+i)
-			inserts[i] = insert{b.first + i, began, time.Now()}
-			return err
-		})
-	}
-	return inserts, errors.Join(group.Wait(), ctx.Err())
-}
-
-func milliseconds(d time.Duration) float64 { return d.Seconds() * 1000 }

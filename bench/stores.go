@@ -78,6 +78,7 @@ var riverStore = store{
 			return err
 		}, err
 	},
+	channel: "public.river_insert",
 	busySQL: `
 		SELECT count(*) FROM (
 			SELECT FROM river_job WHERE state = 'running' AND queue = 'default'
