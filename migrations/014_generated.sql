@@ -532,6 +532,19 @@ CREATE TABLE outbox.search_state (
     mark_writers text[] NOT NULL DEFAULT '{}'
 ) WITH (autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 1000);
 
+-- A batch is the frozen requests that share a batch_key, in order of batch_place. It has
+-- no bytes of its own, so whatever finishes, erases or deletes a member removes that member's.
+ALTER TABLE outbox.frozen ADD COLUMN batch_key text COLLATE "C", ADD COLUMN batch_place smallint, ADD COLUMN batch_size smallint;
+
+CREATE INDEX frozen_by_batch ON outbox.frozen (batch_key) WHERE batch_key IS NOT NULL;
+
+-- The largest batch that a message may join, after one that it was in was refused. 1 means that it goes alone.
+ALTER TABLE outbox.queue ADD COLUMN batch_most smallint;
+
+-- batch_window is the key window of a destination that has ever been set to send batches.
+-- restored_at is when such a destination's messages were last put in doubt after a restore.
+ALTER TABLE outbox.lanes ADD COLUMN batch_window interval, ADD COLUMN restored_at timestamptz;
+
 CREATE OR REPLACE FUNCTION outbox.refusal(action text, key text) RETURNS text
 LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
@@ -858,6 +871,7 @@ DECLARE
     charged outbox.charge[] := ARRAY(SELECT c FROM json_populate_recordset(NULL::outbox.charge, charges) c);
     attempt integer;
     kept_back bigint[];
+    not_alone bigint[];
 BEGIN
     PERFORM outbox.commit_durably();
     IF has_function_privilege('outbox.screen(bigint[], bigint[], outbox.charge[], timestamptz)', 'EXECUTE') THEN
@@ -866,8 +880,27 @@ BEGIN
         -- The first release's --grant set up this role. It leaves to other daemons whatever needs screening.
         kept_back := ARRAY(SELECT id FROM outbox.messages WHERE id = ANY (ids) AND outbox.refusal('send_unscreened', dedupe_key) IS NOT NULL);
     END IF;
+    -- These went in a batch, or may have, so their own keys would not keep them from repeating. See batches.sql
+    -- and batch_restores.sql. This is spelt out here because the first release's roles may call nothing there.
+    not_alone := ARRAY(
+        SELECT message_id FROM outbox.queue q
+        WHERE message_id = ANY (ids) AND (
+            caution = 'batch_forgotten' OR (SELECT batch_key FROM outbox.frozen WHERE message_id = q.message_id) IS NOT NULL
+            OR ((SELECT moment < restored_at + batch_window FROM outbox.lanes WHERE destination = q.destination)
+                AND (permit_until > moment) IS NOT TRUE
+                AND (SELECT priority = 3 AND num_nonnulls(ordering_key, send_before, doubt_since) = 0 FROM outbox.messages WHERE id = q.message_id))));
+    IF not_alone <> '{}' AND current_setting('dispatcher.knows_follow_ups', true) IS DISTINCT FROM 'on' THEN
+        -- The first release would claim them again at once. They wait for a newer daemon, longer each time, up to 256 seconds.
+        WITH put_off AS (
+            UPDATE outbox.queue SET lease_id = NULL, waits = waits + 1, due_at = moment + interval '1 second' * 2 ^ least(waits, 8)
+            WHERE message_id = ANY (ARRAY(
+                SELECT message_id FROM outbox.queue WHERE message_id = ANY (not_alone) AND lease_id = ANY (tokens) FOR UPDATE SKIP LOCKED))
+            RETURNING destination, rank, due_at
+        )
+        INSERT INTO outbox.wake (destination, rank, due_at) SELECT * FROM put_off;
+    END IF;
     FOR i IN 1 .. cardinality(ids) LOOP
-        CONTINUE WHEN ids[i] = ANY (kept_back);
+        CONTINUE WHEN ids[i] = ANY (kept_back) OR ids[i] = ANY (not_alone);
         -- Waiting for a row that an application has locked would stall every other.
         PERFORM FROM outbox.messages WHERE id = ids[i] FOR NO KEY UPDATE SKIP LOCKED;
         CONTINUE WHEN NOT FOUND;
@@ -983,6 +1016,270 @@ BEGIN
         PERFORM outbox.log_action('endpoint backfill', endpoint, added || CASE added WHEN 1 THEN ' message' ELSE ' messages' END);
     END IF;
     RETURN added;
+END $$;
+
+CREATE OR REPLACE FUNCTION outbox.forget_batches(ids bigint[]) RETURNS void
+LANGUAGE plpgsql SET enable_seqscan = off AS $$
+BEGIN
+    UPDATE outbox.queue q SET caution = 'batch_forgotten', permit_until = NULL
+    WHERE message_id = ANY (ids) AND caution IS DISTINCT FROM 'key_reused'
+      AND ((SELECT priority = 3 AND ordering_key IS NULL AND send_before IS NULL AND doubt_since IS NOT NULL
+            FROM outbox.messages WHERE id = q.message_id)
+           OR (SELECT batch_key FROM outbox.frozen WHERE message_id = q.message_id) IS NOT NULL);
+END $$;
+
+CREATE OR REPLACE FUNCTION outbox.note_restore(name text) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    UPDATE outbox.lanes SET restored_at = now() WHERE destination = name AND batch_window IS NOT NULL AND restored_at IS DISTINCT FROM now();
+END $$;
+
+CREATE OR REPLACE FUNCTION outbox.doubt_batches() RETURNS trigger
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
+DECLARE
+    name text := (SELECT destination FROM outbox.queue WHERE message_id = NEW.message_id);
+BEGIN
+    IF (SELECT batch_window FROM outbox.lanes WHERE destination = name) IS NOT NULL THEN
+        PERFORM outbox.forget_batches(ARRAY[NEW.message_id]);
+        PERFORM outbox.note_restore(name) WHERE NEW.outcome = 'doubt_after_restore';
+    END IF;
+    RETURN NULL;
+END $$;
+
+CREATE OR REPLACE TRIGGER doubt_batches AFTER INSERT ON outbox.journal
+FOR EACH ROW WHEN (NEW.outcome = 'doubt_after_restore' OR NEW.outcome = 'queued_by_watchdog')
+EXECUTE FUNCTION outbox.doubt_batches();
+
+CREATE OR REPLACE FUNCTION outbox.note_batching(name text, remembered_for interval) RETURNS void
+LANGUAGE plpgsql SET enable_seqscan = off SET jit = off SET lock_timeout = '500ms' AS $$
+DECLARE
+    known    interval := (SELECT batch_window FROM outbox.lanes WHERE destination = name);
+    doubted  bigint[];
+    restored timestamptz;
+BEGIN
+    IF known >= remembered_for THEN
+        RETURN;
+    END IF;
+    PERFORM outbox.commit_durably();
+    IF known IS NULL THEN
+        SELECT array_agg(q.message_id), max(j.at) FILTER (WHERE j.outcome = 'doubt_after_restore') INTO doubted, restored
+        FROM outbox.queue q, LATERAL (SELECT at, outcome FROM outbox.journal WHERE message_id = q.message_id OFFSET 0) j
+        WHERE q.destination = name AND q.rank = 0 AND j.outcome IN ('doubt_after_restore', 'queued_by_watchdog');
+        PERFORM outbox.forget_batches(doubted);
+    END IF;
+    UPDATE outbox.lanes SET batch_window = greatest(batch_window, remembered_for), restored_at = greatest(restored_at, restored)
+    WHERE destination = name;
+END $$;
+
+CREATE OR REPLACE FUNCTION outbox.lease_beside(lane outbox.lanes, leader outbox.queue, ids bigint[], token bigint) RETURNS SETOF outbox.lease
+LANGUAGE plpgsql AS $$
+DECLARE
+    -- As in outbox.claim_lane.
+    most_lost_leases CONSTANT integer := 1000;
+    moment    timestamptz := clock_timestamp();
+    lane_time timestamptz := coalesce(lane.stopped_since, moment) - lane.stopped_for;
+    l         outbox.lease;
+BEGIN
+    IF ids = '{}' THEN
+        RETURN;
+    END IF;
+    -- A lease that a crash of the server loses has led to no request: outbox.begin_batch waits for the disk.
+    PERFORM set_config('synchronous_commit', 'off', true);
+    INSERT INTO outbox.journal
+    SELECT lost.* FROM outbox.queue q, outbox.lost_lease_entry(q.message_id, q.started_at, q.attempts) lost
+    WHERE q.message_id = ANY (ids) AND q.started_at IS NOT NULL;
+    INSERT INTO outbox.wake (destination, rank, due_at) VALUES (lane.destination, 0, leader.due_at);
+
+    l.destination := lane.destination;
+    l.probe := 0;
+    l.claimed_at := moment;
+    FOR l.message_id, l.size, l.attempts, l.waits, l.lost_leases, l.tried_for, l.was_due_at, l.doubt_until, l.permit_until, l.caution, l.heard_id IN
+        UPDATE outbox.queue q
+        SET lease_id = token, rank = 0, due_at = leader.due_at, started_at = NULL, tried_since = coalesce(q.tried_since, lane_time),
+            lost_leases = least(q.lost_leases + (q.started_at IS NOT NULL)::integer, most_lost_leases)
+        FROM unnest(ids) given (id), LATERAL (SELECT ctid AS place, due_at FROM outbox.queue WHERE message_id = given.id OFFSET 0) was
+        WHERE q.ctid = was.place
+        RETURNING q.message_id, q.size, q.attempts, q.waits, q.lost_leases, date_part('epoch', lane_time - q.tried_since),
+                  was.due_at, q.doubt_until, q.permit_until, q.caution, q.heard_id
+    LOOP
+        RETURN NEXT l;
+    END LOOP;
+END $$;
+
+CREATE OR REPLACE FUNCTION outbox.is_kept(token bigint) RETURNS boolean
+LANGUAGE sql
+RETURN EXISTS (SELECT FROM outbox.kept_leases WHERE lease_id = token AND until > clock_timestamp());
+
+CREATE OR REPLACE FUNCTION outbox.fill_batch(
+    name text, leader_id bigint, leader_token bigint, token bigint, have integer, most integer, bytes bigint
+) RETURNS SETOF outbox.lease
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
+SET enable_seqscan = off SET enable_bitmapscan = off SET enable_hashjoin = off SET enable_mergejoin = off
+SET enable_sort = off SET jit = off SET plan_cache_mode = force_generic_plan SET lock_timeout = '500ms'
+AS $$
+DECLARE
+    -- How many due rows of a rank are considered. It bounds the search among rows that cannot join.
+    most_read CONSTANT integer := 1000;
+    lane      outbox.lanes;
+    leader    outbox.queue;
+    moment    timestamptz;
+    copied    bigint := outbox.copied_through();
+    this_rank integer;
+    candidate record;
+    ids       bigint[] := '{}';
+BEGIN
+    PERFORM outbox.check_environment();
+    SELECT * INTO lane FROM outbox.lanes WHERE destination = name FOR NO KEY UPDATE;
+    moment := clock_timestamp();
+    SELECT * INTO leader FROM outbox.queue WHERE message_id = leader_id AND lease_id = leader_token;
+    PERFORM FROM outbox.messages WHERE id = leader_id FOR NO KEY UPDATE SKIP LOCKED;
+    IF NOT FOUND OR (leader.due_at > moment) IS NOT TRUE OR lane.batch_window IS NULL OR lane.paused_at IS NOT NULL
+       -- Each must be looked up first. See batch_restores.sql.
+       OR moment < lane.restored_at + lane.batch_window
+       -- A probe that fails may be left in doubt, so it goes alone. One after a 429 is expected to pass.
+       OR (lane.held_since IS NOT NULL AND lane.hold_code IS DISTINCT FROM 'rate_limited') THEN
+        RETURN;
+    END IF;
+
+    most := least(most, leader.batch_most) - have;
+    -- Rank 0 has those that a process leased for a batch, and died before it began.
+    FOREACH this_rank IN ARRAY '{0,3}'::integer[] LOOP
+        EXIT WHEN cardinality(ids) >= most;
+        FOR candidate IN
+            SELECT q.message_id, q.size
+            FROM (SELECT message_id FROM outbox.queue
+                  WHERE destination = name AND rank = this_rank AND due_at BETWEEN lane.next_at[this_rank] AND moment
+                  ORDER BY due_at LIMIT most_read) front,
+                 LATERAL (SELECT message_id, size FROM outbox.queue
+                          -- IS TRUE keeps the planner on the primary key.
+                          WHERE message_id = front.message_id
+                            AND (due_at <= moment AND message_id > copied AND size <= bytes AND NOT watched
+                                 AND num_nonnulls(ordering_key, send_before, doubt_until, permit_until, caution) = 0
+                                 AND batch_most IS NOT DISTINCT FROM leader.batch_most
+                                 AND (lease_id IS NULL OR NOT outbox.is_kept(lease_id))) IS TRUE
+                            AND (SELECT true FROM outbox.unmarked u WHERE u.message_id = front.message_id) IS NULL
+                          FOR UPDATE SKIP LOCKED) q,
+                 LATERAL (SELECT FROM outbox.messages
+                          WHERE id = q.message_id AND (state = 'pending' AND priority = 3 AND doubt_since IS NULL) IS TRUE
+                          FOR NO KEY UPDATE SKIP LOCKED) m
+            LIMIT most - cardinality(ids)
+        LOOP
+            CONTINUE WHEN candidate.size > bytes;
+            bytes := bytes - candidate.size;
+            ids := ids || candidate.message_id;
+        END LOOP;
+    END LOOP;
+    RETURN QUERY SELECT * FROM outbox.lease_beside(lane, leader, ids, token);
+END $$;
+
+CREATE OR REPLACE FUNCTION outbox.batch_standing(
+    message bigint, sent_with text,
+    OUT batch_key text, OUT members bigint[], OUT whole boolean, OUT ready boolean, OUT restored_at timestamptz
+)
+LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp
+SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off AS $$
+BEGIN
+    SELECT f.batch_key INTO batch_key FROM outbox.frozen f WHERE f.message_id = message;
+    IF batch_key IS NULL THEN
+        SELECT l.restored_at INTO restored_at
+        FROM outbox.messages m, LATERAL (SELECT * FROM outbox.lanes WHERE destination = m.destination OFFSET 0) l
+        WHERE m.id = message AND m.priority = 3 AND num_nonnulls(m.ordering_key, m.send_before, m.doubt_since) = 0
+          AND now() < l.restored_at + l.batch_window;
+        RETURN;
+    END IF;
+    SELECT array_agg(f.message_id ORDER BY f.batch_place),
+           count(*) = max(f.batch_size)
+               AND bool_and(m.state = 'pending' AND m.doubt_since IS NOT NULL AND coalesce(q.caution IN ('late_reply', 'batch_error'), true)),
+           bool_and(f.credential = sent_with AND (q.caution IS DISTINCT FROM 'batch_error' OR q.permit_until IS NOT NULL))
+    INTO members, whole, ready
+    FROM outbox.frozen f,
+         LATERAL (SELECT state, doubt_since FROM outbox.messages WHERE id = f.message_id OFFSET 0) m,
+         LATERAL (SELECT caution, permit_until FROM outbox.queue WHERE message_id = f.message_id OFFSET 0) q
+    WHERE f.batch_key = batch_standing.batch_key COLLATE "C";
+END $$;
+
+CREATE OR REPLACE FUNCTION outbox.take_batch(name text, leader_id bigint, leader_token bigint, token bigint, members bigint[])
+RETURNS SETOF outbox.lease
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
+SET enable_seqscan = off SET enable_bitmapscan = off SET enable_hashjoin = off SET enable_mergejoin = off
+SET jit = off SET lock_timeout = '500ms'
+AS $$
+DECLARE
+    lane   outbox.lanes;
+    leader outbox.queue;
+    moment timestamptz;
+BEGIN
+    PERFORM outbox.check_environment();
+    SELECT * INTO lane FROM outbox.lanes WHERE destination = name FOR NO KEY UPDATE;
+    moment := clock_timestamp();
+    SELECT * INTO leader FROM outbox.queue WHERE message_id = leader_id AND lease_id = leader_token;
+    IF (leader.due_at > moment) IS NOT TRUE OR cardinality(members) <> cardinality(ARRAY(
+        SELECT message_id FROM outbox.queue
+        WHERE message_id = ANY (members) AND (started_at IS NULL OR (due_at <= moment AND NOT outbox.is_kept(lease_id))) IS TRUE
+        FOR UPDATE SKIP LOCKED)) THEN
+        RETURN;
+    END IF;
+    -- A process may have died with the batch's error recorded for only some of its members.
+    UPDATE outbox.queue SET caution = 'batch_error'
+    WHERE message_id = ANY (members) AND caution IS DISTINCT FROM 'batch_error' AND coalesce(caution = 'late_reply', true)
+      AND EXISTS (SELECT FROM outbox.queue WHERE message_id = ANY (members) AND caution = 'batch_error');
+    RETURN QUERY SELECT * FROM outbox.lease_beside(lane, leader, array_remove(members, leader_id), token);
+END $$;
+
+CREATE OR REPLACE FUNCTION outbox.begin_batch(key text, ids bigint[], tokens bigint[], requests bytea[], sent_with text) RETURNS boolean
+LANGUAGE plpgsql
+SET enable_seqscan = off SET enable_bitmapscan = off SET enable_hashjoin = off SET enable_mergejoin = off
+SET jit = off SET plan_cache_mode = force_generic_plan SET lock_timeout = '500ms'
+AS $$
+DECLARE
+    moment   timestamptz := clock_timestamp();
+    is_new   boolean := requests IS NOT NULL;
+    standing record;
+    fit      integer;
+BEGIN
+    PERFORM outbox.commit_durably();
+    SELECT count(*) INTO fit
+    FROM unnest(ids, tokens) given (id, token),
+         LATERAL (SELECT doubt_since FROM outbox.messages WHERE id = given.id AND (state = 'pending') IS TRUE FOR NO KEY UPDATE SKIP LOCKED) m,
+         LATERAL (SELECT caution, permit_until FROM outbox.queue
+                  WHERE message_id = given.id AND (lease_id = given.token AND started_at IS NULL AND due_at > moment) IS TRUE
+                  FOR UPDATE SKIP LOCKED) q
+    WHERE NOT is_new OR (m.doubt_since IS NULL AND q.caution IS NULL);
+    IF fit <> cardinality(ids) THEN
+        RETURN false;
+    END IF;
+
+    SELECT * INTO standing FROM outbox.batch_standing(ids[1], sent_with);
+    IF is_new THEN
+        IF standing.restored_at IS NOT NULL THEN
+            RETURN false;
+        END IF;
+        -- The primary key refuses a message that has a request already.
+        INSERT INTO outbox.frozen (message_id, request, credential, batch_key, batch_place, batch_size)
+        SELECT id, request, sent_with, key, place, fit FROM unnest(ids, requests) WITH ORDINALITY given (id, request, place);
+        PERFORM outbox.note_credential(ids[1], tokens[1], sent_with);
+    ELSIF (standing.batch_key = key AND standing.members = ids AND standing.whole AND standing.ready) IS NOT TRUE THEN
+        RETURN false;
+    END IF;
+
+    UPDATE outbox.queue SET attempts = attempts + 1, started_at = moment, doubt_until = due_at, permit_until = NULL
+    WHERE message_id = ANY (ids);
+    UPDATE outbox.messages m
+    SET attempts = (SELECT attempts FROM outbox.queue WHERE message_id = m.id), doubt_since = coalesce(doubt_since, moment)
+    WHERE id = ANY (ids);
+    GET DIAGNOSTICS fit = ROW_COUNT;
+    IF fit <> cardinality(ids) THEN
+        RAISE 'a trigger or policy on the messages skipped the update; a BEFORE UPDATE trigger must return NEW';
+    END IF;
+    RETURN true;
+END $$;
+
+CREATE OR REPLACE FUNCTION outbox.limit_batches(ids bigint[], tokens bigint[], most integer) RETURNS void
+LANGUAGE plpgsql SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off SET lock_timeout = '500ms' AS $$
+BEGIN
+    UPDATE outbox.queue SET batch_most = most
+    WHERE message_id = ANY (ARRAY(
+        SELECT message_id FROM outbox.queue WHERE message_id = ANY (ids) AND lease_id = ANY (tokens) FOR UPDATE SKIP LOCKED));
 END $$;
 
 CREATE OR REPLACE FUNCTION outbox.visit_lane(

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
 	"net/http"
 	"sync/atomic"
@@ -100,12 +101,29 @@ func (s *standby) try(ctx context.Context) (_ *registrar, mayPass bool, _ error)
 	if err == nil {
 		// The first stamp stops every process without it, so it waits until this one is sure to run.
 		if err = s.store.StampEnvironment(ctx); err == nil {
+			err = s.noteBatching(ctx)
+		}
+		if err == nil {
 			return registered, false, nil
 		}
 		registered.stop(ctx)
 	}
 	s.site.leavePublic()
 	return nil, !outbox.SettingsRefused(err), err
+}
+
+// noteBatching tells the database which destinations send batches, so that every backup from now on knows it.
+func (s *standby) noteBatching(ctx context.Context) error {
+	for _, d := range s.cfg.Destinations {
+		err := s.store.NoteBatching(ctx, d.Name, d.Settings)
+		for began := time.Now(); outbox.Locked(err) && time.Since(began) < registerFor; {
+			err = s.store.NoteBatching(ctx, d.Name, d.Settings)
+		}
+		if err != nil {
+			return fmt.Errorf("cannot note that %s sends batches: %w", d.Name, err)
+		}
+	}
+	return nil
 }
 
 // checkDatabase fails unless the schema is new enough, this role can write to it, and the outbox is this environment's.

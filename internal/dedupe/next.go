@@ -147,6 +147,10 @@ func (p Policy) AfterLook(r Row, s LookResult) Next {
 	r.PermitUntil = time.Time{}
 	settledAt := r.DoubtUntil.Add(p.Settle)
 	settled := !r.InDoubt() || !s.Listed.Before(settledAt)
+	if !r.InDoubt() && !r.RestoredAt.IsZero() {
+		settledAt = r.RestoredAt.Add(p.Settle)
+		settled = !s.Listed.Before(settledAt)
+	}
 
 	switch {
 	case s.Verdict == Match && r.NeedsSameAccount(s.Verdict, s.Outcome) && !s.SameAccount:
@@ -172,8 +176,14 @@ func (p Policy) AfterLook(r Row, s LookResult) Next {
 		return Next{Row: r, When: Again}
 	case !settled && r.Caution != KeyReused:
 		return Next{Row: r, When: At, Time: settledAt}
+	case r.Caution == BatchError && p.mayResendBatch(r, s.Ended) && (!r.OtherCredential || s.SameAccount):
+		// This permit must last until every member has one. The batch's next attempt uses them all up.
+		r.PermitUntil = p.WindowEnd(r)
+		return Next{Row: r, When: Again, Vouched: r.OtherCredential}
 	case r.Caution != "":
 		return r.unknown(Cause(r.Caution), s.Ended)
+	case r.Stranded && (!r.OtherCredential || s.SameAccount):
+		return r.unknown(CauseNotFound, s.Ended)
 	case !r.InDoubt():
 		// No request is on record and none was found: permit the first.
 	case r.OtherCredential && !s.SameAccount:

@@ -63,11 +63,16 @@ const (
 	AwaitsApproval Caution = "approval_required"
 	// GaveUp means that the retries ran out while the message was in doubt.
 	GaveUp Caution = "gave_up"
+	// BatchError is a reply after which a part of the message's batch may be queued, under a key that the
+	// provider may not have kept. The batch is sent again only once looks have found none of its members.
+	BatchError Caution = "batch_error"
+	// BatchForgotten means that a restore may have forgotten a batch that the message went in, and that batch's key.
+	BatchForgotten Caution = "batch_forgotten"
 )
 
 // forbidsSend reports whether even a retry under the live key is ruled out.
 func (c Caution) forbidsSend() bool {
-	return c == StoredError || c == KeyReused || c == GaveUp || c == AwaitsApproval
+	return c == StoredError || c == KeyReused || c == GaveUp || c == AwaitsApproval || c == BatchForgotten
 }
 
 // mayStillComplete reports whether the provider may act on the request at any later time.

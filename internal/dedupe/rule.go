@@ -62,6 +62,10 @@ type Row struct {
 	Remembered bool
 	// Superseding means that it was corrected after a refusal which left an object at the provider.
 	Superseding bool
+	// Stranded means that it is in a batch which can never be sent again, as when another member has left it.
+	Stranded bool
+	// RestoredAt is a recent restore that may have lost the message after it went in a batch. Its first request needs a look.
+	RestoredAt time.Time
 }
 
 // InDoubt reports whether a message that must not repeat may have had its effect.
@@ -106,14 +110,14 @@ func (p Policy) Decide(r Row, now time.Time) Decision {
 
 	end := p.WindowEnd(r)
 	overdue := !end.IsZero() && !now.Before(end)
-	permitted := now.Before(r.PermitUntil) && (r.Caution == "" || p.mayResendFollowUp(r, now))
+	permitted := now.Before(r.PermitUntil) && (r.Caution == "" || p.mayResendFollowUp(r, now) || (r.Caution == BatchError && !overdue))
 
 	switch {
 	case r.State.Finished():
 		return Decision{Step: Skip, Next: Next{Row: r}}
 	case r.State != StatePending:
 		return Decision{Step: Look}
-	case r.InDoubt() && (expired || spent || r.Caution.forbidsSend() || r.OtherCredential):
+	case r.InDoubt() && (expired || spent || r.Caution.forbidsSend() || r.OtherCredential || r.Stranded):
 		return Decision{Step: Look}
 	case expired && overdue && !permitted && r.FirstDue().Before(r.SendBefore):
 		// Cancelling would promise that it had no effect, but a restored backup
@@ -130,6 +134,8 @@ func (p Policy) Decide(r Row, now time.Time) Decision {
 	case permitted:
 		return Decision{Step: Send, NotAfter: earliest(r.PermitUntil, r.SendBefore)}
 	case overdue, r.FollowUp, r.InDoubt() && !p.RetriedInDoubt, !r.InDoubt() && (p.LookFirst || r.Remembered || r.Superseding):
+		return Decision{Step: Look}
+	case r.Caution == BatchError, !r.RestoredAt.IsZero():
 		return Decision{Step: Look}
 	}
 	return Decision{Step: Send, NotAfter: earliest(end, r.SendBefore)}

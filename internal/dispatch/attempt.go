@@ -25,6 +25,9 @@ func (e *Engine) beginAndSend(p phases, t *task, credential senders.Credential, 
 	case begun:
 		t.Attempts++
 		e.send(p, t, started, senders.Request{Body: prepared.Frozen, Credential: credential}, notAfter)
+	case err == nil && e.followsRestore(p, t, credential):
+		t.Body, t.Frozen = prepared.Frozen, true
+		e.look(p.working, t)
 	default:
 		e.notBegun(t, err)
 	}

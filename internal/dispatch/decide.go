@@ -37,7 +37,7 @@ func (e *Engine) decide(p phases, t *task) {
 	case decision.Step == dedupe.Send && s.MayRepeat:
 		e.send(p, t, t.Now(), senders.Request{Body: t.Body}, decision.NotAfter)
 	case decision.Step == dedupe.Send:
-		e.beginAndSend(p, t, credential, decision.NotAfter)
+		e.sendAloneOrInBatch(p, t, credential, decision.NotAfter)
 	case s.MayRepeat:
 		// The row was inserted as processing or unknown. There is no provider to
 		// look at, so it waits for a person.

@@ -12,6 +12,11 @@
 //	send.go     makes the request, and turns its result into a change
 //	record.go   writes the result, which ends the lease
 //
+// # Emails in batches
+//
+//	batch.go       makes a claimed email the leader of a new batch, or of its batch in doubt
+//	batch_send.go  makes the batch's one request, and gives each member its result
+//
 // # When the database will not have it
 //
 //	keeper.go   writes one destination's results apart, while some are locked, refused or slow

@@ -25,6 +25,9 @@ func (rp reporter) reports(batch []*task) []outbox.Report {
 	type target struct{ name, url, headers string }
 	index := map[target]int{}
 	for _, t := range batch {
+		if t.follower {
+			continue // Its leader speaks for the one request.
+		}
 		to := target{name: t.crew.name}
 		if t.Endpoint != nil {
 			to.url, to.headers = t.Endpoint.URL, t.Endpoint.Headers

@@ -14,10 +14,7 @@ import (
 // The caller gives the request its body and its credential.
 func (e *Engine) send(p phases, t *task, started time.Time, req senders.Request, notAfter time.Time) {
 	d := t.crew.dest
-	req.Key, req.NotAfter, req.Endpoint = t.Key, t.leaseEnd, (*senders.Endpoint)(t.Endpoint)
-	if !notAfter.IsZero() && t.Local(notAfter).Before(req.NotAfter) {
-		req.NotAfter = t.Local(notAfter)
-	}
+	req.Key, req.NotAfter, req.Endpoint = t.Key, t.writeBy(notAfter), (*senders.Endpoint)(t.Endpoint)
 	began := time.Now()
 	ctx, cancel := context.WithTimeout(p.sending, min(d.Settings.Timeout, t.leaseEnd.Sub(began)))
 	result := senders.Result{Outcome: dedupe.Retry, Code: senders.CodeDeadline}
@@ -54,8 +51,21 @@ func (e *Engine) send(p phases, t *task, started time.Time, req senders.Request,
 			e.conclude(t, true)
 		}
 	}
-	if !d.Settings.MayRepeat && !t.FollowUp && t.accepted() && result.ProviderID != "" {
-		if err := d.Reconciler.Witness(p.sending, t.Message, req.Credential.Fingerprint, result.ProviderID); err != nil {
+	e.witness(p.sending, t, req.Credential)
+}
+
+// writeBy is the last moment to write a request, by this machine's clocks. notAfter is by the database's, or zero.
+func (t *task) writeBy(notAfter time.Time) time.Time {
+	if !notAfter.IsZero() && t.Local(notAfter).Before(t.leaseEnd) {
+		return t.Local(notAfter)
+	}
+	return t.leaseEnd
+}
+
+// witness tells the reconciler of the object that a task's request has made, if it has.
+func (e *Engine) witness(ctx context.Context, t *task, credential senders.Credential) {
+	if d := t.crew.dest; !d.Settings.MayRepeat && !t.FollowUp && t.accepted() && t.result.ProviderID != "" {
+		if err := d.Reconciler.Witness(ctx, t.Message, credential.Fingerprint, t.result.ProviderID); err != nil {
 			e.Log.Warn("cannot note which account the API key is of", "destination", t.Destination, "error", err)
 		}
 	}
@@ -79,7 +89,12 @@ func (e *Engine) conclude(t *task, excused bool) {
 	default:
 		wait = retryDelay(s, failure{next: next, took: t.took, retryAfter: result.RetryAfter, backoff: s.Retry.Delay(t.Waits)}, now)
 	}
+	t.settle(next, wait)
+}
 
+// settle makes the change for a request whose result the rule has judged.
+func (t *task) settle(next dedupe.Next, wait time.Duration) {
+	s, result := t.settings(), t.result
 	c := t.Change(next, wait)
 	if !next.Spent {
 		c.Attempts--

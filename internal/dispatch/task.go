@@ -25,6 +25,8 @@ type task struct {
 	health  health
 	// alarm means that the task is counted in its crew's alarms.
 	alarm bool
+	// follower means that it shares the request, and the slot of the rate, of its batch's leader.
+	follower bool
 }
 
 func (t *task) settings() *senders.Settings { return &t.crew.dest.Settings }

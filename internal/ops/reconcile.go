@@ -50,7 +50,7 @@ func (o *Operator) Reconcile(ctx context.Context, all []*reconcile.Reconciler, p
 func (o *Operator) Restore(ctx context.Context, all []*reconcile.Reconciler, progress func(reconcile.Summary)) (ReconcileResult, error) {
 	doubted := map[string]int64{}
 	for _, r := range all {
-		n, err := o.Store.DoubtAll(ctx, r.Destination)
+		n, err := o.doubtAll(ctx, r)
 		if err != nil {
 			return ReconcileResult{}, fmt.Errorf("%s was not put in doubt, so start no dispatcher and run this again: %w", r.Destination, err)
 		}
@@ -59,4 +59,16 @@ func (o *Operator) Restore(ctx context.Context, all []*reconcile.Reconciler, pro
 	result, err := o.Reconcile(ctx, all, progress)
 	result.PutInDoubt = doubted
 	return result, err
+}
+
+// doubtAll also notes the restore for a destination that sends batches, even if none of its messages is pending.
+func (o *Operator) doubtAll(ctx context.Context, r *reconcile.Reconciler) (int64, error) {
+	if err := o.Store.NoteBatching(ctx, r.Destination, r.Settings); err != nil {
+		return 0, err
+	}
+	n, err := o.Store.DoubtAll(ctx, r.Destination)
+	if err != nil {
+		return 0, err
+	}
+	return n, o.Store.NoteRestore(ctx, r.Destination)
 }

@@ -74,7 +74,11 @@ func (r *Reconciler) recognise(ctx context.Context, m *outbox.Message, with read
 }
 
 func databaseFault(err error) senders.LookResult {
+	return interruptedBy("cannot compare the API key with the earlier one", err)
+}
+
+func interruptedBy(what string, err error) senders.LookResult {
 	const longestDetail = 300
-	detail := senders.Clean("cannot compare the API key with the earlier one: "+err.Error(), longestDetail)
+	detail := senders.Clean(what+": "+err.Error(), longestDetail)
 	return senders.LookResult{Result: senders.Result{Code: "look_interrupted", Detail: detail}}
 }

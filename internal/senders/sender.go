@@ -112,6 +112,8 @@ type Prepared struct {
 	Frozen []byte
 	// Charge is set if the type has the trait MovesMoney, unless the message is a follow-up.
 	Charge *Charge
+	// Batchable means that a Batcher can send it together with others.
+	Batchable bool
 }
 
 // Charge is the part of a charge that is kept for audits.

@@ -28,6 +28,8 @@ type Settings struct {
 	// LookFirst, unless 0, asks for a look before every message's first request.
 	// That look reaches this far back from the message's creation.
 	LookFirst time.Duration
+	// Batch is the most messages in one request, for a Batcher. With 0 or 1, no new batch is made.
+	Batch int
 	// Money is set only for a type with the trait MovesMoney.
 	Money Money
 }

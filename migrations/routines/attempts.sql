@@ -30,7 +30,7 @@ BEGIN
 END $$;
 
 -- Begins an attempt for each message, and returns the ids that may now be sent. The
--- others have lost their leases, are locked, or were kept back by screening.sql.
+-- others have lost their leases, are locked, were kept back by screening.sql, or may not go alone.
 --
 -- It counts the attempt, freezes the request, uses up any permit and puts the message
 -- in doubt. So if the process dies at any later point, the database already says that
@@ -44,6 +44,7 @@ DECLARE
     charged outbox.charge[] := ARRAY(SELECT c FROM json_populate_recordset(NULL::outbox.charge, charges) c);
     attempt integer;
     kept_back bigint[];
+    not_alone bigint[];
 BEGIN
     PERFORM outbox.commit_durably();
     IF has_function_privilege('outbox.screen(bigint[], bigint[], outbox.charge[], timestamptz)', 'EXECUTE') THEN
@@ -52,8 +53,27 @@ BEGIN
         -- The first release's --grant set up this role. It leaves to other daemons whatever needs screening.
         kept_back := ARRAY(SELECT id FROM outbox.messages WHERE id = ANY (ids) AND outbox.refusal('send_unscreened', dedupe_key) IS NOT NULL);
     END IF;
+    -- These went in a batch, or may have, so their own keys would not keep them from repeating. See batches.sql
+    -- and batch_restores.sql. This is spelt out here because the first release's roles may call nothing there.
+    not_alone := ARRAY(
+        SELECT message_id FROM outbox.queue q
+        WHERE message_id = ANY (ids) AND (
+            caution = 'batch_forgotten' OR (SELECT batch_key FROM outbox.frozen WHERE message_id = q.message_id) IS NOT NULL
+            OR ((SELECT moment < restored_at + batch_window FROM outbox.lanes WHERE destination = q.destination)
+                AND (permit_until > moment) IS NOT TRUE
+                AND (SELECT priority = 3 AND num_nonnulls(ordering_key, send_before, doubt_since) = 0 FROM outbox.messages WHERE id = q.message_id))));
+    IF not_alone <> '{}' AND current_setting('dispatcher.knows_follow_ups', true) IS DISTINCT FROM 'on' THEN
+        -- The first release would claim them again at once. They wait for a newer daemon, longer each time, up to 256 seconds.
+        WITH put_off AS (
+            UPDATE outbox.queue SET lease_id = NULL, waits = waits + 1, due_at = moment + interval '1 second' * 2 ^ least(waits, 8)
+            WHERE message_id = ANY (ARRAY(
+                SELECT message_id FROM outbox.queue WHERE message_id = ANY (not_alone) AND lease_id = ANY (tokens) FOR UPDATE SKIP LOCKED))
+            RETURNING destination, rank, due_at
+        )
+        INSERT INTO outbox.wake (destination, rank, due_at) SELECT * FROM put_off;
+    END IF;
     FOR i IN 1 .. cardinality(ids) LOOP
-        CONTINUE WHEN ids[i] = ANY (kept_back);
+        CONTINUE WHEN ids[i] = ANY (kept_back) OR ids[i] = ANY (not_alone);
         -- Waiting for a row that an application has locked would stall every other.
         PERFORM FROM outbox.messages WHERE id = ids[i] FOR NO KEY UPDATE SKIP LOCKED;
         CONTINUE WHEN NOT FOUND;

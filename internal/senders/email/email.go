@@ -112,6 +112,9 @@ func (s *Sender) call(
 		httpReq.ContentLength = int64(len(req.Body))
 		httpReq.Header.Set("Content-Type", "application/json")
 	}
+	if path == batchPath {
+		httpReq.Header.Set("X-Batch-Validation", "strict")
+	}
 	// The SDK's errors lose the status and the name, so the exchange is read instead.
 	_, err = sdk.Perform(httpReq, nil) //nolint:bodyclose // Perform closes it.
 	if exchange.Body == nil {

@@ -60,7 +60,7 @@ func (s *Sender) Prepare(key string, payload []byte) (senders.Prepared, error) {
 	if err := encoder.Encode(req); err != nil {
 		return senders.Prepared{}, fmt.Errorf("payload: %w", err)
 	}
-	return senders.Prepared{Frozen: frozen.Bytes()}, nil
+	return senders.Prepared{Frozen: frozen.Bytes(), Batchable: len(req.Attachments) == 0}, nil
 }
 
 func parse(payload []byte) (*request, error) {

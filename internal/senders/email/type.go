@@ -33,6 +33,7 @@ func (c *Config) Fields(s *senders.Settings) []senders.Field {
 		senders.BaseURLField(&c.BaseURL),
 		senders.DayKeyWindowField(s),
 		senders.SettleField(s),
+		senders.BatchField(s, maxBatch),
 	}
 }
 

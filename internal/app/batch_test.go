@@ -1,0 +1,209 @@
+package app_test
+
+import (
+	"fmt"
+	"net/http"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"testing"
+
+	"github.com/outbox-dispatcher/dispatcher/internal/app/apptest"
+	"github.com/outbox-dispatcher/dispatcher/internal/dedupe"
+	"github.com/outbox-dispatcher/dispatcher/internal/fakes/fakeresend"
+)
+
+// batching is a rig with one worker, so that its batches are the same on every run.
+func batching(t *testing.T, size int) *apptest.Rig {
+	t.Helper()
+	t.Parallel()
+	r := apptest.New(t, apptest.Options{})
+	s := r.Settings(apptest.Email)
+	s.Batch, s.Concurrency = size, 1
+	return r
+}
+
+// enqueueBulk inserts emails whose keys and subjects are the prefix and a number.
+func enqueueBulk(r *apptest.Rig, prefix string, n int) {
+	r.T.Helper()
+	r.Exec(`INSERT INTO outbox.messages (dedupe_key, destination, priority, payload)
+		SELECT $1::text || i, 'email', 3, json_build_object('to', $1::text || i || '@acme.test', 'subject', $1::text || i, 'text', 'Hello')
+		FROM generate_series(1, $2::integer) i`, prefix, n)
+}
+
+func batchSizes(r *apptest.Rig) (sizes []int) {
+	for _, b := range r.Resend.Batches() {
+		sizes = append(sizes, len(b.Subjects))
+	}
+	return sizes
+}
+
+func wantBatches(r *apptest.Rig, want ...int) {
+	r.T.Helper()
+	if got := batchSizes(r); !slices.Equal(got, want) {
+		r.T.Errorf("the batches had %v emails, want %v", got, want)
+	}
+}
+
+// wantEmails checks that Resend has so many emails, none of them twice, and that each sent row has its own email's id.
+func wantEmails(r *apptest.Rig, want int) {
+	r.T.Helper()
+	ids := map[string]string{}
+	for _, e := range r.Resend.Emails() {
+		if ids[e.Subject] != "" {
+			r.T.Errorf("%s went twice", e.Subject)
+		}
+		ids[e.Subject] = e.ID
+	}
+	if len(ids) != want {
+		r.T.Errorf("%d emails went, want %d", len(ids), want)
+	}
+	for _, row := range apptest.Value[[]string](r, `SELECT ARRAY(SELECT dedupe_key || ' ' || provider_id FROM outbox.messages WHERE state = 'sent')`) {
+		if key, id, _ := strings.Cut(row, " "); ids[key] != id {
+			r.T.Errorf("%s has the id %s, but its email is %q", key, id, ids[key])
+		}
+	}
+}
+
+// failFirstBatch makes one request go wrong.
+func failFirstBatch(r *apptest.Rig, fault fakeresend.Fault) {
+	var struck atomic.Bool
+	r.Resend.SetFaults(func(c fakeresend.Call) fakeresend.Fault {
+		if c.Batch > 0 && struck.CompareAndSwap(false, true) {
+			return fault
+		}
+		return fakeresend.Fault{}
+	})
+}
+
+func TestBulkEmailsGoInFullBatchesThatLeaveNoBytesBehind(t *testing.T) {
+	r := batching(t, 100)
+	enqueueBulk(r, "bulk", 230)
+	r.Drain()
+	wantBatches(r, 100, 100, 30)
+	wantEmails(r, 230)
+	if sent, frozen := r.Count(dedupe.StateSent), apptest.Value[int](r, `SELECT count(*) FROM outbox.frozen`); sent != 230 || frozen != 0 {
+		t.Errorf("%d are sent, and %d requests are still stored", sent, frozen)
+	}
+	detail := apptest.Value[string](r, `SELECT error FROM outbox.attempts WHERE dedupe_key = 'bulk1' AND outcome = 'sent'`)
+	if want := "message 1 of 100 in " + r.Resend.Batches()[0].Key; detail != want {
+		t.Errorf("the history says %q, want %q", detail, want)
+	}
+}
+
+func TestABatchTakesOneSlotOfTheRateAndAnUrgentEmailTheNext(t *testing.T) {
+	r := batching(t, 10)
+	r.Settings(apptest.Email).Rate = 0.001
+	enqueueBulk(r, "bulk", 30)
+	r.Start()
+	r.AwaitCount(dedupe.StateSent, 10)
+	if slots := apptest.Value[int](r, `SELECT round(extract(epoch FROM rate_at - now()) / 1000) FROM outbox.lanes WHERE destination = 'email'`); slots != 1 {
+		t.Errorf("the batch took %d slots", slots)
+	}
+	r.Exec(`SELECT outbox.enqueue('reset', 'email', '{"to": "ana@acme.test", "subject": "reset", "text": "Hi"}', priority => 1)`)
+	r.Exec(`UPDATE outbox.lanes SET rate_at = now() WHERE destination = 'email'`)
+	r.Await("reset", dedupe.StateSent)
+	wantBatches(r, 10)
+	wantEmails(r, 11)
+}
+
+func TestOnlyPlainBulkEmailsJoinABatch(t *testing.T) {
+	r := batching(t, 5)
+	enqueueBulk(r, "first", 1)
+	for key, columns := range map[string]string{
+		"normal": `priority => 2`, "ordered": `priority => 3, ordering_key => 'k'`,
+		"expiring": `priority => 3, send_before => now() + '1 day'`, "later": `priority => 3, send_after => now() + '1 day'`,
+	} {
+		r.Exec(fmt.Sprintf(`SELECT outbox.enqueue('%[1]s', 'email', '{"to": "a@acme.test", "subject": "%[1]s", "text": "Hi"}', %s)`, key, columns))
+	}
+	r.Exec(`SELECT outbox.enqueue('attached', 'email',
+		'{"to": "a@acme.test", "subject": "attached", "text": "Hi", "Attachments": [{"filename": "a", "content": "aGk="}]}', priority => 3)`)
+	r.Exec(`SELECT outbox.enqueue('invalid', 'email', '{"subject": "invalid"}', priority => 3)`)
+	enqueueBulk(r, "bulk", 4)
+	r.Drain()
+	wantBatches(r, 5)
+	wantEmails(r, 9)
+	if got := r.Resend.Batches()[0].Subjects; !slices.Equal(got, []string{"first1", "bulk1", "bulk2", "bulk3", "bulk4"}) {
+		t.Errorf("the batch had %v", got)
+	}
+	if row := r.Row("invalid"); row.ErrorCode != "invalid_payload" {
+		t.Errorf("the invalid email is %+v", row)
+	}
+}
+
+func TestALoneBulkEmailGoesAtOnceUnderItsOwnKey(t *testing.T) {
+	r := batching(t, 100)
+	enqueueBulk(r, "bulk", 1)
+	r.Drain()
+	if wantBatches(r); r.Resend.Effects("bulk1") != 1 {
+		t.Errorf("the email is %+v", r.Row("bulk1"))
+	}
+}
+
+func TestABatchIsBoundedInBytes(t *testing.T) {
+	r := batching(t, 100)
+	r.Exec(`INSERT INTO outbox.messages (dedupe_key, destination, priority, payload)
+		SELECT 'big' || i, 'email', 3, json_build_object('to', 'a@acme.test', 'subject', 'big' || i, 'text', repeat('x', 1500000))
+		FROM generate_series(1, 4) i`)
+	r.Drain()
+	wantBatches(r, 2, 2)
+	wantEmails(r, 4)
+}
+
+func TestOneBadEmailOfABatchFailsOrWaitsAlone(t *testing.T) {
+	for name, c := range map[string]struct {
+		refusal fakeresend.Fault
+		state   dedupe.State
+		code    string
+	}{
+		"address": {fakeresend.Fault{Status: 422, Name: "validation_error", Message: "bad: bulk6@acme.test"}, dedupe.StateFailed, "invalid_email"},
+		"sender":  {fakeresend.Fault{Status: 403, Name: "validation_error", Message: "bulk6@acme.test not verified"}, dedupe.StatePending, "domain_not_verified"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := batching(t, 16)
+			c.refusal.Kind = fakeresend.Refuse
+			r.Resend.SetFaults(func(call fakeresend.Call) fakeresend.Fault {
+				if batches := r.Resend.Batches(); call.Key == "bulk6" || (call.Batch > 0 && slices.Contains(batches[len(batches)-1].Subjects, "bulk6")) {
+					return c.refusal
+				}
+				return fakeresend.Fault{}
+			})
+			enqueueBulk(r, "bulk", 16)
+			r.Start()
+			r.AwaitCount(dedupe.StateSent, 15)
+			r.Until("the bad one is refused alone", func() bool { row := r.Row("bulk6"); return row.State == c.state && row.ErrorCode == c.code })
+			wantEmails(r, 15)
+			if n := len(batchSizes(r)); n > 12 {
+				t.Errorf("it took the batches %v", batchSizes(r))
+			}
+			if n := apptest.Value[int](r, `SELECT count(*) FROM outbox.attempts WHERE dedupe_key <> 'bulk6' AND error LIKE '%bulk6@%'`); n > 0 {
+				t.Errorf("%d attempts of other emails name the bad address", n)
+			}
+			if n := apptest.Value[int](r, `SELECT max(attempts) FROM outbox.messages`); n != 1 {
+				t.Errorf("an email spent %d attempts", n)
+			}
+		})
+	}
+}
+
+func TestA429SplitsNoBatch(t *testing.T) {
+	r := batching(t, 10)
+	failFirstBatch(r, fakeresend.Fault{Kind: fakeresend.Refuse, Status: 429, Name: "rate_limit_exceeded", Header: http.Header{"Retry-After": {"1"}}})
+	enqueueBulk(r, "bulk", 10)
+	r.Start()
+	r.AwaitCount(dedupe.StateSent, 10)
+	wantBatches(r, 10, 10)
+	wantEmails(r, 10)
+}
+
+func TestALockedEmailKeepsNoOtherOutOfABatch(t *testing.T) {
+	r := batching(t, 5)
+	enqueueBulk(r, "bulk", 6)
+	tx := r.LockWith(`SELECT FROM outbox.messages WHERE dedupe_key = 'bulk3' FOR UPDATE`)
+	r.Start()
+	r.AwaitCount(dedupe.StateSent, 5)
+	r.Must(tx.Rollback(t.Context()))
+	r.Await("bulk3", dedupe.StateSent)
+	wantBatches(r, 5)
+	wantEmails(r, 6)
+}
