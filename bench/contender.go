@@ -80,6 +80,16 @@ destinations:
 // released is the dispatcher as of the commit that -against names, on that commit's own schema.
 var released = contender{name: "released", source: "cmd/dispatcher", store: dispatcher.store, arguments: dispatcher.arguments}
 
+// with is a version of the dispatcher with its defaults and these sections of configuration.
+func (c contender) with(sections string) contender {
+	c.arguments = func(l *lab, _ job) ([]string, error) {
+		path := filepath.Join(l.dir, "dispatcher.yaml")
+		config := "database: {url: \"${DATABASE_URL}\"}\nlisten: 127.0.0.1:0\n" + sections + "\n"
+		return []string{"run", "--config", path}, os.WriteFile(path, []byte(config), 0o600)
+	}
+	return c
+}
+
 var riverQueue = contender{
 	name: "river", source: "contenders/river", store: &riverStore,
 	arguments: func(l *lab, j job) ([]string, error) {

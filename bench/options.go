@@ -26,6 +26,7 @@ type options struct {
 	loopWorkers, ceilingWorkers    int
 	riverWorkers, riverConnections int
 	riverCooldown, riverPoll       time.Duration
+	resendLimit                    int
 }
 
 func parseOptions(flags *flag.FlagSet, args []string) (options, error) {
@@ -45,11 +46,12 @@ func parseOptions(flags *flag.FlagSet, args []string) (options, error) {
 	flags.IntVar(&o.riverConnections, "river-connections", 10, "the size of River's pool")
 	flags.DurationVar(&o.riverCooldown, "river-cooldown", time.Millisecond, "River's FetchCooldown")
 	flags.DurationVar(&o.riverPoll, "river-poll", time.Second, "River's FetchPollInterval")
+	flags.IntVar(&o.resendLimit, "resend-limit", emailRequestRate, "the requests a second that the fake Resend allows in bulk-email")
 	flags.Usage = func() {
 		out := flags.Output()
 		_, _ = fmt.Fprint(out, "Usage: go run -C bench . [flags] [scenario...]\n\nScenarios (all of them if none is named):\n")
 		for _, s := range scenarios {
-			_, _ = fmt.Fprintf(out, "  %-14s %s\n", s.name, s.plan(&lab{options: options{scale: 1}}).title)
+			_, _ = fmt.Fprintf(out, "  %-15s %s\n", s.name, s.plan(&lab{options: options{scale: 1}}).title)
 		}
 		_, _ = fmt.Fprint(out, "\nFlags:\n")
 		flags.PrintDefaults()
@@ -88,8 +90,8 @@ func (o *options) check() error {
 	if o.runs < 0 {
 		return errors.New("-runs must be at least 1, or 0 for each scenario's own number")
 	}
-	if min(o.concurrency, o.connections, o.loopWorkers, o.ceilingWorkers, o.riverWorkers, o.riverConnections) < 1 {
-		return errors.New("concurrency, workers and connections must each be at least 1")
+	if min(o.concurrency, o.connections, o.loopWorkers, o.ceilingWorkers, o.riverWorkers, o.riverConnections, o.resendLimit) < 1 {
+		return errors.New("concurrency, workers, connections and -resend-limit must each be at least 1")
 	}
 	if o.against == "" {
 		return errors.New("-against needs a commit; to leave the release out, use -only")
@@ -103,8 +105,8 @@ func (o *options) check() error {
 }
 
 func (o *options) tuning() string {
-	return fmt.Sprintf("dispatcher: concurrency %d, %d connections; released: the same, at commit %.12s; river: %d workers, %d connections, cooldown %s, poll %s; loop: %d workers; ceiling: %d workers",
-		o.concurrency, o.connections, o.against, o.riverWorkers, o.riverConnections, o.riverCooldown, o.riverPoll, o.loopWorkers, o.ceilingWorkers)
+	return fmt.Sprintf("dispatcher: concurrency %d, %d connections; released: the same, at commit %.12s; river: %d workers, %d connections, cooldown %s, poll %s; loop: %d workers; ceiling: %d workers; fake Resend: %d requests a second",
+		o.concurrency, o.connections, o.against, o.riverWorkers, o.riverConnections, o.riverCooldown, o.riverPoll, o.loopWorkers, o.ceilingWorkers, o.resendLimit)
 }
 
 // admits reports whether -only lets a contender run.

@@ -16,6 +16,7 @@ var scenarios = []scenario{
 	{"slow", slowPlan},
 	{"trickle-2", sparseTricklePlan},
 	{"trickle-200", denseTricklePlan},
+	{"bulk-email", bulkEmailPlan},
 	{"producers", producersPlan},
 	{"producers-live", liveProducersPlan},
 	{"fan-out", fanOutPlan},

@@ -39,7 +39,7 @@ func isolationPlan(l *lab) plan {
 	backlog := l.rows(1_000_000)
 	// Long enough for requests to time out, and their endpoints to be held.
 	span := l.span(40 * time.Second)
-	c := dispatcherWith("endpoints: {allow_networks: [127.0.0.0/8]}")
+	c := dispatcher.with("endpoints: {allow_networks: [127.0.0.0/8]}")
 	run := func(t trouble) measure {
 		return func(ctx context.Context, c contender) (report.Figures, error) {
 			return l.isolate(ctx, c, t, int(span.Seconds()*healthyRate))

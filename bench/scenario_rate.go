@@ -3,8 +3,6 @@ package main
 import (
 	"context"
 	"fmt"
-	"os"
-	"path/filepath"
 	"slices"
 	"time"
 
@@ -18,7 +16,7 @@ const busiestSecond report.Metric = "most in one second"
 func ratePlan(l *lab) plan {
 	const processes, perSecond = 3, 20
 	count := max(2*perSecond, l.rows(30*perSecond))
-	limited := dispatcherWith(fmt.Sprintf(`destinations:
+	limited := dispatcher.with(fmt.Sprintf(`destinations:
   %s: {type: webhook, rate: %d, url: "${WEBHOOK_URL}", secret: "${WEBHOOK_SECRET}"}`, destinationName, perSecond))
 
 	run := func(ctx context.Context, c contender) (report.Figures, error) {
@@ -67,15 +65,4 @@ func paceFigures(arrivals []time.Time) report.Figures {
 	}
 	last := len(arrivals) - 1
 	return report.Figures{rate: float64(last) / arrivals[last].Sub(arrivals[0]).Seconds(), busiestSecond: float64(most)}
-}
-
-// dispatcherWith is the dispatcher with its defaults and these sections of configuration.
-func dispatcherWith(sections string) contender {
-	c := dispatcher
-	c.arguments = func(l *lab, _ job) ([]string, error) {
-		path := filepath.Join(l.dir, "dispatcher.yaml")
-		config := "database: {url: \"${DATABASE_URL}\"}\nlisten: 127.0.0.1:0\n" + sections + "\n"
-		return []string{"run", "--config", path}, os.WriteFile(path, []byte(config), 0o600)
-	}
-	return c
 }

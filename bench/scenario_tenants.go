@@ -56,7 +56,7 @@ func (r tenantsRun) window() time.Duration { return r.timeout / 5 }
 func tenantsPlan(l *lab) plan {
 	// Under a shorter timeout, the measured tenant's own requests might fail.
 	run := tenantsRun{endpoints: max(l.rows(2000), 20), timeout: max(l.span(15*time.Second), time.Second)}
-	c := dispatcherWith(fmt.Sprintf("endpoints: {allow_networks: [127.0.0.0/8], max_in_flight: %d, timeout: %s}", tenantSlots, run.timeout))
+	c := dispatcher.with(fmt.Sprintf("endpoints: {allow_networks: [127.0.0.0/8], max_in_flight: %d, timeout: %s}", tenantSlots, run.timeout))
 	all := []neighbours{
 		{"idle", 1, 0, 0, http.StatusOK},
 		{"one tenant's hang", 1, 1, time.Hour, http.StatusOK},
