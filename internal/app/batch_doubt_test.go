@@ -5,12 +5,14 @@ import (
 	"testing"
 	"time"
 
-	"github.com/outbox-dispatcher/dispatcher/internal/app"
 	"github.com/outbox-dispatcher/dispatcher/internal/app/apptest"
 	"github.com/outbox-dispatcher/dispatcher/internal/dedupe"
 	"github.com/outbox-dispatcher/dispatcher/internal/fakes/fakeresend"
-	"github.com/outbox-dispatcher/dispatcher/internal/reconcile"
+	"github.com/outbox-dispatcher/dispatcher/internal/outbox"
 	"github.com/outbox-dispatcher/dispatcher/internal/secret"
+	"github.com/outbox-dispatcher/dispatcher/internal/senders"
+	"github.com/outbox-dispatcher/dispatcher/internal/senders/email"
+	"github.com/outbox-dispatcher/dispatcher/migrations"
 )
 
 // leaveInDoubt makes one batch of six go wrong. Its members are then due, and no daemon runs.
@@ -174,70 +176,66 @@ func TestTheDatabaseLetsNoDaemonSendAMemberAlone(t *testing.T) {
 	wantEmails(r, 6)
 }
 
-// restore runs reconcile --after-restore.
-func restore(r *apptest.Rig) {
-	r.T.Helper()
-	destinations, err := app.Destinations(r.T.Context(), r.Config, r.Store)
-	r.Must(err)
-	var all []*reconcile.Reconciler
-	for _, d := range destinations {
-		if d.Reconciler != nil {
-			all = append(all, d.Reconciler)
-			r.T.Cleanup(d.Sender.Close)
-		}
-	}
-	_, err = app.Operator(r.Config, r.Store).Restore(r.T.Context(), all, func(reconcile.Summary) {})
-	r.Must(err)
-}
-
-// forgetAll leaves the database as a backup from before the first insert would have it.
-func forgetAll(r *apptest.Rig) { r.Exec(`DELETE FROM outbox.messages`) }
-
-func TestAfterARestoreBulkEmailsAreLookedUpAndNeverResent(t *testing.T) {
-	// The first release's command only puts rows in doubt, as DoubtAll does.
-	doubtAll := func(r *apptest.Rig) {
-		_, err := r.Store.DoubtAll(r.T.Context(), apptest.Email)
-		r.Must(err)
-	}
-	unaware := func(r *apptest.Rig) { r.Exec(`UPDATE outbox.lanes SET batch_window = NULL`) }
-	for name, afterRestore := range map[string]func(*apptest.Rig){
-		"batch is off by now":         func(r *apptest.Rig) { r.Settings(apptest.Email).Batch = 0; restore(r) },
-		"the backup predates batches": func(r *apptest.Rig) { unaware(r); restore(r) },
-		"by the first release":        doubtAll,
-		"by it, on such a backup":     func(r *apptest.Rig) { unaware(r); doubtAll(r) },
-	} {
+func TestABatchOutlivesAProcessThatDiesAtAnyStep(t *testing.T) {
+	for name, begun := range map[string]bool{"with its members leased": false, "with its attempt begun": true} {
 		t.Run(name, func(t *testing.T) {
 			r := batching(t, 6)
-			enqueueBulk(r, "bulk", 3)
-			enqueueBulk(r, "lost", 2)
 			r.Drain()
-			forgetAll(r)
-			enqueueBulk(r, "bulk", 4)
-			r.Enqueue("normal", apptest.Email, `{"to": "a@acme.test", "subject": "normal", "text": "Hi"}`)
-			afterRestore(r)
-			enqueueBulk(r, "lost", 3)
-			r.Start()
-			r.AwaitCount(dedupe.StateSent, 7)
-			wantUnknown(r, "batch_forgotten", 1)
-			wantEmails(r, 7)
+			enqueueBulk(r, "bulk", 6)
+			want := map[string]outbox.Want{apptest.Email: {Room: 1, Lease: 60}}
+			members, _, err := r.Store.Claim(t.Context(), outbox.Plan{Destinations: want})
+			r.Must(err)
+			followers, err := r.Store.FillBatch(t.Context(), members[0], 1, 6, 1<<20)
+			r.Must(err)
+			sender, err := email.New(*r.ResendConfig())
+			r.Must(err)
+			b := outbox.Batch{Key: "batch-1", Members: append(members, followers...), Credential: sender.Credential().Fingerprint}
+			r.Must(r.Store.Load(t.Context(), b.Members))
+			for _, m := range b.Members {
+				prepared, err := m.Request(sender)
+				r.Must(err)
+				b.Requests = append(b.Requests, prepared.Frozen)
+			}
+			if begun {
+				_, err = r.Store.BeginBatch(t.Context(), b)
+				r.Must(err)
+				sender.SendBatch(t.Context(), senders.Request{Key: b.Key}, b.Requests)
+				sender.Close()
+			}
+			r.Exec(`UPDATE outbox.queue SET due_at = now(); INSERT INTO outbox.wake (destination, rank, due_at) VALUES ('email', 0, now())`)
+			r.Drain()
+			if wantEmails(r, 6); begun {
+				wantTheSameBatchTwice(r)
+			} else {
+				wantBatches(r, 6)
+			}
 		})
 	}
 }
 
-func TestAfterARestoreTheFirstReleaseSendsNoBulkEmailAndBatchesReturnWithTime(t *testing.T) {
-	r := batching(t, 6)
+func TestTheDispatchersOwnRoleMaySendResendAndRestoreBatches(t *testing.T) {
+	r := batching(t, 6).As(migrations.Dispatcher)
+	leaveInDoubt(r, fakeresend.AcceptThenDrop)
+	r.Drain()
+	wantTheSameBatchTwice(r)
 	enqueueBulk(r, "doubted", 1)
 	restore(r)
-	enqueueBulk(r, "new", 1)
-	r.Enqueue("normal", apptest.Email, apptest.EmailPayload)
-	for key, want := range map[string]bool{"doubted1": false, "new1": false, "normal": true} {
-		if got := firstReleaseBegins(r, key); got != want {
-			t.Errorf("could the first release send %s? %t", key, got)
-		}
+	r.Start()
+	wantUnknown(r, "batch_forgotten", 1)
+}
+
+func TestErasingAMemberRemovesItsBytesFromItsBatch(t *testing.T) {
+	r := batching(t, 6)
+	leaveInDoubt(r, fakeresend.Drop)
+	if apptest.Value[bool](r, `SELECT outbox.erase('bulk2')`) {
+		t.Error("a member in doubt was erased")
 	}
-	forgetAll(r)
-	r.Exec(`UPDATE outbox.lanes SET restored_at = restored_at - interval '23 hours'`)
-	enqueueBulk(r, "bulk", 6)
-	r.Drain()
+	r.Exec(`UPDATE outbox.messages SET state = 'unknown' WHERE dedupe_key = 'bulk2'`)
+	r.Exec(`SELECT outbox.resolve('bulk2', 'failed', 'not in Resend', 'ana', NULL), outbox.erase('bulk2')`)
+	if n := apptest.Value[int](r, `SELECT count(*) FROM outbox.frozen WHERE position('bulk2@'::bytea IN request) > 0`); n != 0 {
+		t.Error("its address is still stored")
+	}
+	r.Start()
+	wantUnknown(r, "not_found", 5)
 	wantBatches(r, 6)
 }

@@ -207,3 +207,23 @@ func TestALockedEmailKeepsNoOtherOutOfABatch(t *testing.T) {
 	wantBatches(r, 5)
 	wantEmails(r, 6)
 }
+
+func TestARowThatItsSourceStillShowsAsNewJoinsNoBatch(t *testing.T) {
+	r := batching(t, 5)
+	enqueueBulk(r, "bulk", 4)
+	r.Exec(`INSERT INTO outbox.unmarked SELECT id FROM outbox.messages WHERE dedupe_key = 'bulk4'`)
+	r.Exec(`INSERT INTO outbox.ledger DEFAULT VALUES`)
+	r.Start()
+	r.AwaitCount(dedupe.StateSent, 3)
+	wantBatches(r, 3)
+}
+
+func TestAnEmailThatATriggerRefusesKeepsNoOtherFromGoing(t *testing.T) {
+	r := batching(t, 8)
+	r.Exec(`CREATE FUNCTION outbox.refuse() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN RAISE 'not this one'; END $$;
+		CREATE TRIGGER refuse BEFORE UPDATE ON outbox.messages FOR EACH ROW WHEN (NEW.dedupe_key = 'bulk5') EXECUTE FUNCTION outbox.refuse()`)
+	enqueueBulk(r, "bulk", 8)
+	r.Start()
+	r.AwaitCount(dedupe.StateSent, 7)
+	wantEmails(r, 7)
+}

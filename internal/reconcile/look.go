@@ -96,11 +96,6 @@ func (r *Reconciler) readProvider(ctx context.Context, m *outbox.Message, frozen
 		// id only for what it has accepted, so there is nothing more to read.
 		return senders.LookResult{Verdict: dedupe.Match, Result: senders.Result{Outcome: dedupe.Sent, ProviderID: m.ProviderID}}
 	}
-	if _, batches := r.Provider.(senders.Batcher); batches {
-		if _, err := r.Store.BatchStanding(ctx, m, with.credential.Fingerprint); err != nil {
-			return interruptedBy("cannot read the message's batch", err)
-		}
-	}
 	req := senders.LookRequest{
 		Key: m.Key, Frozen: frozen, HeardID: m.ProviderID, Caution: m.Caution, Since: m.DoubtSince,
 		Credential: with.credential, Timeout: s.Timeout, Pace: with.pace, Followed: with.followed,
@@ -108,8 +103,8 @@ func (r *Reconciler) readProvider(ctx context.Context, m *outbox.Message, frozen
 	if !s.WindowFromDoubt || s.LookFirst > 0 {
 		req.Since = m.CreatedAt.Add(-s.LookFirst)
 	}
-	if !m.RestoredAt.IsZero() {
-		req.Since = m.RestoredAt.Add(-s.KeyWindow)
+	if err := r.allowForBatches(ctx, m, &req); err != nil {
+		return interruptedBy("cannot read the message's batch", err)
 	}
 	// A processing message is fetched by its id. An unknown one is listed even if
 	// it has an id, because only a list can show that its key took effect twice.

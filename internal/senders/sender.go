@@ -141,6 +141,9 @@ type LookRequest struct {
 	// Since is the earliest time at which the effect could have happened. The
 	// provider adds its own margin for clock skew.
 	Since time.Time
+	// MaxAge, unless 0, is for a Batcher, whose messages are looked up by the hundred. A list that another look
+	// began up to so long ago will do. But it may permit a request, so it must show what was listed late, too.
+	MaxAge time.Duration
 	// Timeout bounds each request; the context bounds the whole look.
 	Timeout time.Duration
 	// Pace must be called before every request. It waits for the rate limit.

@@ -123,12 +123,21 @@ func (l *look) step(ctx context.Context, shared *sharedScan) *senders.LookResult
 	if l.nextCandidate() {
 		return l.fetchCandidate(ctx)
 	}
-	if l.scan.began.Before(l.notBefore) {
+	listed, fresh := l.freshness()
+	if !fresh {
 		return l.extendNew(ctx)
 	}
 	found := lookResult(dedupe.NoMatch, "not_listed", "Resend lists no email with this key's tag")
-	found.Age = time.Since(l.scan.began)
+	found.Age = time.Since(listed)
 	return found
+}
+
+// freshness says when the read began that a NoMatch would rest on, and whether that is late enough.
+func (l *look) freshness() (listed time.Time, fresh bool) {
+	if l.req.MaxAge > 0 {
+		return l.scan.rechecked, !l.scan.rechecked.Before(l.started.Add(-l.req.MaxAge))
+	}
+	return l.scan.began, !l.scan.began.Before(l.notBefore)
 }
 
 // join attaches the look to the current scan, which it starts if need be.

@@ -99,7 +99,7 @@ func (l *look) extendNew(ctx context.Context) *senders.LookResult {
 		return tooFar()
 	}
 	if s.refresh == nil || s.refresh.cursor == "" {
-		s.refresh = &refresh{began: time.Now(), overlap: time.Since(s.rechecked) >= recheckEvery}
+		s.refresh = &refresh{began: time.Now(), overlap: l.req.MaxAge > 0 || time.Since(s.rechecked) >= recheckEvery}
 	}
 	r := s.refresh
 	p, failed := l.readPage(ctx, r.cursor)
