@@ -40,6 +40,7 @@ destinations:
     timeout: 30s          # one request, whole
     concurrency: 8        # requests in flight per process
     rate: 5               # requests per second across all processes; 0 is no limit
+    # batch: 100          # priority 3 emails in one request; docs/email.md has the costs
     retry: {initial: 1s, max: 10m, give_up_after: 3d}
 
   billing:
