@@ -120,6 +120,9 @@ func (h *housekeeper) run(ctx context.Context, leaving <-chan struct{}) {
 	}
 	group.Go(func() { h.checkIn(ctx, leaving) })
 	group.Go(func() { h.relay(ctx) })
+	if !h.draining {
+		group.Go(func() { h.listen(ctx) })
+	}
 	group.Wait()
 }
 

@@ -46,9 +46,9 @@ func (e *Engine) claimLoop(ctx context.Context, p phases) error {
 			return err
 		}
 		var wait time.Duration
-		last.mayRest = e.mayRest()
+		last.mayRest, last.rung = e.mayRest(), e.listening.Load() && e.roomy.Load()
 		e.pace, wait = e.pace.after(last, now)
-		e.awaitPoll(p.working, wait, last.began.Add(shortestPoll))
+		e.awaitPoll(p.working, wait, last.earliestNext())
 	}
 	return nil
 }
@@ -82,6 +82,7 @@ func (e *Engine) wake() { signal(e.woken) }
 // claimOnce leases as many due messages as there is room for, and starts them.
 func (e *Engine) claimOnce(ctx context.Context, p phases) (claimed []*outbox.Message, more bool, err error) {
 	now := time.Now()
+	e.roomy.Store(false)
 	w, stale := e.survey(now)
 	e.release(stale)
 	// While results are stuck, their leases run out. A claim could then take those
@@ -102,6 +103,7 @@ func (e *Engine) claimOnce(ctx context.Context, p phases) (claimed []*outbox.Mes
 		return nil, false, err
 	}
 
+	e.roomy.Store(w.roomyAfter(claimed, e.MaxInFlight))
 	large, small := split(e.admit(claimed), (*task).large)
 	// Large payloads can take seconds to read, and the next claim must not wait for them.
 	if len(large) > 0 {

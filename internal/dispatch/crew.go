@@ -118,7 +118,7 @@ func (e *Engine) work(p phases, t *task) {
 		}
 		e.submit(t)
 		e.release(dropped)
-		if low {
+		if low && !e.roomy.Load() {
 			e.wake()
 		}
 		t = next

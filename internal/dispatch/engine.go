@@ -100,6 +100,10 @@ type Engine struct {
 
 	// relieved is set while another process polls for this one. See Relieve.
 	relieved atomic.Bool
+	// listening is set while producers' commits wake the engine. See Listening.
+	listening atomic.Bool
+	// roomy is set if no limit on room can have cut the last claim short. A request that ends is then no reason to claim.
+	roomy atomic.Bool
 
 	// lastRequest is when a drain last ended a request, or began.
 	lastRequest atomic.Pointer[time.Time]
@@ -140,6 +144,9 @@ func (e *Engine) Relieve(relieved bool) {
 		e.wake()
 	}
 }
+
+// Listening says whether the caller calls Wake for nearly every new message. If so, the engine polls less.
+func (e *Engine) Listening(listening bool) { e.listening.Store(listening) }
 
 // Wake makes the engine poll soon.
 func (e *Engine) Wake() { e.wake() }

@@ -30,6 +30,16 @@ type poll struct {
 	retryIn time.Duration
 	// mayRest means that the engine has nothing in hand, and another process polls for it.
 	mayRest bool
+	// rung means that the claim had room to spare, and that new messages wake the engine.
+	rung bool
+}
+
+// earliestNext is how soon a wake may bring on the next claim.
+func (last poll) earliestNext() time.Time {
+	if last.rung {
+		return last.began
+	}
+	return last.began.Add(shortestPoll)
 }
 
 // after takes a poll into account, and says how long to sleep before the next.
@@ -39,13 +49,17 @@ func (p pace) after(last poll, now time.Time) (_ pace, sleep time.Duration) {
 			p.nextSlot = slot
 		}
 	}
-	sleep = growingSleep(now.Sub(p.lastWork), shortestPoll, longestPoll)
+	shortest := shortestPoll
+	if last.rung {
+		shortest = shortestPollWhenRung
+	}
+	sleep = growingSleep(now.Sub(p.lastWork), shortest, longestPoll)
 	switch {
 	case last.retryIn > 0:
 		sleep = last.retryIn
 	case len(last.claimed) > 0:
 		p.lastWork, p.claimTook, p.emptyPolls = now, now.Sub(last.began), 0
-		sleep = shortestPoll
+		sleep = shortest
 	case last.more:
 		// The claim spent its turn parking rows behind their ordering keys, or found
 		// them locked. The first soon ends, but a lock can last, so slow down in time.

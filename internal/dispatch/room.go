@@ -2,6 +2,7 @@ package dispatch
 
 import (
 	"maps"
+	"slices"
 	"time"
 
 	"github.com/outbox-dispatcher/dispatcher/internal/outbox"
@@ -65,6 +66,26 @@ func planClaim(w workload, now time.Time) (plan outbox.Plan, wanted bool) {
 	}
 	// Any endpoint may have work, so one free slot is reason enough to claim.
 	return plan, len(plan.Destinations) > 0 || free > 0
+}
+
+// roomyAfter reports whether a claim was so far from every limit on room that it cannot have left a message for want of it.
+func (w workload) roomyAfter(claimed []*outbox.Message, maxInFlight int) bool {
+	if len(claimed) >= fewClaimed || w.largeBytes > 0 || len(w.full) > 0 {
+		return false
+	}
+	taken, slots := map[string]int{}, maxInFlight-w.freeSlots
+	for _, m := range claimed {
+		taken[m.Destination]++
+		endpoint := outbox.IsEndpoint(m.Destination)
+		if m.Size > outbox.LargePayload || endpoint && taken[m.Destination] >= w.endpoints.Concurrency {
+			return false
+		} else if endpoint {
+			slots++
+		}
+	}
+	return slots*roomyShare <= maxInFlight && !slices.ContainsFunc(w.crews, func(c crewLoad) bool {
+		return c.alarms > 0 || c.claimed+taken[c.name] >= c.settings.Concurrency
+	})
 }
 
 // planEndpoints adds the tenants and the busy endpoints to a plan. Each claim must write

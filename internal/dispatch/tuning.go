@@ -16,6 +16,9 @@ const (
 	// same with its tenant's room. The SQL function outbox.endpoint_room has both figures.
 	endpointShare = 8
 	siblingShare  = 2
+	// A claim has room to spare only if it takes fewer than fewClaimed messages, and leaves
+	// fewer than one in roomyShare of the endpoints' slots in use.
+	fewClaimed, roomyShare = 8, 16
 	// mostSinglesListed is how many endpoints with one message each a plan names.
 	mostSinglesListed = 64
 
@@ -64,11 +67,13 @@ const (
 	memoryWantedFor = 5 * time.Second
 )
 
-// When to claim. See pace.go. The engine finds its work by polling, because a NOTIFY
-// in every producer's transaction would make their commits wait for each other.
+// When to claim. See pace.go. Polls find all work. A producer's ring only brings the next one forward.
 const (
 	// shortestPoll is the least time between claims. It lets messages gather into batches.
 	shortestPoll = 3 * time.Millisecond
+	// shortestPollWhenRung takes its place while producers ring. It finds the message of
+	// one that did not ring, because another was about to.
+	shortestPollWhenRung = 15 * time.Millisecond
 	// longestPoll is the sleep of an idle daemon, and keeps it to about five calls of the database a second.
 	longestPoll = 220 * time.Millisecond
 	// sleepShare makes a sleep one in this many of the time since there last was

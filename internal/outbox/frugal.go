@@ -7,6 +7,7 @@ import (
 	"math/rand/v2"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/jackc/pgx/v5/pgconn"
@@ -31,6 +32,8 @@ type frugal struct {
 	gate  *gate
 	log   *slog.Logger
 	stop  context.CancelFunc
+	// claimed counts the messages that the store has claimed.
+	claimed atomic.Int64
 
 	mu sync.Mutex
 	// failingSince is zero once a connection has been made.
@@ -65,6 +68,7 @@ func (s *Store) NoteStart(took time.Duration) {
 // noteClaimed tells a store that conserves connections that it has messages to deliver.
 func (s *Store) noteClaimed(messages int) {
 	if f := s.pool.frugal.Load(); f != nil && messages > 0 {
+		f.claimed.Add(int64(messages))
 		f.gate.note(func() { f.gate.claimedAt = time.Now() })
 	}
 }
@@ -136,6 +140,7 @@ func (f *frugal) failed(err error) {
 	if !noRoom(err) {
 		return
 	}
+	f.gate.note(f.gate.recallLoan)
 	if now.Sub(f.fullAt) > refusalsApart {
 		f.log.Warn("the database has no room for another connection; going on with those that are open",
 			"open", f.open(), "reason", answer.Message, "fix", roomHint)

@@ -46,6 +46,8 @@ type gate struct {
 	startedAt, claimedAt, neededAt time.Time
 	// No turn is added before the start, or until shutUntil.
 	shutUntil time.Time
+	// recall is set while one of the `most` places is lent out, and asks for it back.
+	recall context.CancelCauseFunc
 }
 
 func newGate(least, most int, open func() int) *gate {
@@ -110,9 +112,34 @@ func (g *gate) widen(began, now time.Time) {
 	if g.open() < g.turns {
 		g.shut(now.Add(crowdedAfter))
 	}
-	if now.Sub(began) >= patience && g.turns < g.most && now.After(g.shutUntil) {
+	switch {
+	case now.Sub(began) < patience || g.turns >= g.most || !now.After(g.shutUntil):
+	case g.recall != nil && g.turns == g.most-1:
+		g.recallLoan()
+	default:
 		g.turns, g.waited, g.neededAt = g.turns+1, 0, now
 		g.free <- struct{}{}
+	}
+}
+
+// lend gives up a place that no turn has, for a connection outside the pool. The context
+// ends when the pool needs the place. It is nil if there is none to spare.
+func (g *gate) lend(ctx context.Context) (lent context.Context, giveBack func()) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.turns >= g.most || g.recall != nil {
+		return nil, nil
+	}
+	lent, g.recall = context.WithCancelCause(ctx)
+	return lent, func() {
+		g.note(func() { g.recallLoan(); g.recall = nil })
+	}
+}
+
+// recallLoan is called with g.mu locked.
+func (g *gate) recallLoan() {
+	if g.recall != nil {
+		g.recall(errConnectionNeeded)
 	}
 }
 

@@ -58,8 +58,9 @@
 --   - Rows of frozen, charges and journal are edited only under their message's lock.
 --   - Two that both wait can deadlock, such as a retry and an UPDATE of the same message.
 --     PostgreSQL then rolls one back, and it can be run again.
---   - There are two advisory locks. One makes migrations and grants take turns. intend takes the other,
---     for a destination that moves money, before any row (500 ms; see screening.sql).
+--   - There are three advisory locks. One makes migrations and grants take turns. intend takes another,
+--     for a destination that moves money, before any row (500 ms; see screening.sql). A producer
+--     may take the third, and never waits for it (see ring.sql).
 
 -- Puts new, unfinished messages in the queue, wakes their lanes, and links the follow-ups.
 CREATE OR REPLACE FUNCTION outbox.queue_inserted() RETURNS trigger
@@ -68,6 +69,9 @@ DECLARE
     moment timestamptz := clock_timestamp();
     seen   integer;
 BEGIN
+    IF pg_sequence_last_value('outbox.listening_until') > date_part('epoch', moment) THEN
+        PERFORM outbox.ring(pg_sequence_last_value('outbox.listening_until'));
+    END IF;
     -- Most statements insert one message. For those, two plain statements start much
     -- faster than the general one below. LIMIT 2 tells one row from several, and
     -- the wakes that it writes for several are only redundant.
