@@ -120,7 +120,7 @@ const (
 	// maxUnrecorded is how far sending may run ahead of recording.
 	maxUnrecorded = 4000
 	// linger is how long a delivery waits for others to share its commit.
-	linger = 25 * time.Millisecond
+	linger = 50 * time.Millisecond
 )
 
 // Results that cannot be written at once. See kept.go and keeper.go.

@@ -92,22 +92,8 @@ func (m *Message) Local(t time.Time) time.Time {
 	return m.Asked.Add(min(t.Sub(m.Claimed), century))
 }
 
-// loadSQL leaves out the row's own texts if $3 is false, and then escapes its key.
-const loadSQL = `
-	SELECT m.id, CASE WHEN $3 THEN m.dedupe_key ELSE encode(convert_to(m.dedupe_key, 'SQL_ASCII'), 'escape') END, m.state,
-	       m.priority, m.ordering_key IS NOT NULL, m.created_at, m.send_after, m.send_before,
-	       m.due_since, m.doubt_since, CASE WHEN $3 THEN m.traceparent END, CASE WHEN $3 THEN m.provider_id END,
-	       m.send_before IS NOT NULL AND (
-	           SELECT count(*) > 0 FROM outbox.journal WHERE message_id = m.id AND outcome = 'doubt'),
-	       m.error_code IS NOT DISTINCT FROM '` + dedupe.KeyRemembered + `',
-	       m.attempts > 0 AND m.provider_id IS NULL AND (
-	           SELECT count(*) > 0 FROM outbox.journal WHERE message_id = m.id AND outcome = 'replace' AND provider_id IS NOT NULL),
-	       f.credential, f.request, CASE WHEN f.request IS NULL AND $3 THEN m.payload::text END
-	FROM outbox.messages m
-	LEFT JOIN LATERAL (SELECT request, credential FROM outbox.frozen WHERE message_id = m.id OFFSET 0) f ON true
-	WHERE m.id = ANY ($1)
-	  -- An id may have passed to another message since the claim. The lease cannot.
-	  AND (SELECT lease_id FROM outbox.queue WHERE message_id = m.id) = ANY ($2)`
+// mostCopied is the size up to which a load goes through outbox.load_small.
+const mostCopied = 256 << 10
 
 const targetsSQL = `
 	SELECT id, url, CASE WHEN previous_secret IS NOT NULL AND previous_secret_until > now()
@@ -145,6 +131,10 @@ func (s *Store) load(ctx context.Context, messages []*Message, texts bool) error
 		}
 	}
 
+	loadSQL := `SELECT * FROM outbox.load_leased($1, $2, $3)`
+	if size <= mostCopied {
+		loadSQL = `SELECT * FROM outbox.load_small($1, $2, $3)`
+	}
 	var batch pgx.Batch
 	batch.Queue(s.sql(loadSQL), ids, tokens, texts).Query(func(rows pgx.Rows) error { return scanLedger(rows, byID) })
 	if len(endpoints) > 0 {

@@ -1,5 +1,34 @@
 -- Claiming the rows of one lane, for outbox.claim_due in claim.sql.
 
+-- Of some due rows that the caller has locked, keeps those that are in their turn and fit in
+-- memory. The caller must lease them, since this closes any attempt that one still has open.
+-- `used` adds up the large payloads.
+CREATE OR REPLACE FUNCTION outbox.sift_due(
+    due tid[], bytes bigint, first_bytes bigint,
+    OUT places tid[], OUT dues timestamptz[], OUT blocked boolean, OUT too_large boolean, OUT used bigint)
+LANGUAGE plpgsql AS $$
+BEGIN
+    WITH picked AS (
+        -- `large` is the running total of large payloads. It equals `largest` while there is only one.
+        SELECT *, ordering_key IS NULL OR outbox.is_next(destination, ordering_key, message_id) AS in_turn,
+               large <= bytes OR (large = largest AND large <= first_bytes) AS fits
+        FROM (
+            SELECT *, sum(CASE WHEN size > outbox.large_payload_bytes() THEN size ELSE 0 END) OVER so_far AS large,
+                   max(size) OVER so_far AS largest
+            FROM unnest(due) place, LATERAL (
+                SELECT message_id, destination, due_at, size, started_at, attempts, ordering_key FROM outbox.queue WHERE ctid = place OFFSET 0) q
+            WINDOW so_far AS (ROWS UNBOUNDED PRECEDING)
+        ) summed
+    ), expired AS (
+        -- An attempt that is still open belongs to a lease that ran out.
+        INSERT INTO outbox.journal
+        SELECT lost.* FROM picked, outbox.lost_lease_entry(message_id, started_at, attempts) lost WHERE in_turn AND fits AND started_at IS NOT NULL
+    )
+    SELECT array_agg(place) FILTER (WHERE in_turn AND fits), array_agg(due_at) FILTER (WHERE in_turn AND fits),
+           bool_or(NOT in_turn), bool_or(NOT fits), max(large)
+    INTO places, dues, blocked, too_large, used FROM picked;
+END $$;
+
 -- Leases up to `room` due rows of one lane, lowest rank first. The caller has locked
 -- the lane. Large payloads must fit in `bytes` together, or the first of them alone
 -- in `first_bytes`.
@@ -43,7 +72,9 @@ DECLARE
     untried   boolean := false;
     slot_in   float8;  -- seconds until the rate allows more than this claim may take
     taken     integer := 0;
-    batch     outbox.lease[];
+    places    tid[];   -- the rows to lease, and when each was due
+    dues      timestamptz[];
+    unusual_rows boolean; -- some of them need outbox.sift_due
     blocked   boolean; -- some due row was not in its turn
     too_large boolean; -- some due row did not fit in memory
     used      bigint;
@@ -83,8 +114,9 @@ BEGIN
         EXIT WHEN taken >= room OR too_large;
         CONTINUE WHEN lane.next_at[this_rank] > moment;
 
-        WITH due AS (
-            SELECT ctid AS place, message_id, due_at, size, started_at, attempts, ordering_key FROM outbox.queue
+        SELECT array_agg(ctid), array_agg(due_at), false, bool_or(unusual) INTO places, dues, blocked, unusual_rows FROM (
+            SELECT ctid, due_at, ordering_key IS NOT NULL OR size > outbox.large_payload_bytes() OR started_at IS NOT NULL AS unusual
+            FROM outbox.queue
             WHERE destination = lane.destination AND rank = this_rank AND due_at BETWEEN lane.next_at[this_rank] AND moment
               AND (waits = 0 OR NOT untried) AND (message_id > copied) IS TRUE -- IS TRUE keeps the planner on queue_due.
               -- Its process has its result, and will write it. See outbox.keep_leases.
@@ -92,17 +124,17 @@ BEGIN
               AND (NOT sourced OR (SELECT true FROM outbox.unmarked u WHERE u.message_id = queue.message_id) IS NULL)
             ORDER BY due_at LIMIT room - taken
             FOR UPDATE SKIP LOCKED
-        ), picked AS (
-            -- `large` is the running total of large payloads. It equals `largest` while there is only one.
-            SELECT *, ordering_key IS NULL OR outbox.is_next(lane.destination, ordering_key, message_id) AS in_turn,
-                   large <= bytes OR (large = largest AND large <= first_bytes) AS fits
-            FROM (
-                SELECT *, sum(CASE WHEN size > outbox.large_payload_bytes() THEN size ELSE 0 END) OVER so_far AS large,
-                       max(size) OVER so_far AS largest
-                FROM due WINDOW so_far AS (ROWS UNBOUNDED PRECEDING)
-            ) summed
-        ), leased AS (
+        ) due;
+        IF unusual_rows THEN
+            SELECT * INTO places, dues, blocked, too_large, used FROM outbox.sift_due(places, bytes, first_bytes);
+            IF used > 0 THEN
+                bytes := greatest(bytes - used, 0);
+                first_bytes := 0;
+            END IF;
+        END IF;
+        IF places IS NOT NULL THEN
             -- A lease only moves due_at forward, so a row whose lease runs out is simply due again.
+            RETURN QUERY
             UPDATE outbox.queue q
             SET lease_id = token, rank = 0, due_at = moment + lease_for,
                 has_turn = q.ordering_key IS NOT NULL,
@@ -110,25 +142,12 @@ BEGIN
                 lost_leases = least(q.lost_leases + (q.started_at IS NOT NULL)::integer, most_lost_leases),
                 attempts = q.attempts + counted::integer,
                 started_at = CASE WHEN counted THEN moment END
-            FROM picked p
-            WHERE q.ctid = p.place AND p.in_turn AND p.fits
-            RETURNING ROW(q.message_id, q.destination, q.size, q.attempts, q.waits, q.lost_leases, probe,
-                          date_part('epoch', lane_time - q.tried_since), p.due_at, moment, slot_in,
-                          q.doubt_until, q.permit_until, q.caution, q.heard_id, lane.tenant_key)::outbox.lease AS lease,
-                      p.message_id, p.started_at, p.attempts
-        ), expired AS (
-            -- An attempt that was still open belongs to a lease that ran out.
-            INSERT INTO outbox.journal
-            SELECT lost.* FROM leased, outbox.lost_lease_entry(message_id, started_at, attempts) lost WHERE started_at IS NOT NULL
-        )
-        SELECT ARRAY(SELECT lease FROM leased), bool_or(NOT in_turn), bool_or(NOT fits), max(large)
-        INTO batch, blocked, too_large, used FROM picked;
-
-        RETURN QUERY SELECT * FROM unnest(batch);
-        taken := taken + cardinality(batch);
-        IF used > 0 THEN
-            bytes := greatest(bytes - used, 0);
-            first_bytes := 0;
+            FROM (SELECT unnest(places) AS place, unnest(dues) AS due_at) p
+            WHERE q.ctid = p.place
+            RETURNING q.message_id, q.destination, q.size, q.attempts, q.waits, q.lost_leases, probe,
+                      date_part('epoch', lane_time - q.tried_since), p.due_at, moment, slot_in,
+                      q.doubt_until, q.permit_until, q.caution, q.heard_id, lane.tenant_key;
+            taken := taken + cardinality(places);
         END IF;
 
         -- Parks the rows that are not in their turn, so that later claims do not read them.

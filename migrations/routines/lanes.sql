@@ -42,6 +42,9 @@ DECLARE
     burst_wakes CONSTANT integer := 32;
     burst_parts CONSTANT integer := 100;
     most_scanned CONSTANT integer := 50000;
+    few_wakes CONSTANT integer := 4;
+    one      outbox.wake;
+    folded   integer := 0;
     wakes    tid[] := '{}';
     found_at tid[];
     at_first integer; -- how many wakes the first scan found
@@ -64,6 +67,25 @@ BEGIN
               WHERE destination <> ALL (passed) AND (ordering_key IS NULL OR due_at IS NULL OR due_at <= now())
               LIMIT most_wakes) w;
         EXIT WHEN found_at IS NULL;
+
+        -- A trickle brings a few wakes, each with a rank. Folding them one by one is much quicker than the steps below.
+        IF cardinality(found_at) <= few_wakes THEN
+            FOR one IN
+                DELETE FROM outbox.wake w
+                WHERE ctid = ANY (found_at) AND rank IS NOT NULL
+                  AND (SELECT true FROM outbox.lanes WHERE destination = w.destination FOR UPDATE SKIP LOCKED)
+                RETURNING *
+            LOOP
+                UPDATE outbox.lanes
+                SET next_at[one.rank] = least(next_at[one.rank], one.due_at), short_of_memory = false,
+                    tenant_key = coalesce((SELECT coalesce(hashtextextended(e.tenant COLLATE "C", 0) & 9223372036854775807, 0) FROM outbox.endpoints e WHERE id = one.destination), tenant_key)
+                WHERE destination = one.destination;
+                folded := folded + 1;
+            END LOOP;
+            IF folded = cardinality(found_at) THEN
+                RETURN true;
+            END IF;
+        END IF;
 
         -- Picks again, by the transaction that wrote each wake, and the smallest first.
         burst := burst AND cardinality(passed) < most_wakes;
@@ -114,7 +136,7 @@ BEGIN
         passed := passed || round.others;
     END LOOP;
     IF wakes = '{}' THEN
-        RETURN grew;
+        RETURN grew OR folded > 0;
     END IF;
 
     IF keyed THEN
