@@ -545,6 +545,32 @@ ALTER TABLE outbox.queue ADD COLUMN batch_most smallint;
 -- restored_at is when such a destination's messages were last put in doubt after a restore.
 ALTER TABLE outbox.lanes ADD COLUMN batch_window interval, ADD COLUMN restored_at timestamptz;
 
+-- What a process reads of a message that it has leased. See load.sql.
+CREATE TYPE outbox.loaded AS (
+    id          bigint,
+    dedupe_key  text COLLATE "C",
+    state       text,
+    priority    integer,
+    ordered     boolean,
+    created_at  timestamptz,
+    send_after  timestamptz,
+    send_before timestamptz,
+    due_since   timestamptz,
+    doubt_since timestamptz,
+    traceparent text,
+    provider_id text,
+    unanswered  boolean, -- it has a send_before, and some attempt ended in doubt
+    remembered  boolean, -- it waits for the provider to forget its key
+    supersedes  boolean, -- it replaces a payload that left an object at the provider
+    credential  text,
+    request     bytea,
+    payload     text     -- null if the request is frozen
+);
+
+-- Until when some daemon listens for new messages, in seconds since 1970. See ring.sql.
+-- It is a sequence because a producer reads one far more cheaply than a row, and outside its snapshot.
+CREATE SEQUENCE outbox.listening_until MINVALUE 0;
+
 CREATE OR REPLACE FUNCTION outbox.refusal(action text, key text) RETURNS text
 LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
@@ -1487,6 +1513,32 @@ BEGIN
     END IF;
 END $$;
 
+CREATE OR REPLACE FUNCTION outbox.sift_due(
+    due tid[], bytes bigint, first_bytes bigint,
+    OUT places tid[], OUT dues timestamptz[], OUT blocked boolean, OUT too_large boolean, OUT used bigint)
+LANGUAGE plpgsql AS $$
+BEGIN
+    WITH picked AS (
+        -- `large` is the running total of large payloads. It equals `largest` while there is only one.
+        SELECT *, ordering_key IS NULL OR outbox.is_next(destination, ordering_key, message_id) AS in_turn,
+               large <= bytes OR (large = largest AND large <= first_bytes) AS fits
+        FROM (
+            SELECT *, sum(CASE WHEN size > outbox.large_payload_bytes() THEN size ELSE 0 END) OVER so_far AS large,
+                   max(size) OVER so_far AS largest
+            FROM unnest(due) place, LATERAL (
+                SELECT message_id, destination, due_at, size, started_at, attempts, ordering_key FROM outbox.queue WHERE ctid = place OFFSET 0) q
+            WINDOW so_far AS (ROWS UNBOUNDED PRECEDING)
+        ) summed
+    ), expired AS (
+        -- An attempt that is still open belongs to a lease that ran out.
+        INSERT INTO outbox.journal
+        SELECT lost.* FROM picked, outbox.lost_lease_entry(message_id, started_at, attempts) lost WHERE in_turn AND fits AND started_at IS NOT NULL
+    )
+    SELECT array_agg(place) FILTER (WHERE in_turn AND fits), array_agg(due_at) FILTER (WHERE in_turn AND fits),
+           bool_or(NOT in_turn), bool_or(NOT fits), max(large)
+    INTO places, dues, blocked, too_large, used FROM picked;
+END $$;
+
 CREATE OR REPLACE FUNCTION outbox.claim_lane(
     lane outbox.lanes, token bigint, lease_for interval, rate float8, room integer, bytes bigint, first_bytes bigint
 ) RETURNS SETOF outbox.lease
@@ -1524,7 +1576,9 @@ DECLARE
     untried   boolean := false;
     slot_in   float8;  -- seconds until the rate allows more than this claim may take
     taken     integer := 0;
-    batch     outbox.lease[];
+    places    tid[];   -- the rows to lease, and when each was due
+    dues      timestamptz[];
+    unusual_rows boolean; -- some of them need outbox.sift_due
     blocked   boolean; -- some due row was not in its turn
     too_large boolean; -- some due row did not fit in memory
     used      bigint;
@@ -1564,8 +1618,9 @@ BEGIN
         EXIT WHEN taken >= room OR too_large;
         CONTINUE WHEN lane.next_at[this_rank] > moment;
 
-        WITH due AS (
-            SELECT ctid AS place, message_id, due_at, size, started_at, attempts, ordering_key FROM outbox.queue
+        SELECT array_agg(ctid), array_agg(due_at), false, bool_or(unusual) INTO places, dues, blocked, unusual_rows FROM (
+            SELECT ctid, due_at, ordering_key IS NOT NULL OR size > outbox.large_payload_bytes() OR started_at IS NOT NULL AS unusual
+            FROM outbox.queue
             WHERE destination = lane.destination AND rank = this_rank AND due_at BETWEEN lane.next_at[this_rank] AND moment
               AND (waits = 0 OR NOT untried) AND (message_id > copied) IS TRUE -- IS TRUE keeps the planner on queue_due.
               -- Its process has its result, and will write it. See outbox.keep_leases.
@@ -1573,17 +1628,17 @@ BEGIN
               AND (NOT sourced OR (SELECT true FROM outbox.unmarked u WHERE u.message_id = queue.message_id) IS NULL)
             ORDER BY due_at LIMIT room - taken
             FOR UPDATE SKIP LOCKED
-        ), picked AS (
-            -- `large` is the running total of large payloads. It equals `largest` while there is only one.
-            SELECT *, ordering_key IS NULL OR outbox.is_next(lane.destination, ordering_key, message_id) AS in_turn,
-                   large <= bytes OR (large = largest AND large <= first_bytes) AS fits
-            FROM (
-                SELECT *, sum(CASE WHEN size > outbox.large_payload_bytes() THEN size ELSE 0 END) OVER so_far AS large,
-                       max(size) OVER so_far AS largest
-                FROM due WINDOW so_far AS (ROWS UNBOUNDED PRECEDING)
-            ) summed
-        ), leased AS (
+        ) due;
+        IF unusual_rows THEN
+            SELECT * INTO places, dues, blocked, too_large, used FROM outbox.sift_due(places, bytes, first_bytes);
+            IF used > 0 THEN
+                bytes := greatest(bytes - used, 0);
+                first_bytes := 0;
+            END IF;
+        END IF;
+        IF places IS NOT NULL THEN
             -- A lease only moves due_at forward, so a row whose lease runs out is simply due again.
+            RETURN QUERY
             UPDATE outbox.queue q
             SET lease_id = token, rank = 0, due_at = moment + lease_for,
                 has_turn = q.ordering_key IS NOT NULL,
@@ -1591,25 +1646,12 @@ BEGIN
                 lost_leases = least(q.lost_leases + (q.started_at IS NOT NULL)::integer, most_lost_leases),
                 attempts = q.attempts + counted::integer,
                 started_at = CASE WHEN counted THEN moment END
-            FROM picked p
-            WHERE q.ctid = p.place AND p.in_turn AND p.fits
-            RETURNING ROW(q.message_id, q.destination, q.size, q.attempts, q.waits, q.lost_leases, probe,
-                          date_part('epoch', lane_time - q.tried_since), p.due_at, moment, slot_in,
-                          q.doubt_until, q.permit_until, q.caution, q.heard_id, lane.tenant_key)::outbox.lease AS lease,
-                      p.message_id, p.started_at, p.attempts
-        ), expired AS (
-            -- An attempt that was still open belongs to a lease that ran out.
-            INSERT INTO outbox.journal
-            SELECT lost.* FROM leased, outbox.lost_lease_entry(message_id, started_at, attempts) lost WHERE started_at IS NOT NULL
-        )
-        SELECT ARRAY(SELECT lease FROM leased), bool_or(NOT in_turn), bool_or(NOT fits), max(large)
-        INTO batch, blocked, too_large, used FROM picked;
-
-        RETURN QUERY SELECT * FROM unnest(batch);
-        taken := taken + cardinality(batch);
-        IF used > 0 THEN
-            bytes := greatest(bytes - used, 0);
-            first_bytes := 0;
+            FROM (SELECT unnest(places) AS place, unnest(dues) AS due_at) p
+            WHERE q.ctid = p.place
+            RETURNING q.message_id, q.destination, q.size, q.attempts, q.waits, q.lost_leases, probe,
+                      date_part('epoch', lane_time - q.tried_since), p.due_at, moment, slot_in,
+                      q.doubt_until, q.permit_until, q.caution, q.heard_id, lane.tenant_key;
+            taken := taken + cardinality(places);
         END IF;
 
         -- Parks the rows that are not in their turn, so that later claims do not read them.
@@ -3597,6 +3639,9 @@ DECLARE
     burst_wakes CONSTANT integer := 32;
     burst_parts CONSTANT integer := 100;
     most_scanned CONSTANT integer := 50000;
+    few_wakes CONSTANT integer := 4;
+    one      outbox.wake;
+    folded   integer := 0;
     wakes    tid[] := '{}';
     found_at tid[];
     at_first integer; -- how many wakes the first scan found
@@ -3619,6 +3664,25 @@ BEGIN
               WHERE destination <> ALL (passed) AND (ordering_key IS NULL OR due_at IS NULL OR due_at <= now())
               LIMIT most_wakes) w;
         EXIT WHEN found_at IS NULL;
+
+        -- A trickle brings a few wakes, each with a rank. Folding them one by one is much quicker than the steps below.
+        IF cardinality(found_at) <= few_wakes THEN
+            FOR one IN
+                DELETE FROM outbox.wake w
+                WHERE ctid = ANY (found_at) AND rank IS NOT NULL
+                  AND (SELECT true FROM outbox.lanes WHERE destination = w.destination FOR UPDATE SKIP LOCKED)
+                RETURNING *
+            LOOP
+                UPDATE outbox.lanes
+                SET next_at[one.rank] = least(next_at[one.rank], one.due_at), short_of_memory = false,
+                    tenant_key = coalesce((SELECT coalesce(hashtextextended(e.tenant COLLATE "C", 0) & 9223372036854775807, 0) FROM outbox.endpoints e WHERE id = one.destination), tenant_key)
+                WHERE destination = one.destination;
+                folded := folded + 1;
+            END LOOP;
+            IF folded = cardinality(found_at) THEN
+                RETURN true;
+            END IF;
+        END IF;
 
         -- Picks again, by the transaction that wrote each wake, and the smallest first.
         burst := burst AND cardinality(passed) < most_wakes;
@@ -3669,7 +3733,7 @@ BEGIN
         passed := passed || round.others;
     END LOOP;
     IF wakes = '{}' THEN
-        RETURN grew;
+        RETURN grew OR folded > 0;
     END IF;
 
     IF keyed THEN
@@ -3739,6 +3803,31 @@ RETURN 32 * 1024;
 CREATE OR REPLACE FUNCTION outbox.max_job_text() RETURNS integer
 LANGUAGE sql IMMUTABLE
 RETURN 4096;
+
+CREATE OR REPLACE FUNCTION outbox.load_leased(ids bigint[], tokens bigint[], texts boolean) RETURNS SETOF outbox.loaded
+LANGUAGE sql STABLE AS $$
+    SELECT m.id, CASE WHEN texts THEN m.dedupe_key ELSE encode(convert_to(m.dedupe_key, 'SQL_ASCII'), 'escape') END, m.state::text,
+           m.priority, m.ordering_key IS NOT NULL, m.created_at, m.send_after, m.send_before,
+           m.due_since, m.doubt_since, CASE WHEN texts THEN m.traceparent END, CASE WHEN texts THEN m.provider_id END,
+           m.send_before IS NOT NULL AND (
+               SELECT count(*) > 0 FROM outbox.journal WHERE message_id = m.id AND outcome = 'doubt'),
+           m.error_code IS NOT DISTINCT FROM 'key_remembered',
+           m.attempts > 0 AND m.provider_id IS NULL AND (
+               SELECT count(*) > 0 FROM outbox.journal WHERE message_id = m.id AND outcome = 'replace' AND provider_id IS NOT NULL),
+           f.credential, f.request, CASE WHEN f.request IS NULL AND texts THEN m.payload::text END
+    FROM outbox.messages m
+    LEFT JOIN LATERAL (SELECT request, credential FROM outbox.frozen WHERE message_id = m.id OFFSET 0) f ON true
+    WHERE m.id = ANY (ids)
+      -- An id may have passed to another message since the claim. The lease cannot.
+      AND (SELECT lease_id FROM outbox.queue WHERE message_id = m.id) = ANY (tokens)
+$$;
+
+CREATE OR REPLACE FUNCTION outbox.load_small(ids bigint[], tokens bigint[], texts boolean) RETURNS SETOF outbox.loaded
+LANGUAGE plpgsql STABLE
+SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off SET plan_cache_mode = force_generic_plan AS $$
+BEGIN
+    RETURN QUERY SELECT * FROM outbox.load_leased(ids, tokens, texts);
+END $$;
 
 CREATE OR REPLACE FUNCTION outbox.lock_queued(keys text[]) RETURNS void
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
@@ -4612,6 +4701,9 @@ DECLARE
     moment timestamptz := clock_timestamp();
     seen   integer;
 BEGIN
+    IF pg_sequence_last_value('outbox.listening_until') > date_part('epoch', moment) THEN
+        PERFORM outbox.ring(pg_sequence_last_value('outbox.listening_until'));
+    END IF;
     -- Most statements insert one message. For those, two plain statements start much
     -- faster than the general one below. LIMIT 2 tells one row from several, and
     -- the wakes that it writes for several are only redundant.
@@ -5563,6 +5655,44 @@ BEGIN
         SELECT ctid FROM outbox.events WHERE created_at < cutoff AND data IS NOT NULL
         ORDER BY created_at LIMIT batch_size
         FOR NO KEY UPDATE SKIP LOCKED));
+END $$;
+
+CREATE OR REPLACE FUNCTION outbox.ring_channel() RETURNS text
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN concat('dispatcher_', 'outbox.listening_until'::regclass::oid);
+END $$;
+
+CREATE OR REPLACE FUNCTION outbox.ring(listening_until bigint) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    -- A NOTIFY fails if the server's queue is full, and a listener that is stuck keeps it from emptying.
+    fullest_queue CONSTANT float8 := 0.001;
+    unused text;
+BEGIN
+    -- A transaction that has notified cannot be prepared, and nothing tells whether this one will be.
+    --
+    -- Transactions that notify commit one at a time. So only the one with this lock does, and none
+    -- waits for another. The lock changes with each renewal, so a long transaction does not silence
+    -- the rest. The setting keeps that one from taking a lock for every renewal.
+    IF (CASE WHEN current_setting('max_prepared_transactions') = '0'
+                  AND current_setting('dispatcher.rings', true) IS DISTINCT FROM outbox.ring_channel()
+                  AND pg_try_advisory_xact_lock('outbox.listening_until'::regclass::oid::integer, (listening_until % 1000)::integer)
+             THEN pg_notification_queue_usage() < fullest_queue END) THEN
+        -- An assignment is much cheaper than a PERFORM.
+        unused := set_config('dispatcher.rings', outbox.ring_channel(), true) || pg_notify(outbox.ring_channel(), '')::text;
+    END IF;
+END $$;
+
+CREATE OR REPLACE FUNCTION outbox.is_lookout(me bigint) RETURNS boolean
+LANGUAGE sql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp
+RETURN EXISTS (SELECT FROM outbox.lookouts WHERE process = me);
+
+CREATE OR REPLACE FUNCTION outbox.ask_for_rings(me bigint, seconds integer) RETURNS boolean
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    PERFORM setval('outbox.listening_until', floor(date_part('epoch', clock_timestamp()))::bigint + seconds) WHERE outbox.is_lookout(me);
+    RETURN FOUND;
 END $$;
 
 CREATE OR REPLACE FUNCTION outbox.format_money(amount numeric, currency text) RETURNS text

@@ -115,19 +115,28 @@ func (g *gate) widen(began, now time.Time) {
 	switch {
 	case now.Sub(began) < patience || g.turns >= g.most || !now.After(g.shutUntil):
 	case g.recall != nil && g.turns == g.most-1:
-		g.recallLoan()
+		if now.Sub(began) >= stuckAfter {
+			g.recallLoan()
+		}
 	default:
 		g.turns, g.waited, g.neededAt = g.turns+1, 0, now
 		g.free <- struct{}{}
 	}
 }
 
-// lend gives up a place that no turn has, for a connection outside the pool. The context
-// ends when the pool needs the place. It is nil if there is none to spare.
+// lend gives up a place that is not in use, for a connection outside the pool. The context
+// ends when a call is stuck for want of the place. It is nil if there is none to spare.
 func (g *gate) lend(ctx context.Context) (lent context.Context, giveBack func()) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if g.turns >= g.most || g.recall != nil {
+	if g.turns == g.most && g.turns > g.least {
+		select {
+		case <-g.free:
+			g.turns--
+		default:
+		}
+	}
+	if g.turns == g.most {
 		return nil, nil
 	}
 	lent, g.recall = context.WithCancelCause(ctx)

@@ -51,11 +51,13 @@ func (s *Store) Listen(ctx context.Context, process int64) (*Listener, error) {
 		return nil, err
 	}
 	l := &Listener{store: s, process: process, target: s.target.Load()}
-	if l.lent, l.giveBack = s.pool.frugal.Load().gate.lend(ctx); l.lent == nil {
+	f := s.pool.frugal.Load()
+	if l.lent, l.giveBack = f.gate.lend(ctx); l.lent == nil {
 		return nil, errConnectionNeeded
 	}
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
+	f.trim(ctx, f.gate.most-1)
 	if l.conn, err = pgx.ConnectConfig(ctx, l.target.Copy()); err != nil {
 		if l.giveBack(); noRoom(err) {
 			return nil, errFull
