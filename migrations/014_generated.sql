@@ -3641,7 +3641,7 @@ DECLARE
     most_scanned CONSTANT integer := 50000;
     few_wakes CONSTANT integer := 4;
     one      outbox.wake;
-    folded   integer := 0;
+    folded   integer := 0; -- how many were folded one by one
     wakes    tid[] := '{}';
     found_at tid[];
     at_first integer; -- how many wakes the first scan found
@@ -3674,8 +3674,9 @@ BEGIN
                 RETURNING *
             LOOP
                 UPDATE outbox.lanes
-                SET next_at[one.rank] = least(next_at[one.rank], one.due_at), short_of_memory = false,
-                    tenant_key = coalesce((SELECT coalesce(hashtextextended(e.tenant COLLATE "C", 0) & 9223372036854775807, 0) FROM outbox.endpoints e WHERE id = one.destination), tenant_key)
+                SET next_at[one.rank] = least(next_at[one.rank], coalesce(one.due_at, '-infinity')), short_of_memory = false,
+                    tenant_key = coalesce((SELECT coalesce(hashtextextended(e.tenant COLLATE "C", 0) & 9223372036854775807, 0)
+                                           FROM outbox.endpoints e WHERE id = one.destination), tenant_key)
                 WHERE destination = one.destination;
                 folded := folded + 1;
             END LOOP;

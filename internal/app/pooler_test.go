@@ -29,6 +29,12 @@ func TestEverythingWorksThroughPgBouncerInTransactionMode(t *testing.T) {
 	if lost, overdue := r.Stripe.Effects("reply-lost"), r.Stripe.Effects("overdue"); hooks != 500 || mails != 50 || lost != 1 || overdue != 1 {
 		t.Errorf("%d webhooks, %d emails, and %d and %d charges", hooks, mails, lost, overdue)
 	}
+	r.Until("the lookout finds that it cannot listen", func() bool {
+		return strings.Contains(daemons[0].Log()+daemons[1].Log(), "cannot listen through a pooler")
+	})
+	if apptest.Value[bool](r, `SELECT is_called FROM outbox.listening_until`) {
+		t.Error("producers were asked to ring")
+	}
 	for _, d := range daemons {
 		if status, _ := r.Get(d.URL + "/readyz"); status != http.StatusOK {
 			t.Errorf("/readyz answers %d", status)

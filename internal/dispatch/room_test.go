@@ -216,3 +216,35 @@ func TestTaskMustStartWhileMostOfItsLeaseIsLeft(t *testing.T) {
 		}
 	}
 }
+
+func TestAClaimIsRoomyOnlyIfNoLimitCanHaveCutItShort(t *testing.T) {
+	some := func(n int, destination string, size int) []*outbox.Message {
+		return slices.Repeat([]*outbox.Message{{Destination: destination, Size: size}}, n)
+	}
+	crm := func(claimed, alarms int) workload {
+		return workload{freeSlots: 1000, crews: []crewLoad{{name: "crm", settings: hooks, claimed: claimed, alarms: alarms}}}
+	}
+	for name, c := range map[string]struct {
+		workload
+		claimed []*outbox.Message
+		want    bool
+	}{
+		"nothing due":                  {crm(0, 0), nil, true},
+		"a few":                        {crm(56, 0), some(7, "crm", 10), true},
+		"many":                         {crm(0, 0), some(8, "crm", 10), false},
+		"the last free worker":         {crm(63, 0), some(1, "crm", 10), false},
+		"another destination is full":  {crm(64, 0), some(1, "ep_a", 10), false},
+		"an alarm":                     {crm(0, 1), nil, false},
+		"a large payload":              {crm(0, 0), some(1, "crm", 1<<20), false},
+		"large payloads in hand":       {workload{freeSlots: 1000, largeBytes: 1}, nil, false},
+		"unwritten results":            {workload{freeSlots: 1000, full: []string{"crm"}}, nil, false},
+		"few of the endpoints' slots":  {workload{freeSlots: 939}, some(1, "ep_a", 10), true},
+		"many of the endpoints' slots": {workload{freeSlots: 938}, some(1, "ep_a", 10), false},
+		"an endpoint's concurrency":    {workload{freeSlots: 1000}, some(2, "ep_a", 10), false},
+	} {
+		c.endpoints = &senders.Settings{Concurrency: 2}
+		if got := c.roomyAfter(c.claimed, 1000); got != c.want {
+			t.Errorf("%s: %t", name, got)
+		}
+	}
+}
