@@ -897,7 +897,8 @@ DECLARE
     charged outbox.charge[] := ARRAY(SELECT c FROM json_populate_recordset(NULL::outbox.charge, charges) c);
     attempt integer;
     kept_back bigint[];
-    not_alone bigint[];
+    is_new_bulk boolean;
+    not_alone boolean;
 BEGIN
     PERFORM outbox.commit_durably();
     IF has_function_privilege('outbox.screen(bigint[], bigint[], outbox.charge[], timestamptz)', 'EXECUTE') THEN
@@ -906,32 +907,28 @@ BEGIN
         -- The first release's --grant set up this role. It leaves to other daemons whatever needs screening.
         kept_back := ARRAY(SELECT id FROM outbox.messages WHERE id = ANY (ids) AND outbox.refusal('send_unscreened', dedupe_key) IS NOT NULL);
     END IF;
-    -- These went in a batch, or may have, so their own keys would not keep them from repeating. See batches.sql
-    -- and batch_restores.sql. This is spelt out here because the first release's roles may call nothing there.
-    not_alone := ARRAY(
-        SELECT message_id FROM outbox.queue q
-        WHERE message_id = ANY (ids) AND (
-            caution = 'batch_forgotten' OR (SELECT batch_key FROM outbox.frozen WHERE message_id = q.message_id) IS NOT NULL
-            OR ((SELECT moment < restored_at + batch_window FROM outbox.lanes WHERE destination = q.destination)
-                AND (permit_until > moment) IS NOT TRUE
-                AND (SELECT priority = 3 AND num_nonnulls(ordering_key, send_before, doubt_since) = 0 FROM outbox.messages WHERE id = q.message_id))));
-    IF not_alone <> '{}' AND current_setting('dispatcher.knows_follow_ups', true) IS DISTINCT FROM 'on' THEN
-        -- The first release would claim them again at once. They wait for a newer daemon, longer each time, up to 256 seconds.
-        WITH put_off AS (
-            UPDATE outbox.queue SET lease_id = NULL, waits = waits + 1, due_at = moment + interval '1 second' * 2 ^ least(waits, 8)
-            WHERE message_id = ANY (ARRAY(
-                SELECT message_id FROM outbox.queue WHERE message_id = ANY (not_alone) AND lease_id = ANY (tokens) FOR UPDATE SKIP LOCKED))
-            RETURNING destination, rank, due_at
-        )
-        INSERT INTO outbox.wake (destination, rank, due_at) SELECT * FROM put_off;
-    END IF;
     FOR i IN 1 .. cardinality(ids) LOOP
-        CONTINUE WHEN ids[i] = ANY (kept_back) OR ids[i] = ANY (not_alone);
+        CONTINUE WHEN ids[i] = ANY (kept_back);
         -- Waiting for a row that an application has locked would stall every other.
-        PERFORM FROM outbox.messages WHERE id = ids[i] FOR NO KEY UPDATE SKIP LOCKED;
+        SELECT priority = 3 AND num_nonnulls(ordering_key, send_before, doubt_since) = 0
+        INTO is_new_bulk FROM outbox.messages WHERE id = ids[i] FOR NO KEY UPDATE SKIP LOCKED;
         CONTINUE WHEN NOT FOUND;
-        PERFORM FROM outbox.queue WHERE message_id = ids[i] FOR UPDATE SKIP LOCKED;
+        -- A message that went in a batch, or may have, would repeat under its own key. See batches.sql and
+        -- batch_restores.sql. The test is spelt out here because the first release's roles may call nothing there.
+        SELECT caution = 'batch_forgotten' OR (SELECT batch_key FROM outbox.frozen WHERE message_id = q.message_id) IS NOT NULL
+               OR (is_new_bulk AND (permit_until > moment) IS NOT TRUE
+                   AND (SELECT moment < restored_at + batch_window FROM outbox.lanes WHERE destination = q.destination))
+        INTO not_alone FROM outbox.queue q WHERE message_id = ids[i] FOR UPDATE SKIP LOCKED;
         CONTINUE WHEN NOT FOUND;
+        IF not_alone AND current_setting('dispatcher.knows_follow_ups', true) IS DISTINCT FROM 'on' THEN
+            -- The first release would claim it again at once. It waits for a newer daemon, longer each time, up to 256 seconds.
+            WITH put_off AS (
+                UPDATE outbox.queue SET lease_id = NULL, waits = waits + 1, due_at = moment + interval '1 second' * 2 ^ least(waits, 8)
+                WHERE message_id = ids[i] AND lease_id = tokens[i] RETURNING destination, rank, due_at
+            )
+            INSERT INTO outbox.wake (destination, rank, due_at) SELECT * FROM put_off;
+        END IF;
+        CONTINUE WHEN not_alone;
 
         UPDATE outbox.queue
         SET attempts = attempts + 1, started_at = moment, doubt_until = due_at, permit_until = NULL
