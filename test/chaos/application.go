@@ -44,11 +44,14 @@ const witness = `
 const byHand = "by_hand"
 
 // The application's statements take a destination. Those that are in flight come first in its queue.
+// A withheld mailing is left alone, since a restore would have to wait for its lock.
 const (
-	queued = `ARRAY(SELECT message_id FROM outbox.queue WHERE destination = $1 ORDER BY rank LIMIT 300)`
+	queued = `ARRAY(SELECT message_id FROM outbox.queue WHERE destination = $1 AND due_at < now() + interval '30 minutes' ORDER BY rank LIMIT 300)`
 
 	lockSQL = `SELECT FROM outbox.messages WHERE id = ANY (` + queued + `) FOR UPDATE`
-	editSQL = `UPDATE outbox.messages SET priority = 1 + priority % 3 WHERE id = ANY (` + queued + `)`
+	// An urgent bulk email stays urgent, so that the judge can tell that it belongs in no batch.
+	editSQL = `UPDATE outbox.messages SET priority = 1 + priority % 3
+		WHERE id = ANY (` + queued + `) AND (destination <> 'bulk' OR priority = 3)`
 	// Only an email or charge that is in no doubt is known to have had no effect.
 	finishSQL = `UPDATE outbox.messages SET state = 'cancelled', error_code = '` + byHand + `'
 		WHERE id = ANY (` + queued + `) AND id % 10 = 0 AND state = 'pending' AND doubt_since IS NULL AND destination <> 'hooks'`

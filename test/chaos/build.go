@@ -12,6 +12,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/outbox-dispatcher/dispatcher/test/release"
 )
@@ -26,6 +27,7 @@ const (
 	troubles   = "func (w *Watchdog) Troubles() []outbox.Trouble {"
 	stableKey  = "dedupe.WireKey(req.Key)"
 	freshKey   = "dedupe.FreshKey()"
+	batchKey   = "senders.Request{Key: b.Key,"
 
 	confirmPath      = `post(intentsPath + "/" + r.Intent + "/confirm")`
 	confirmReady     = "return f.ready(body)"
@@ -45,6 +47,8 @@ type sabotage struct {
 	edits  []edit
 	// without lists the faults that would hide the offences.
 	without []kind
+	// brief, if set, is the length of a run that needs no scheduled fault.
+	brief time.Duration
 	// source marks one for the run with -source.
 	source bool
 	// restoreAt, if set, says what the restore must lose.
@@ -65,6 +69,10 @@ var sabotages = map[string]sabotage{
 		{"internal/dedupe/wire.go", "\n// WireKey ", "\nfunc FreshKey() string { return rand.Text() }\n// WireKey "},
 		{"internal/senders/email/email.go", stableKey, freshKey},
 		{"internal/senders/stripe/send.go", stableKey, freshKey},
+	}},
+	// A batch whose reply was lost is sent again with the same bytes, but under a key of its own each time.
+	"batch": {causes: []offence{duplicateEmail, brokenBatch}, brief: 10 * time.Second, edits: []edit{
+		{"internal/dispatch/batch_send.go", batchKey, `senders.Request{Key: fmt.Sprint(b.Key, "-", began.UnixNano()),`},
 	}},
 	// A retry still reads the charge's intent first, and has its own stable key. Then it creates another intent.
 	"intent": {causes: []offence{paidTwice}, edits: []edit{

@@ -27,7 +27,7 @@ type parcel struct {
 	at    time.Time
 }
 
-var eventSecrets = [destinations]string{email: fakeresend.WebhookSecret, invoices: fakestripe.WebhookSecret}
+var eventSecrets = [destinations]string{email: fakeresend.WebhookSecret, invoices: fakestripe.WebhookSecret, bulk: fakeresend.WebhookSecret}
 
 // courier posts the providers' signed events: late, doubled and out of order.
 type courier struct {
@@ -62,6 +62,14 @@ func (c *courier) run(ctx context.Context, seed uint64) {
 			c.post(ctx, parcel{e, destination, place, time.Now()}, time.Duration(random.Int64N(int64(longest))))
 		}
 	}
+	// An event settles an email in doubt, so most have none, and are left to the looks.
+	sendSome := func(team *fakeresend.Server, destination int) {
+		for _, e := range team.Events().Take() {
+			if crc32.ChecksumIEEE([]byte(e.About))%10 == 0 {
+				send(e, destination)
+			}
+		}
+	}
 	for {
 		select {
 		case <-ctx.Done():
@@ -77,12 +85,8 @@ func (c *courier) run(ctx context.Context, seed uint64) {
 				send(e, invoices)
 			}
 		}
-		for _, e := range c.providers.resend.Events().Take() {
-			// An event settles an email in doubt, so most have none, and are left to the looks.
-			if crc32.ChecksumIEEE([]byte(e.About))%10 == 0 {
-				send(e, email)
-			}
-		}
+		sendSome(c.providers.resend, email)
+		sendSome(c.providers.mailroom.resend, bulk)
 	}
 }
 

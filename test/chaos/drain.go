@@ -121,7 +121,7 @@ func (w *world) settleInvoices(ctx context.Context, resolved map[string]string) 
 // unadopted reports whether a look should find an unknown message. One with
 // several effects stays unknown by design.
 func (p *providers) unadopted(key string) bool {
-	return p.resend.Effects(key)+len(p.stripe.Intents(key)) == 1
+	return p.resend.Effects(key)+p.mailroom.resend.Received(recipientOf(key))+len(p.stripe.Intents(key)) == 1
 }
 
 func (s *site) resolve(ctx context.Context, key string) (bool, error) {

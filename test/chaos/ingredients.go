@@ -38,6 +38,23 @@ const (
 	forgottenEffects
 	begunByReleased
 	failedByReleased
+
+	// From here on they are the bulk emails'.
+	acceptedBatches
+	fullBatches
+	resentBatches
+	lostBatchReplies
+	shortBatchReplies
+	resumedBatches
+	replayedBatches
+	lockedBatches
+	throttledBatches
+	overQuotaBatches
+	killedBatches
+	forgottenBatches
+	loneFailures
+	urgentEmails
+	adoptedBulk
 	ingredients
 )
 
@@ -72,6 +89,22 @@ var ingredientNames = [ingredients]string{
 	forgottenEffects:  "tries and refunds that a restore forgot",
 	begunByReleased:   "charges begun by the released daemon",
 	failedByReleased:  "follow-ups that it failed, and that were retried",
+
+	acceptedBatches:   "batches that had an effect",
+	fullBatches:       "batches of the largest size",
+	resentBatches:     "batches sent again after their effect",
+	lostBatchReplies:  "replies lost",
+	shortBatchReplies: "replies with too few ids",
+	resumedBatches:    "5xx after a part, and a resend queues the rest",
+	replayedBatches:   "5xx after a part, and a resend repeats it",
+	lockedBatches:     "5xx after a part, and the key stays in use",
+	throttledBatches:  "429 for the rate",
+	overQuotaBatches:  "429 for the quota",
+	killedBatches:     "senders killed with a batch in flight",
+	forgottenBatches:  "batches that a restore forgot",
+	loneFailures:      "bad addresses that failed while their batch's others went",
+	urgentEmails:      "urgent emails sent alone",
+	adoptedBulk:       "bulk emails adopted after key expiry",
 }
 
 // tally counts the ingredients that happened.

@@ -14,6 +14,7 @@ type offence uint8
 
 const (
 	duplicateEmail offence = iota
+	brokenBatch
 	duplicateCharge
 	paidTwice
 	duplicateRefund
@@ -36,6 +37,7 @@ const (
 
 var offenceNames = [offences]string{
 	duplicateEmail:  "duplicate emails",
+	brokenBatch:     "requests that break a batch's rules",
 	duplicateCharge: "duplicate charges",
 	paidTwice:       "invoices paid twice",
 	duplicateRefund: "duplicate refunds",
@@ -119,7 +121,7 @@ func judge(messages []message, ledger map[string]row, effects map[string][]effec
 func (v *verdict) countEffects(m message, effects []effect) {
 	switch {
 	case len(effects) < 2:
-	case m.destination == email:
+	case m.destination == email, m.destination == bulk:
 		v.find(duplicateEmail, m.key, "%d emails", len(effects))
 	case m.destination == billing:
 		// A second declined intent counts too: it might have been paid.
@@ -171,6 +173,10 @@ func (v *verdict) checkFate(m message, r row, effects []effect) {
 	case m.fate == malformed:
 		if r.Code != "invalid_payload" || len(effects) > 0 {
 			v.find(mismatch, m.key, "a bad payload is %s (%s)", r.State, r.Code)
+		}
+	case m.fate == badAddress:
+		if r.State == dedupe.StateFailed && r.Code != refusedAddress {
+			v.find(mismatch, m.key, "a bad address is failed (%s)", r.Code)
 		}
 	case ended && (m.fate != hurried || r.Code != string(dedupe.CauseExpired)):
 		v.find(lost, m.key, "a good message is %s (%s)", r.State, r.Code)

@@ -25,6 +25,7 @@ type providers struct {
 	stripe   *fakestripe.Server
 	receiver *receiver.Receiver
 	payers   *payers
+	mailroom *mailroom
 	servers  [destinations]*httptest.Server
 	weather  [destinations]weather
 }
@@ -41,10 +42,12 @@ func startProviders(seed uint64, all []invoice, t *tally) (*providers, error) {
 	}
 	hook.Keep()
 	hook.SetFaults(p.webhookFault)
-	p.resend.SetFaults(p.emailFault)
+	p.resend.SetFaults(func(call fakeresend.Call) fakeresend.Fault { return emailFault(&p.weather[email], call) })
 	p.stripe.SetFaults(func(call fakestripe.Call) fakestripe.Fault { return stripeFault(&p.weather[billing], call) })
 	p.payers = newPayers(all, &p.weather[invoices], t)
-	for d, handler := range [destinations]http.Handler{email: p.resend, billing: p.stripe, hooks: hook, invoices: p.payers.stripe} {
+	p.mailroom = newMailroom(&p.weather[bulk])
+	handlers := [destinations]http.Handler{email: p.resend, billing: p.stripe, hooks: hook, invoices: p.payers.stripe, bulk: p.mailroom.resend}
+	for d, handler := range handlers {
 		p.weather[d].random = rand.New(rand.NewPCG(seed, uint64(20+d)))
 		p.servers[d] = httptest.NewServer(handler)
 	}
@@ -65,12 +68,12 @@ func (p *providers) clearWeather() {
 
 var retryAfter = http.Header{"Retry-After": {"1"}}
 
-func (p *providers) emailFault(call fakeresend.Call) (f fakeresend.Fault) {
+func emailFault(w *weather, call fakeresend.Call) (f fakeresend.Fault) {
 	write := call.Op == fakeresend.OpSend
 	if write {
 		f.Delay = latency
 	}
-	switch m, form := p.weather[email].draw(write); m {
+	switch m, form := w.draw(write); m {
 	case lostBefore:
 		f.Kind = pick(form, fakeresend.Drop, fakeresend.Drop, fakeresend.Hang)
 	case lostAfter:
@@ -156,7 +159,7 @@ type effect struct {
 // not depend on the idempotency keys that requests came with.
 func (p *providers) effects() map[string][]effect {
 	all := map[string][]effect{}
-	for i, e := range p.resend.Emails() {
+	for i, e := range slices.Concat(p.resend.Emails(), p.mailroom.resend.Emails()) {
 		all[e.Subject] = append(all[e.Subject], effect{id: e.ID, at: e.CreatedAt, order: i})
 	}
 	for i, e := range p.stripe.AllIntents() {
@@ -175,6 +178,8 @@ func (p *providers) effectCount(destination int) int {
 		return len(p.resend.Emails())
 	case billing:
 		return len(p.stripe.AllIntents())
+	case bulk:
+		return len(p.mailroom.resend.Emails())
 	case invoices:
 		return len(p.payers.stripe.Events().All())
 	}

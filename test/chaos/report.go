@@ -70,8 +70,11 @@ func (r *report) print(out io.Writer) {
 	line("ordered pairs compared", r.ordered)
 
 	heading("Invoices", len(r.providers.payers.byCustomer))
-	for i, name := range ingredientNames {
-		line(name, int(r.tally[i].Load()))
+	for i := range ingredients {
+		if i == acceptedBatches {
+			heading("Requests for batches", len(r.providers.mailroom.resend.Batches()))
+		}
+		line(ingredientNames[i], int(r.tally[i].Load()))
 	}
 
 	fmt.Fprintln(table, "\nReasons that status gave for stuck messages")
@@ -80,7 +83,7 @@ func (r *report) print(out io.Writer) {
 	}
 
 	r.printStates(table, "Ledger", destinations, r.resolved)
-	r.printFindings(table, unwritten, overBudget, manyUnknown)
+	r.printFindings(table, unwritten, overBudget)
 }
 
 // sheet is a report's table.

@@ -26,13 +26,21 @@ func (w *world) restore(ctx context.Context, loses time.Duration) error {
 	// Nothing protects an email whose row is lost, so only invoices are inserted from here on.
 	w.lasting.Lock()
 	defer w.lasting.Unlock()
+	if err := w.mail(ctx, true); err != nil {
+		return errors.Join(err, backup.Stop())
+	}
 	// A webhook that passed its send_before after the backup would be cancelled, although it had arrived.
 	duration.Sleep(ctx, hurry)
 	lost := span{from: time.Now()}
 	if err := w.db.detach(ctx, backup); err != nil {
 		return errors.Join(err, backup.Stop())
 	}
+	// The backup has these emails, and none of the batches in which they now go.
+	if err := execute(ctx, w.db.url(), releaseMailing); err != nil {
+		return errors.Join(err, backup.Stop())
+	}
 	duration.Sleep(ctx, loses)
+	w.awaitBatchSince(ctx, lost.from)
 
 	w.serving.Lock()
 	defer w.serving.Unlock()
@@ -58,10 +66,19 @@ func (w *world) restore(ctx context.Context, loses time.Duration) error {
 	return errors.Join(err, old.Stop())
 }
 
+// awaitRestore returns once no restore is under way. One can take longer than the plan allows.
+func (w *world) awaitRestore() {
+	w.lasting.RLock()
+	defer w.lasting.RUnlock()
+}
+
 // recoverOn prepares the restored database, before anything else can reach it.
 func (w *world) recoverOn(ctx context.Context, restored *localpg.Server, lost span) error {
 	entries := w.clerk.since(lost.from)
 	if err := correctAgain(ctx, restored.URL(), entries); err != nil {
+		return err
+	}
+	if err := execute(ctx, restored.URL(), releaseMailing); err != nil {
 		return err
 	}
 	w.lookFirst.Store(true)

@@ -88,6 +88,9 @@ func (s *site) runNative(ctx context.Context, root string, o options, fail func(
 func (w *world) play(ctx context.Context, o options, bills []invoice, fail func(error)) (_ *report, err error) {
 	messages := workload(o.seed, o.messages)
 	faults, length := plan(o.seed, o.faults)
+	if brief := sabotages[o.sabotage].brief; brief > 0 {
+		faults, length = nil, brief
+	}
 	faults = slices.DeleteFunc(faults, func(f fault) bool { return slices.Contains(sabotages[o.sabotage].without, f.kind) })
 	fmt.Printf("The faults will take about %s.\n", length.Round(time.Second))
 	failOn := func(err error) {
@@ -114,6 +117,8 @@ func (w *world) play(ctx context.Context, o options, bills []invoice, fail func(
 	r.production.lasting = w.lasting.RLocker()
 	connect := func(int) client { return &ledgerClient{url: w.links[processes].url()} }
 	producing.Go(func() { failOn(r.production.run(ctx, connect, o.seed, messages, evenly(length))) })
+	newsletter := bulkEmails("news", bulkCount(o.messages))
+	producing.Go(func() { failOn(r.production.run(ctx, connect, o.seed, newsletter, evenly(length))) })
 	producing.Go(func() { w.clerk.run(ctx, bills, length, fail) })
 	stuckFor := forgottenFor
 	if o.sabotage != "" && !slices.Contains(sabotages[o.sabotage].causes, stuckUnseen) {
@@ -139,7 +144,7 @@ func (w *world) play(ctx context.Context, o options, bills []invoice, fail func(
 	r.draining = time.Since(start) - r.underFaults
 	stopServing()
 	services.Wait()
-	return r, w.assess(ctx, r, append(messages, forgotten), resolved, watched)
+	return r, w.assess(ctx, r, slices.Concat(messages, newsletter, w.mailings.all, []message{forgotten}), resolved, watched)
 }
 
 // assess completes the report, once everything has stopped.
@@ -154,6 +159,10 @@ func (w *world) assess(ctx context.Context, r *report, messages []message, resol
 	r.stuck, r.meddled, r.strangers = watched.judge(&r.verdict), int(w.meddled.Load()), w.strangers
 	r.reasons, r.inLine = watched.reasons, len(watched.inLine)
 	r.production.judge(&r.verdict)
+	mail := w.providers.mailroom.record(messages, ledger, w.restores)
+	r.judgeBatches(mail)
+	mail.count(&w.tally)
+	w.tally.add(adoptedBulk, r.adopted[bulk])
 	if n := w.providers.receiver.Stats().BadSignatures; n > 0 {
 		r.find(mismatch, "", "%d webhooks had a bad signature", n)
 	}

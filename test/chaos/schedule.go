@@ -19,6 +19,7 @@ type kind uint8
 
 const (
 	kill kind = iota
+	killSender
 	freeze
 	stall
 	crash
@@ -52,6 +53,7 @@ var kindTable = [kinds]struct {
 	shortest, longest, extra time.Duration
 }{
 	kill:         {"SIGKILL", "process", processes, 0, 0, time.Second},
+	killSender:   {"SIGKILL with a batch in flight", "sender", 1, 0, 0, 2 * time.Second},
 	freeze:       {"SIGSTOP past the lease", "process", processes, lease + 200*time.Millisecond, longestFreeze, time.Second},
 	stall:        {"stalled database link", "link", processes + 1, lease, 12 * time.Second, 0},
 	crash:        {"PostgreSQL crash", "database", 1, 0, 2 * time.Second, 2 * time.Second},
@@ -75,8 +77,8 @@ var kindTable = [kinds]struct {
 
 // deck is dealt in a new order again and again. Each deal has an outage of each provider.
 var deck = []kind{
-	kill, kill, kill, freeze, freeze, stall, stall, crash, failover, loseRequests, loseRequests,
-	loseReplies, loseReplies, storm429, storm429, storm5xx, storm5xx, blackOut, blackOut, blackOut, blackOut,
+	kill, kill, killSender, freeze, freeze, stall, stall, crash, failover, loseRequests, loseRequests,
+	loseReplies, loseReplies, storm429, storm429, storm5xx, storm5xx, blackOut, blackOut, blackOut, blackOut, blackOut,
 	lockRows, lockRows, editRows, editRows, finishRows, strayRows, refuseResults, otherDaemon, otherDaemon,
 	releasedDaemon, releasedDaemon, restore,
 }
@@ -184,6 +186,8 @@ func (w *world) inject(ctx context.Context, f fault) (err error) {
 	switch f.kind {
 	case kill:
 		_, err = w.daemons[f.target].signal(ctx, syscall.SIGKILL)
+	case killSender:
+		err = w.killSender(ctx)
 	case freeze:
 		err = w.daemons[f.target].freeze(ctx, f.length)
 	case stall:
@@ -193,6 +197,7 @@ func (w *world) inject(ctx context.Context, f fault) (err error) {
 	case failover:
 		err = w.db.failOver(ctx, f.length)
 	case blackOut:
+		w.awaitRestore()
 		w.providers.weather[f.target].blackOut(ctx, func() int { return w.providers.effectCount(f.target) })
 	case lockRows:
 		w.meddle(ctx, lockSQL, f, f.length)

@@ -4,6 +4,7 @@ package main
 
 import (
 	"fmt"
+	"strings"
 	"time"
 )
 
@@ -34,6 +35,9 @@ const (
 // concurrency is each destination's, in one process.
 const concurrency = 32
 
+// bulkConcurrency is low because a batch is made of the emails that no worker has taken.
+const bulkConcurrency = 2
+
 // The settings of invoices that the judge knows.
 const (
 	maxAmount      = 50_000
@@ -49,10 +53,12 @@ const (
 	hooks
 	// invoices is a second Stripe account, with limits, retries and events. Its messages are not the producers'.
 	invoices
+	// bulk is a second Resend team, whose emails go in batches.
+	bulk
 	destinations
 )
 
-var destinationNames = [destinations]string{"email", "billing", "hooks", "invoices"}
+var destinationNames = [destinations]string{"email", "billing", "hooks", "invoices", "bulk"}
 
 const webhookSecret = "whsec_Y2hhb3MtcnVuLXNpZ25pbmctc2VjcmV0LTAxMjM0NTY="
 
@@ -65,6 +71,7 @@ func (s *site) configuration(databaseURL string, released bool) string {
 	guarded := fmt.Sprintf(`%s
     key_window: %s
     settle: %s`, common, keyWindow, settle)
+	bulkGuarded := strings.Replace(guarded, fmt.Sprint("concurrency: ", concurrency), fmt.Sprint("concurrency: ", bulkConcurrency), 1)
 	lookFirst := "off"
 	if s.lookFirst.Load() {
 		lookFirst = "1d"
@@ -76,8 +83,9 @@ func (s *site) configuration(databaseURL string, released bool) string {
     repeat_window: 20d
     retry_declined: %s
     watch_declined: 1d`, eventSecrets[invoices], maxAmount, maxEuros, retryDeclined)
+	batches := fmt.Sprintf("batch: %d\n    %s", largestBatch, emailEvents)
 	if released {
-		public, emailEvents, money = "", "", ""
+		public, emailEvents, money, batches = "", "", "", ""
 	}
 
 	servers := s.providers.servers
@@ -112,6 +120,14 @@ destinations:
     look_first: %s
     %s
     %s
+  bulk:
+    type: resend
+    api_key: re_bulk
+    from: news@acme.test
+    base_url: %s
+    %s
+    %s
 `, databaseURL, public, leaseMargin, servers[email].URL, guarded, emailEvents, servers[billing].URL, guarded,
-		webhookSecret, servers[hooks].URL, common, servers[invoices].URL, lookFirst, guarded, money)
+		webhookSecret, servers[hooks].URL, common, servers[invoices].URL, lookFirst, guarded, money,
+		servers[bulk].URL, bulkGuarded, batches)
 }

@@ -56,5 +56,5 @@ func (r *sourceReport) print(out io.Writer) {
 		table.line(fmt.Sprintf("the most in %s, of %d allowed", budgetSpan, budgetCalls), r.calls.most)
 	}
 	r.printStates(table, "Rows, less those refused", invoices, r.resolved)
-	r.printFindings(table, paidTwice, duplicateRefund, overLimit, retryAfterVoid, stuckUnseen, erased)
+	r.printFindings(table, brokenBatch, paidTwice, duplicateRefund, overLimit, retryAfterVoid, stuckUnseen, erased)
 }

@@ -82,6 +82,13 @@ func (w *weather) clear() {
 	w.calm = true
 }
 
+// fair reports whether faults are still on, and no spell is.
+func (w *weather) fair() bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return !w.calm && w.spell == spell{}
+}
+
 func (w *weather) storm(ctx context.Context, s spell, length time.Duration) {
 	w.set(s)
 	duration.Sleep(ctx, length)

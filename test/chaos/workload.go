@@ -28,6 +28,8 @@ const (
 	// refused and conflicting are rows of a source that must never become messages.
 	refused
 	conflicting
+	// badAddress is a bulk email whose address is well formed, and which Resend refuses.
+	badAddress
 )
 
 type message struct {

@@ -25,6 +25,7 @@ type world struct {
 	clerk    *clerk
 	operator *operator
 	courier  *courier
+	mailings mailings
 
 	// A restore locks lasting from its backup on, and serving once the primary is to go. So what is
 	// written under the first is never lost, and what is written under the second is on record by then.
@@ -50,7 +51,7 @@ func (w *world) install(ctx context.Context, released string, bills []invoice) (
 		return err
 	}
 	for i := range w.daemons {
-		w.daemons[i] = w.newDaemon(w.binary, fmt.Sprint("process-", i))
+		w.daemons[i] = w.newDaemon(w.binary, processName(i))
 	}
 	w.released = w.newDaemon(released, "released")
 	if err := w.configure(); err != nil {
@@ -59,7 +60,7 @@ func (w *world) install(ctx context.Context, released string, bills []invoice) (
 	if err := w.daemons[0].migrate(ctx); err != nil {
 		return err
 	}
-	if err := execute(ctx, w.db.url(), unarranged+";"+witness); err != nil {
+	if err := execute(ctx, w.db.url(), unarranged+";"+witness+";"+mailWitness); err != nil {
 		return err
 	}
 	if err := w.forget(ctx); err != nil {
@@ -72,7 +73,7 @@ func (w *world) install(ctx context.Context, released string, bills []invoice) (
 
 func (w *world) configure() error {
 	for i, d := range w.daemons {
-		if err := os.WriteFile(d.config, []byte(w.configuration(w.links[i].url(), false)), 0o600); err != nil {
+		if err := os.WriteFile(d.config, []byte(w.configuration(w.links[i].url()+"&application_name="+processName(i), false)), 0o600); err != nil {
 			return err
 		}
 	}
@@ -80,5 +81,7 @@ func (w *world) configure() error {
 	const options = "&application_name=released&default_transaction_isolation=read%20committed"
 	return os.WriteFile(w.released.config, []byte(w.configuration(w.steady.url()+options, true)), 0o600)
 }
+
+func processName(i int) string { return fmt.Sprint("process-", i) }
 
 func (w *world) fleet() []*daemon { return append([]*daemon{w.released}, w.daemons[:]...) }
