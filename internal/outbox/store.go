@@ -31,7 +31,7 @@ const (
 )
 
 // Store is one outbox schema. It keeps no session state, so it works through
-// a pooler in transaction mode.
+// a pooler in transaction mode. Only a Listener needs a session of its own.
 type Store struct {
 	// Needs is the kind of grant that a permission error advises. It starts as migrations.Dispatcher.
 	Needs string
