@@ -1134,7 +1134,7 @@ LANGUAGE sql
 RETURN EXISTS (SELECT FROM outbox.kept_leases WHERE lease_id = token AND until > clock_timestamp());
 
 CREATE OR REPLACE FUNCTION outbox.fill_batch(
-    name text, leader_id bigint, leader_token bigint, token bigint, have integer, most integer, bytes bigint
+    name text, leader_id bigint, leader_token bigint, token bigint, have integer, most integer, bytes bigint, remembered_for interval
 ) RETURNS SETOF outbox.lease
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
 SET enable_seqscan = off SET enable_bitmapscan = off SET enable_hashjoin = off SET enable_mergejoin = off
@@ -1152,11 +1152,13 @@ DECLARE
     ids       bigint[] := '{}';
 BEGIN
     PERFORM outbox.check_environment();
+    -- A process does this as it starts, but the lane may have been deleted and mended since.
+    PERFORM outbox.note_batching(name, remembered_for);
     SELECT * INTO lane FROM outbox.lanes WHERE destination = name FOR NO KEY UPDATE;
     moment := clock_timestamp();
     SELECT * INTO leader FROM outbox.queue WHERE message_id = leader_id AND lease_id = leader_token;
     PERFORM FROM outbox.messages WHERE id = leader_id FOR NO KEY UPDATE SKIP LOCKED;
-    IF NOT FOUND OR (leader.due_at > moment) IS NOT TRUE OR lane.batch_window IS NULL OR lane.paused_at IS NOT NULL
+    IF NOT FOUND OR (leader.due_at > moment) IS NOT TRUE OR lane.paused_at IS NOT NULL
        -- Each must be looked up first. See batch_restores.sql.
        OR moment < lane.restored_at + lane.batch_window
        -- A probe that fails may be left in doubt, so it goes alone. One after a 429 is expected to pass.

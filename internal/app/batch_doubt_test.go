@@ -185,7 +185,7 @@ func TestABatchOutlivesAProcessThatDiesAtAnyStep(t *testing.T) {
 			want := map[string]outbox.Want{apptest.Email: {Room: 1, Lease: 60}}
 			members, _, err := r.Store.Claim(t.Context(), outbox.Plan{Destinations: want})
 			r.Must(err)
-			followers, err := r.Store.FillBatch(t.Context(), members[0], 1, 6, 1<<20)
+			followers, err := r.Store.FillBatch(t.Context(), members[0], *r.Settings(apptest.Email), 1, 1<<20)
 			r.Must(err)
 			sender, err := email.New(*r.ResendConfig())
 			r.Must(err)

@@ -227,3 +227,12 @@ func TestAnEmailThatATriggerRefusesKeepsNoOtherFromGoing(t *testing.T) {
 	r.AwaitCount(dedupe.StateSent, 7)
 	wantEmails(r, 7)
 }
+
+func TestBatchesGoOnAfterTheirLaneIsOverwritten(t *testing.T) {
+	r := batching(t, 5)
+	r.Start()
+	r.Exec(`UPDATE outbox.lanes SET batch_window = NULL`)
+	enqueueBulk(r, "bulk", 5)
+	r.AwaitCount(dedupe.StateSent, 5)
+	wantBatches(r, 5)
+}

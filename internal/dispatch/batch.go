@@ -84,7 +84,7 @@ func (e *Engine) sendNewBatch(p phases, leader *task, credential senders.Credent
 	defer e.submitFollowers(b)
 
 	for range fillRounds {
-		leased, err := e.Store.FillBatch(p.sending, leader.Message, len(b.members), s.Batch, room)
+		leased, err := e.Store.FillBatch(p.sending, leader.Message, *s, len(b.members), room)
 		if err != nil {
 			e.Log.Warn("cannot fill a batch", "destination", leader.Destination, "error", err)
 			break

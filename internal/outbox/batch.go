@@ -44,13 +44,13 @@ func (s *Store) BatchStanding(ctx context.Context, m *Message, credential string
 		FROM outbox.batch_standing($1, $2)`, m.ID, credential))
 }
 
-// FillBatch leases due bulk messages for a leader's new batch, which has some members and may have
-// most. Their payloads add up to no more than bytes, and their leases end with the leader's. They still need Load.
-func (s *Store) FillBatch(ctx context.Context, leader *Message, have, most, bytes int) ([]*Message, error) {
+// FillBatch leases due bulk messages for a leader's new batch, which has some members so far.
+// Their payloads add up to no more than bytes, and their leases end with the leader's. They still need Load.
+func (s *Store) FillBatch(ctx context.Context, leader *Message, settings senders.Settings, have, bytes int) ([]*Message, error) {
 	token := rand.Int64()
 	ctx, scan := scanLease(ctx, token)
-	return Query(ctx, s, scan, `SELECT `+leaseColumns+` FROM outbox.fill_batch($1, $2, $3, $4, $5, $6, $7)`,
-		leader.Destination, leader.ID, leader.token, token, have, most, bytes)
+	return Query(ctx, s, scan, `SELECT `+leaseColumns+` FROM outbox.fill_batch($1, $2, $3, $4, $5, $6, $7, $8)`,
+		leader.Destination, leader.ID, leader.token, token, have, settings.Batch, bytes, settings.KeyWindow)
 }
 
 // TakeBatch leases the other members of a leader's batch, in no order. They still need Load. It leases

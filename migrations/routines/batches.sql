@@ -50,7 +50,7 @@ RETURN EXISTS (SELECT FROM outbox.kept_leases WHERE lease_id = token AND until >
 -- Leases due bulk messages for a new batch, which has `have` members so far, and may have `most`.
 -- Their payloads fit in `bytes`. It takes what is due now, and never waits for more.
 CREATE OR REPLACE FUNCTION outbox.fill_batch(
-    name text, leader_id bigint, leader_token bigint, token bigint, have integer, most integer, bytes bigint
+    name text, leader_id bigint, leader_token bigint, token bigint, have integer, most integer, bytes bigint, remembered_for interval
 ) RETURNS SETOF outbox.lease
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
 SET enable_seqscan = off SET enable_bitmapscan = off SET enable_hashjoin = off SET enable_mergejoin = off
@@ -68,11 +68,13 @@ DECLARE
     ids       bigint[] := '{}';
 BEGIN
     PERFORM outbox.check_environment();
+    -- A process does this as it starts, but the lane may have been deleted and mended since.
+    PERFORM outbox.note_batching(name, remembered_for);
     SELECT * INTO lane FROM outbox.lanes WHERE destination = name FOR NO KEY UPDATE;
     moment := clock_timestamp();
     SELECT * INTO leader FROM outbox.queue WHERE message_id = leader_id AND lease_id = leader_token;
     PERFORM FROM outbox.messages WHERE id = leader_id FOR NO KEY UPDATE SKIP LOCKED;
-    IF NOT FOUND OR (leader.due_at > moment) IS NOT TRUE OR lane.batch_window IS NULL OR lane.paused_at IS NOT NULL
+    IF NOT FOUND OR (leader.due_at > moment) IS NOT TRUE OR lane.paused_at IS NOT NULL
        -- Each must be looked up first. See batch_restores.sql.
        OR moment < lane.restored_at + lane.batch_window
        -- A probe that fails may be left in doubt, so it goes alone. One after a 429 is expected to pass.
