@@ -115,10 +115,13 @@ const mailWitness = `
 
 // killSender kills a process while Resend is working on its batch. Other faults can spoil a try, so it makes several.
 func (w *world) killSender(ctx context.Context) error {
-	for range 10 {
+	for range 20 {
+		// The batch can arrive before the insert returns.
+		inserted := make(chan error, 1)
 		w.lasting.RLock()
-		err := w.mail(ctx, false)
-		killed := err == nil && w.providers.mailroom.intercept(ctx, func(member string) bool { return w.killMailer(ctx, member) })
+		go func() { inserted <- w.mail(ctx, false) }()
+		killed := w.providers.mailroom.intercept(ctx, func(member string) bool { return w.killMailer(ctx, member) })
+		err := <-inserted
 		w.lasting.RUnlock()
 		if w.tally.addIf(killedBatches, killed); killed || err != nil {
 			return err

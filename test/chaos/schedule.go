@@ -145,8 +145,11 @@ func deal(random *rand.Rand) []fault {
 	}
 	random.Shuffle(len(hand), func(i, j int) { hand[i], hand[j] = hand[j], hand[i] })
 	// A released daemon comes first, as in an upgrade. So it always has charges to send.
-	first := slices.IndexFunc(hand, func(f fault) bool { return f.kind == releasedDaemon })
-	hand[0], hand[first] = hand[first], hand[0]
+	// The kill of a batch's sender is next, since later the looks of other faults can keep new batches back for long.
+	for place, k := range []kind{releasedDaemon, killSender} {
+		i := slices.IndexFunc(hand, func(f fault) bool { return f.kind == k })
+		hand[place], hand[i] = hand[i], hand[place]
+	}
 	return hand
 }
 
