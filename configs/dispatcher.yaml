@@ -9,7 +9,7 @@
 database:
   url: ${DATABASE_URL}
   schema: outbox
-  max_connections: 4      # per process, under load; an idle one holds 1
+  max_connections: 4      # per process, under load; an idle one holds 1 or 2
 
 # Stamps the outbox, so that a copy of the database sends nothing. See docs/testing.md.
 # environment: production
@@ -17,11 +17,11 @@ database:
 # Serves /healthz, /readyz and /metrics. Left out, it is DISPATCHER_LISTEN or:
 # listen: 127.0.0.1:9464
 
-# A second address, which only takes providers' signed events. See docs/provider-events.md.
+# A second address, for providers' signed events and jobs' claims. See docs/provider-events.md.
 # public_listen: ":8081"
 # claim_token: ${CLAIM_TOKEN}   # lets jobs claim their periods over HTTP there
 
-# Turns on the dashboard, at the same address. Make one with: openssl rand -hex 24
+# Turns on the dashboard, at the listen address. Make a token with: openssl rand -hex 24
 # admin_token: ${DISPATCHER_ADMIN_TOKEN}
 # reader_token: ${DISPATCHER_READER_TOKEN}   # another, for people who only look
 
@@ -37,10 +37,10 @@ destinations:
     api_key: ${RESEND_API_KEY}
     # webhook_secret: ${RESEND_WEBHOOK_SECRET}   # verifies events at public_listen
     from: Reports <reports@acme.test>   # for payloads that have no "from"
-    timeout: 30s          # one request, whole
+    timeout: 30s          # for one request, with its reply
     concurrency: 8        # requests in flight per process
     rate: 5               # requests per second across all processes; 0 is no limit
-    # batch: 100          # priority 3 emails in one request; docs/email.md has the costs
+    # batch: 100          # sends up to 100 priority 3 emails in one request; read docs/email.md first
     retry: {initial: 1s, max: 10m, give_up_after: 3d}
 
   billing:
