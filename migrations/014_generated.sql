@@ -542,7 +542,7 @@ CREATE INDEX frozen_by_batch ON outbox.frozen (batch_key) WHERE batch_key IS NOT
 ALTER TABLE outbox.queue ADD COLUMN batch_most smallint;
 
 -- batch_window is the key window of a destination that has ever been set to send batches.
--- restored_at is when such a destination's messages were last put in doubt after a restore.
+-- restored_at is when a destination's messages were last put in doubt after a restore.
 ALTER TABLE outbox.lanes ADD COLUMN batch_window interval, ADD COLUMN restored_at timestamptz;
 
 -- What a process reads of a message that it has leased. See load.sql.
@@ -897,7 +897,8 @@ DECLARE
     charged outbox.charge[] := ARRAY(SELECT c FROM json_populate_recordset(NULL::outbox.charge, charges) c);
     attempt integer;
     kept_back bigint[];
-    is_new_bulk boolean;
+    is_new  boolean;
+    is_bulk boolean;
     not_alone boolean;
 BEGIN
     PERFORM outbox.commit_durably();
@@ -910,14 +911,15 @@ BEGIN
     FOR i IN 1 .. cardinality(ids) LOOP
         CONTINUE WHEN ids[i] = ANY (kept_back);
         -- Waiting for a row that an application has locked would stall every other.
-        SELECT priority = 3 AND num_nonnulls(ordering_key, send_before, doubt_since) = 0
-        INTO is_new_bulk FROM outbox.messages WHERE id = ids[i] FOR NO KEY UPDATE SKIP LOCKED;
+        SELECT doubt_since IS NULL, priority = 3 AND num_nonnulls(ordering_key, send_before) = 0
+        INTO is_new, is_bulk FROM outbox.messages WHERE id = ids[i] FOR NO KEY UPDATE SKIP LOCKED;
         CONTINUE WHEN NOT FOUND;
         -- A message that went in a batch, or may have, would repeat under its own key. See batches.sql and
         -- batch_restores.sql. The test is spelt out here because the first release's roles may call nothing there.
         SELECT caution = 'batch_forgotten' OR (SELECT batch_key FROM outbox.frozen WHERE message_id = q.message_id) IS NOT NULL
-               OR (is_new_bulk AND (permit_until > moment) IS NOT TRUE
-                   AND (SELECT moment < restored_at + batch_window FROM outbox.lanes WHERE destination = q.destination))
+               OR (is_new AND (permit_until > moment) IS NOT TRUE
+                   AND (SELECT is_bulk OR (SELECT count(*) > 0 FROM outbox.journal WHERE message_id = q.message_id AND outcome = 'goes_alone')
+                        FROM outbox.lanes WHERE destination = q.destination AND moment < restored_at + batch_window))
         INTO not_alone FROM outbox.queue q WHERE message_id = ids[i] FOR UPDATE SKIP LOCKED;
         CONTINUE WHEN NOT FOUND;
         IF not_alone AND current_setting('dispatcher.knows_follow_ups', true) IS DISTINCT FROM 'on' THEN
@@ -1041,21 +1043,58 @@ BEGIN
     RETURN added;
 END $$;
 
+CREATE OR REPLACE FUNCTION outbox.goes_alone(message bigint) RETURNS boolean
+LANGUAGE plpgsql STABLE SET enable_seqscan = off AS $$
+BEGIN
+    RETURN EXISTS (SELECT FROM outbox.journal WHERE message_id = message AND outcome = 'goes_alone');
+END $$;
+
+CREATE OR REPLACE FUNCTION outbox.note_bulk_edit() RETURNS trigger
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF coalesce((SELECT outbox.has_trait(l, 'retried_in_doubt') AND outbox.has_trait(l, 'final_at_once')
+                 FROM outbox.lanes l WHERE destination = OLD.destination AND type IS NOT NULL), NEW.destination = OLD.destination)
+       AND NOT outbox.goes_alone(NEW.id) AND NOT outbox.may_repeat(NEW.destination) THEN
+        INSERT INTO outbox.journal (message_id, kind, outcome, detail, actor)
+        VALUES (NEW.id, 'action', 'goes_alone', 'a restore could undo this edit, so the message joins no batch', session_user);
+    END IF;
+    RETURN NULL;
+END $$;
+
+CREATE OR REPLACE TRIGGER note_bulk_edit AFTER UPDATE OF destination, priority, ordering_key, send_before ON outbox.messages
+FOR EACH ROW
+WHEN (CASE WHEN OLD.priority = 3 AND num_nonnulls(OLD.ordering_key, OLD.send_before) = 0 THEN OLD.destination END
+      IS DISTINCT FROM CASE WHEN NEW.priority = 3 AND num_nonnulls(NEW.ordering_key, NEW.send_before) = 0 THEN NEW.destination END)
+EXECUTE FUNCTION outbox.note_bulk_edit();
+
 CREATE OR REPLACE FUNCTION outbox.forget_batches(ids bigint[]) RETURNS void
 LANGUAGE plpgsql SET enable_seqscan = off AS $$
 BEGIN
-    UPDATE outbox.queue q SET caution = 'batch_forgotten', permit_until = NULL
-    WHERE message_id = ANY (ids) AND caution IS DISTINCT FROM 'key_reused'
-      AND ((SELECT priority = 3 AND ordering_key IS NULL AND send_before IS NULL AND doubt_since IS NOT NULL
-            FROM outbox.messages WHERE id = q.message_id)
-           OR (SELECT batch_key FROM outbox.frozen WHERE message_id = q.message_id) IS NOT NULL);
+    WITH cautioned AS (
+        UPDATE outbox.queue q
+        SET caution = 'batch_forgotten', permit_until = NULL,
+            rank = CASE WHEN rank = 0 AND lease_id IS NULL THEN (SELECT priority FROM outbox.messages WHERE id = q.message_id) ELSE rank END
+        WHERE message_id = ANY (ids) AND caution IS DISTINCT FROM 'key_reused'
+          AND ((SELECT doubt_since IS NOT NULL AND (priority = 3 AND num_nonnulls(ordering_key, send_before) = 0 OR outbox.goes_alone(id))
+                FROM outbox.messages WHERE id = q.message_id)
+               OR (SELECT batch_key FROM outbox.frozen WHERE message_id = q.message_id) IS NOT NULL)
+        RETURNING destination, rank, due_at
+    )
+    INSERT INTO outbox.wake (destination, rank, due_at)
+    SELECT destination, rank, min(due_at) FROM cautioned WHERE rank BETWEEN 1 AND 3 GROUP BY destination, rank;
 END $$;
 
-CREATE OR REPLACE FUNCTION outbox.note_restore(name text) RETURNS void
-LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION outbox.note_restore() RETURNS trigger
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    UPDATE outbox.lanes SET restored_at = now() WHERE destination = name AND batch_window IS NOT NULL AND restored_at IS DISTINCT FROM now();
+    INSERT INTO outbox.lanes (destination, restored_at) VALUES (NEW.destination, now())
+    ON CONFLICT (destination) DO UPDATE SET restored_at = excluded.restored_at;
+    RETURN NULL;
 END $$;
+
+CREATE OR REPLACE TRIGGER note_restore AFTER INSERT ON outbox.wake
+FOR EACH ROW WHEN (NEW.due_at = '-infinity' AND NEW.rank = 0)
+EXECUTE FUNCTION outbox.note_restore();
 
 CREATE OR REPLACE FUNCTION outbox.doubt_batches() RETURNS trigger
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
@@ -1064,7 +1103,9 @@ DECLARE
 BEGIN
     IF (SELECT batch_window FROM outbox.lanes WHERE destination = name) IS NOT NULL THEN
         PERFORM outbox.forget_batches(ARRAY[NEW.message_id]);
-        PERFORM outbox.note_restore(name) WHERE NEW.outcome = 'doubt_after_restore';
+        -- A source can show a restore with no --after-restore.
+        UPDATE outbox.lanes SET restored_at = now()
+        WHERE destination = name AND NEW.outcome = 'doubt_after_restore' AND restored_at IS DISTINCT FROM now();
     END IF;
     RETURN NULL;
 END $$;
@@ -1134,7 +1175,8 @@ LANGUAGE sql
 RETURN EXISTS (SELECT FROM outbox.kept_leases WHERE lease_id = token AND until > clock_timestamp());
 
 CREATE OR REPLACE FUNCTION outbox.fill_batch(
-    name text, leader_id bigint, leader_token bigint, token bigint, have integer, most integer, bytes bigint, remembered_for interval
+    name text, leader_id bigint, leader_token bigint, token bigint, have integer, most integer, bytes bigint, remembered_for interval,
+    siblings bigint[]
 ) RETURNS SETOF outbox.lease
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
 SET enable_seqscan = off SET enable_bitmapscan = off SET enable_hashjoin = off SET enable_mergejoin = off
@@ -1147,7 +1189,6 @@ DECLARE
     leader    outbox.queue;
     moment    timestamptz;
     copied    bigint := outbox.copied_through();
-    this_rank integer;
     candidate record;
     ids       bigint[] := '{}';
 BEGIN
@@ -1159,40 +1200,40 @@ BEGIN
     SELECT * INTO leader FROM outbox.queue WHERE message_id = leader_id AND lease_id = leader_token;
     PERFORM FROM outbox.messages WHERE id = leader_id FOR NO KEY UPDATE SKIP LOCKED;
     IF NOT FOUND OR (leader.due_at > moment) IS NOT TRUE OR lane.paused_at IS NOT NULL
-       -- Each must be looked up first. See batch_restores.sql.
-       OR moment < lane.restored_at + lane.batch_window
+       -- See batch_restores.sql.
+       OR moment < lane.restored_at + lane.batch_window OR outbox.goes_alone(leader_id)
        -- A probe that fails may be left in doubt, so it goes alone. One after a 429 is expected to pass.
        OR (lane.held_since IS NOT NULL AND lane.hold_code IS DISTINCT FROM 'rate_limited') THEN
         RETURN;
     END IF;
 
-    most := least(most, leader.batch_most) - have;
-    -- Rank 0 has those that a process leased for a batch, and died before it began.
-    FOREACH this_rank IN ARRAY '{0,3}'::integer[] LOOP
-        EXIT WHEN cardinality(ids) >= most;
-        FOR candidate IN
-            SELECT q.message_id, q.size
-            FROM (SELECT message_id FROM outbox.queue
+    FOR candidate IN
+        SELECT q.message_id, q.size
+              -- Rank 0 has those that a process leased for a batch, and died before it began.
+        FROM (SELECT due.message_id FROM unnest('{0,3}'::integer[]) this_rank, LATERAL (
+                  SELECT message_id FROM outbox.queue
                   WHERE destination = name AND rank = this_rank AND due_at BETWEEN lane.next_at[this_rank] AND moment
-                  ORDER BY due_at LIMIT most_read) front,
-                 LATERAL (SELECT message_id, size FROM outbox.queue
-                          -- IS TRUE keeps the planner on the primary key.
-                          WHERE message_id = front.message_id
-                            AND (due_at <= moment AND message_id > copied AND size <= bytes AND NOT watched
-                                 AND num_nonnulls(ordering_key, send_before, doubt_until, permit_until, caution) = 0
-                                 AND batch_most IS NOT DISTINCT FROM leader.batch_most
-                                 AND (lease_id IS NULL OR NOT outbox.is_kept(lease_id))) IS TRUE
-                            AND (SELECT true FROM outbox.unmarked u WHERE u.message_id = front.message_id) IS NULL
-                          FOR UPDATE SKIP LOCKED) q,
-                 LATERAL (SELECT FROM outbox.messages
-                          WHERE id = q.message_id AND (state = 'pending' AND priority = 3 AND doubt_since IS NULL) IS TRUE
-                          FOR NO KEY UPDATE SKIP LOCKED) m
-            LIMIT most - cardinality(ids)
-        LOOP
-            CONTINUE WHEN candidate.size > bytes;
-            bytes := bytes - candidate.size;
-            ids := ids || candidate.message_id;
-        END LOOP;
+                  ORDER BY due_at LIMIT most_read) due
+              UNION ALL SELECT unnest(siblings)) front,
+             LATERAL (SELECT message_id, size FROM outbox.queue
+                      -- IS TRUE keeps the planner on the primary key.
+                      WHERE message_id = front.message_id
+                        AND ((due_at <= moment OR (lease_id = leader_token AND started_at IS NULL))
+                             AND message_id > copied AND size <= bytes AND NOT watched
+                             AND num_nonnulls(ordering_key, send_before, doubt_until, permit_until, caution) = 0
+                             AND batch_most IS NOT DISTINCT FROM leader.batch_most
+                             AND (lease_id IS NULL OR NOT outbox.is_kept(lease_id))) IS TRUE
+                        AND (SELECT true FROM outbox.unmarked u WHERE u.message_id = front.message_id) IS NULL
+                        AND (SELECT count(*) FROM outbox.journal j WHERE j.message_id = front.message_id AND outcome = 'goes_alone') = 0
+                      FOR UPDATE SKIP LOCKED) q,
+             LATERAL (SELECT FROM outbox.messages
+                      WHERE id = q.message_id AND (state = 'pending' AND priority = 3 AND doubt_since IS NULL) IS TRUE
+                      FOR NO KEY UPDATE SKIP LOCKED) m
+        LIMIT greatest(least(most, leader.batch_most) - have, 0)
+    LOOP
+        CONTINUE WHEN candidate.size > bytes;
+        bytes := bytes - candidate.size;
+        ids := ids || candidate.message_id;
     END LOOP;
     RETURN QUERY SELECT * FROM outbox.lease_beside(lane, leader, ids, token);
 END $$;
@@ -1208,8 +1249,8 @@ BEGIN
     IF batch_key IS NULL THEN
         SELECT l.restored_at INTO restored_at
         FROM outbox.messages m, LATERAL (SELECT * FROM outbox.lanes WHERE destination = m.destination OFFSET 0) l
-        WHERE m.id = message AND m.priority = 3 AND num_nonnulls(m.ordering_key, m.send_before, m.doubt_since) = 0
-          AND now() < l.restored_at + l.batch_window;
+        WHERE m.id = message AND m.doubt_since IS NULL AND now() < l.restored_at + l.batch_window
+          AND (m.priority = 3 AND num_nonnulls(m.ordering_key, m.send_before) = 0 OR outbox.goes_alone(m.id));
         RETURN;
     END IF;
     SELECT array_agg(f.message_id ORDER BY f.batch_place),
@@ -4980,10 +5021,13 @@ BEGIN
         lost_leases = CASE WHEN entry.kind IS NULL THEN lost_leases ELSE 0 END,
         due_at = coalesce(c.due_at, 'infinity'), tried_since = CASE WHEN c.waiting IS NOT TRUE THEN tried_since END,
         -- Two kinds go ahead of the backlog. One in doubt must settle while the provider
-        -- still knows its key, and a permit must be used before it lapses.
-        rank = CASE WHEN m.state = 'pending' AND (m.doubt_since IS NOT NULL OR c.permit_until IS NOT NULL) THEN 0 ELSE m.priority END,
+        -- still knows its key, and a permit must be used before it lapses. A forgotten batch has no key.
+        rank = CASE WHEN m.state = 'pending' AND (m.doubt_since IS NOT NULL OR c.permit_until IS NOT NULL)
+                         AND caution IS DISTINCT FROM 'batch_forgotten' THEN 0 ELSE m.priority END,
         watched = m.state <> 'pending',
-        doubt_until = c.doubt_until, permit_until = c.permit_until, caution = coalesce(c.caution, caution)
+        doubt_until = c.doubt_until, permit_until = c.permit_until,
+        -- Only one caution ever ends.
+        caution = coalesce(c.caution, CASE WHEN m.doubt_since IS NULL THEN nullif(caution, 'batch_over_quota') ELSE caution END)
     WHERE message_id = c.message_id
     RETURNING * INTO q;
     INSERT INTO outbox.wake (destination, rank, due_at) VALUES (q.destination, q.rank, q.due_at);

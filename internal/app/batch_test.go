@@ -2,7 +2,6 @@ package app_test
 
 import (
 	"fmt"
-	"net/http"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -150,52 +149,6 @@ func TestABatchIsBoundedInBytes(t *testing.T) {
 	wantEmails(r, 4)
 }
 
-func TestOneBadEmailOfABatchFailsOrWaitsAlone(t *testing.T) {
-	for name, c := range map[string]struct {
-		refusal fakeresend.Fault
-		state   dedupe.State
-		code    string
-	}{
-		"address": {fakeresend.Fault{Status: 422, Name: "validation_error", Message: "bad: bulk6@acme.test"}, dedupe.StateFailed, "invalid_email"},
-		"sender":  {fakeresend.Fault{Status: 403, Name: "validation_error", Message: "bulk6@acme.test not verified"}, dedupe.StatePending, "domain_not_verified"},
-	} {
-		t.Run(name, func(t *testing.T) {
-			r := batching(t, 16)
-			c.refusal.Kind = fakeresend.Refuse
-			r.Resend.SetFaults(func(call fakeresend.Call) fakeresend.Fault {
-				if batches := r.Resend.Batches(); call.Key == "bulk6" || (call.Batch > 0 && slices.Contains(batches[len(batches)-1].Subjects, "bulk6")) {
-					return c.refusal
-				}
-				return fakeresend.Fault{}
-			})
-			enqueueBulk(r, "bulk", 16)
-			r.Start()
-			r.AwaitCount(dedupe.StateSent, 15)
-			r.Until("the bad one is refused alone", func() bool { row := r.Row("bulk6"); return row.State == c.state && row.ErrorCode == c.code })
-			wantEmails(r, 15)
-			if n := len(batchSizes(r)); n > 12 {
-				t.Errorf("it took the batches %v", batchSizes(r))
-			}
-			if n := apptest.Value[int](r, `SELECT count(*) FROM outbox.attempts WHERE dedupe_key <> 'bulk6' AND error LIKE '%bulk6@%'`); n > 0 {
-				t.Errorf("%d attempts of other emails name the bad address", n)
-			}
-			if n := apptest.Value[int](r, `SELECT max(attempts) FROM outbox.messages`); n != 1 {
-				t.Errorf("an email spent %d attempts", n)
-			}
-		})
-	}
-}
-
-func TestA429SplitsNoBatch(t *testing.T) {
-	r := batching(t, 10)
-	failFirstBatch(r, fakeresend.Fault{Kind: fakeresend.Refuse, Status: 429, Name: "rate_limit_exceeded", Header: http.Header{"Retry-After": {"1"}}})
-	enqueueBulk(r, "bulk", 10)
-	r.Start()
-	r.AwaitCount(dedupe.StateSent, 10)
-	wantBatches(r, 10, 10)
-	wantEmails(r, 10)
-}
-
 func TestALockedEmailKeepsNoOtherOutOfABatch(t *testing.T) {
 	r := batching(t, 5)
 	enqueueBulk(r, "bulk", 6)
@@ -235,4 +188,20 @@ func TestBatchesGoOnAfterTheirLaneIsOverwritten(t *testing.T) {
 	enqueueBulk(r, "bulk", 5)
 	r.AwaitCount(dedupe.StateSent, 5)
 	wantBatches(r, 5)
+}
+
+func TestAMailingThatOneClaimLeasesStillGoesInFullBatches(t *testing.T) {
+	for emails, want := range map[int][]int{4: {4}, 8: {5, 3}} {
+		t.Run(fmt.Sprint(emails), func(t *testing.T) {
+			r := batching(t, 5)
+			s := r.Settings(apptest.Email)
+			s.Concurrency, s.Rate = 8, 0
+			enqueueBulk(r, "bulk", emails)
+			r.Drain()
+			if got := batchSizes(r); !slices.Equal(slices.Sorted(slices.Values(got)), slices.Sorted(slices.Values(want))) {
+				t.Errorf("the batches had %v emails, want %v", got, want)
+			}
+			wantEmails(r, emails)
+		})
+	}
 }

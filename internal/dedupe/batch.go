@@ -44,17 +44,24 @@ func (p Policy) mayResendBatch(r Row, now time.Time) bool {
 		!r.Caution.forbidsSend() && !r.expired(now) && !p.spent(r)
 }
 
-// AfterBatchSend is AfterSend for one member of a batch. A refusal of a batch's content does not
+// AfterBatchSend is AfterSend for one member of a batch. A batch that is Rejected does not
 // say which member is at fault. So no member fails for it, and split asks for smaller batches.
 // A batch in doubt is never split: its members' only protection is its key.
 func (p Policy) AfterBatchSend(r Row, reply SendResult) (_ Next, split bool) {
-	if (reply.Outcome == Rejected || reply.Outcome == Blocked) && !r.InDoubt() {
+	if reply.Outcome == Rejected && !r.InDoubt() {
 		return Next{Row: r, When: Again}, true
 	}
 	next := p.AfterSend(r, reply)
-	if reply.Outcome == Doubt && next.Caution == BatchError {
-		// No sooner look could show that the member was not queued.
-		next.When, next.Time = At, next.DoubtUntil.Add(p.Settle)
+	switch {
+	case reply.Caution == BatchOverQuota:
+		if next.Caution = BatchOverQuota; r.InDoubt() {
+			next.Caution = BatchError // The refusal says nothing of the earlier request.
+		}
+		next.DoubtSince, next.DoubtUntil = earliest(r.DoubtSince, reply.Started), reply.Ended
+	case reply.Outcome != Doubt || next.Caution != BatchError:
+		return next, false
 	}
+	// No sooner look could show that the member was not queued.
+	next.When, next.Time = At, next.DoubtUntil.Add(p.Settle)
 	return next, false
 }

@@ -200,7 +200,7 @@ func (m *mailing) send(k *batchWorker) {
 					m.post.forgetError(key)
 				}
 			case !r.State.Finished() && (reply.Caution != "" || reply.Outcome == dedupe.Sent):
-				r.Caution, r.PermitUntil = cmp.Or(r.Caution, reply.Caution, dedupe.LateReply), time.Time{}
+				r.Caution, r.PermitUntil = cmp.Or(r.Caution, reply.Caution.Late(), dedupe.LateReply), time.Time{}
 			}
 		})
 	}
@@ -220,6 +220,9 @@ func (m *mailing) transmit(key postKey, members []int) (dedupe.Outcome, dedupe.C
 	case "answered":
 		if m.post.serve(r) == dedupe.Sent {
 			return dedupe.Sent, ""
+		}
+		if !m.healthy && pick(m, "over quota", false, true) {
+			return dedupe.Held, dedupe.BatchOverQuota
 		}
 		return dedupe.Doubt, dedupe.BatchError
 	case "reply lost":
@@ -267,6 +270,9 @@ func (m *mailing) record(k *batchWorker, i int, next dedupe.Next) bool {
 	}
 	if !next.InDoubt() {
 		r.batch = 0
+		if r.Caution == dedupe.BatchOverQuota {
+			r.Caution = ""
+		}
 	}
 	switch next.When {
 	case dedupe.Backoff, dedupe.Watch:

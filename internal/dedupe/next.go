@@ -176,6 +176,10 @@ func (p Policy) AfterLook(r Row, s LookResult) Next {
 		return Next{Row: r, When: Again}
 	case !settled && r.Caution != KeyReused:
 		return Next{Row: r, When: At, Time: settledAt}
+	case r.Caution == BatchOverQuota && (!r.OtherCredential || s.SameAccount) && s.Ended.Before(r.DoubtSince.Add(p.DoubtLimit())):
+		// Its only request was refused, and the list agrees.
+		r.DoubtSince, r.DoubtUntil, r.Caution = time.Time{}, time.Time{}, ""
+		return Next{Row: r, When: Again}
 	case r.Caution == BatchError && p.mayResendBatch(r, s.Ended) && (!r.OtherCredential || s.SameAccount):
 		// This permit must last until every member has one. The batch's next attempt uses them all up.
 		r.PermitUntil = p.WindowEnd(r)

@@ -66,13 +66,16 @@ const (
 	// BatchError is a reply after which a part of the message's batch may be queued, under a key that the
 	// provider may not have kept. The batch is sent again only once looks have found none of its members.
 	BatchError Caution = "batch_error"
+	// BatchOverQuota is a refusal for the quota, of a batch that was in no doubt. The part that fitted may be queued.
+	// A quota can outlast any key, so the batch is never sent again. A look that does not find the message ends its doubt.
+	BatchOverQuota Caution = "batch_over_quota"
 	// BatchForgotten means that a restore may have forgotten a batch that the message went in, and that batch's key.
 	BatchForgotten Caution = "batch_forgotten"
 )
 
 // forbidsSend reports whether even a retry under the live key is ruled out.
 func (c Caution) forbidsSend() bool {
-	return c == StoredError || c == KeyReused || c == GaveUp || c == AwaitsApproval || c == BatchForgotten
+	return c == StoredError || c == KeyReused || c == GaveUp || c == AwaitsApproval || c == BatchForgotten || c == BatchOverQuota
 }
 
 // mayStillComplete reports whether the provider may act on the request at any later time.
@@ -85,6 +88,10 @@ func (c Caution) mayStillComplete() bool {
 func (c Caution) Late() Caution {
 	if c == AwaitsApproval {
 		return StoredError
+	}
+	if c == BatchOverQuota {
+		// Another worker may have sent the batch since, so no look may end the doubt.
+		return BatchError
 	}
 	return c
 }

@@ -48,7 +48,8 @@ func (e *Engine) sendAloneOrInBatch(p phases, t *task, credential senders.Creden
 			return
 		}
 	}
-	if t.settings().Batch <= 1 || !t.isBulk() || !e.sendNewBatch(p, t, credential) {
+	if !t.mayBatch() || !e.sendNewBatch(p, t, credential) {
+		e.startSiblings(p, t, nil)
 		e.beginAndSend(p, t, credential, notAfter)
 	}
 }
@@ -84,7 +85,8 @@ func (e *Engine) sendNewBatch(p phases, leader *task, credential senders.Credent
 	defer e.submitFollowers(b)
 
 	for range fillRounds {
-		leased, err := e.Store.FillBatch(p.sending, leader.Message, *s, len(b.members), room)
+		leased, err := e.Store.FillBatch(p.sending, leader.Message, *s, len(b.members), room, messagesOf(leader.siblings)...)
+		e.startSiblings(p, leader, leased)
 		if err != nil {
 			e.Log.Warn("cannot fill a batch", "destination", leader.Destination, "error", err)
 			break

@@ -85,20 +85,24 @@ func (e *Engine) count(t *task, sign int) {
 
 // start gives each loaded task a new worker, or has it wait for one of its crew's.
 func (e *Engine) start(p phases, tasks []*task) {
-	var refused []*task
+	var starting, refused []*task
 	e.mu.Lock()
 	for _, t := range tasks {
 		switch c := t.crew; {
 		case c.alarms > 0 || p.working.Err() != nil:
 			refused = append(refused, t)
+		case t.joinsOneOf(starting):
 		case c.workers < c.dest.Settings.Concurrency:
 			c.workers++
-			go e.work(p, t)
+			starting = append(starting, t)
 		default:
 			c.enqueue(t)
 		}
 	}
 	e.mu.Unlock()
+	for _, t := range starting {
+		go e.work(p, t)
+	}
 	e.release(refused)
 }
 
@@ -106,6 +110,7 @@ func (e *Engine) start(p phases, tasks []*task) {
 func (e *Engine) work(p phases, t *task) {
 	for c := t.crew; t != nil; {
 		e.decide(p, t)
+		e.startSiblings(p, t, nil)
 
 		e.mu.Lock()
 		e.count(t, -1)

@@ -71,6 +71,10 @@ func (e *Engine) look(ctx context.Context, t *task) {
 	// With no entry, the payload was invalid, a follow-up must wait, or a shutdown cut the look short.
 	if change.Entry != nil {
 		t.result, t.health = look.Result, lookHealth(look, d.Settings.Traits, !change.PermitUntil.IsZero())
+		if t.health == healthy && t.Caution == dedupe.BatchOverQuota {
+			// Reads go on while the quota is used up. Ending the hold would put the next batch in doubt too.
+			t.health = undecided
+		}
 		e.Observer.Looked(d.Name, look.Verdict)
 	}
 }

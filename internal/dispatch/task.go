@@ -27,6 +27,8 @@ type task struct {
 	alarm bool
 	// follower means that it shares the request, and the slot of the rate, of its batch's leader.
 	follower bool
+	// siblings are the later bulk tasks of its claim. They wait until it has filled its batch.
+	siblings []*task
 }
 
 func (t *task) settings() *senders.Settings { return &t.crew.dest.Settings }

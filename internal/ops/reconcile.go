@@ -61,14 +61,10 @@ func (o *Operator) Restore(ctx context.Context, all []*reconcile.Reconciler, pro
 	return result, err
 }
 
-// doubtAll also notes the restore for a destination that sends batches, even if none of its messages is pending.
+// doubtAll first notes that a destination sends batches, since the backup may be older than that setting.
 func (o *Operator) doubtAll(ctx context.Context, r *reconcile.Reconciler) (int64, error) {
 	if err := o.Store.NoteBatching(ctx, r.Destination, r.Settings); err != nil {
 		return 0, err
 	}
-	n, err := o.Store.DoubtAll(ctx, r.Destination)
-	if err != nil {
-		return 0, err
-	}
-	return n, o.Store.NoteRestore(ctx, r.Destination)
+	return o.Store.DoubtAll(ctx, r.Destination)
 }

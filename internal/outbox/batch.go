@@ -46,11 +46,13 @@ func (s *Store) BatchStanding(ctx context.Context, m *Message, credential string
 
 // FillBatch leases due bulk messages for a leader's new batch, which has some members so far.
 // Their payloads add up to no more than bytes, and their leases end with the leader's. They still need Load.
-func (s *Store) FillBatch(ctx context.Context, leader *Message, settings senders.Settings, have, bytes int) ([]*Message, error) {
+// If room is left it takes siblings too: messages of the leader's own claim, whose leases from that claim then end.
+func (s *Store) FillBatch(ctx context.Context, leader *Message, settings senders.Settings, have, bytes int, siblings ...*Message) ([]*Message, error) {
+	ids, _ := leasesOf(siblings)
 	token := rand.Int64()
 	ctx, scan := scanLease(ctx, token)
-	return Query(ctx, s, scan, `SELECT `+leaseColumns+` FROM outbox.fill_batch($1, $2, $3, $4, $5, $6, $7, $8)`,
-		leader.Destination, leader.ID, leader.token, token, have, settings.Batch, bytes, settings.KeyWindow)
+	return Query(ctx, s, scan, `SELECT `+leaseColumns+` FROM outbox.fill_batch($1, $2, $3, $4, $5, $6, $7, $8, $9)`,
+		leader.Destination, leader.ID, leader.token, token, have, settings.Batch, bytes, settings.KeyWindow, ids)
 }
 
 // TakeBatch leases the other members of a leader's batch, in no order. They still need Load. It leases
@@ -98,12 +100,5 @@ func (s *Store) NoteBatching(ctx context.Context, destination string, settings s
 	}
 	_, err := queryWithin(ctx, s, bulkTimeout, pgx.RowTo[bool],
 		`SELECT true FROM outbox.note_batching($1, $2)`, destination, settings.KeyWindow)
-	return err
-}
-
-// NoteRestore starts the key window in which a destination's bulk messages are looked up
-// before their first request. It does nothing for one that has never been set to send batches.
-func (s *Store) NoteRestore(ctx context.Context, destination string) error {
-	_, err := s.Exec(ctx, `SELECT outbox.note_restore($1)`, destination)
 	return err
 }

@@ -141,6 +141,7 @@ var causes = map[dedupe.Cause]string{
 	dedupe.Cause(dedupe.StoredError):    "the provider keeps answering 500 for this key, and may still complete the request",
 	dedupe.Cause(dedupe.KeyReused):      "the provider has seen this key with another request, which may have had its effect",
 	dedupe.Cause(dedupe.BatchError):     "the provider may have queued a part of its batch, and nothing shows whether this message was in that part",
+	dedupe.Cause(dedupe.BatchOverQuota): "its batch crossed the provider's quota, and nothing shows whether this message was queued before that",
 	dedupe.Cause(dedupe.BatchForgotten): "it may have gone in a batch that a restore has forgotten, and no look found it",
 	dedupe.Cause(dedupe.LateReply):      "a worker heard the provider accept it, too late to record that",
 }

@@ -58,7 +58,8 @@ func (s *Store) DropLease(ctx context.Context, m *Message) error {
 
 // DoubtAll puts every pending, due message of a destination in doubt, as of
 // when it became due. It is for a restored database, which has forgotten
-// attempts. Leases and permits from before the restore end.
+// attempts. Leases and permits from before the restore end. A trigger
+// knows the restore by the wake's -infinity: see batch_restores.sql.
 func (s *Store) DoubtAll(ctx context.Context, destination string) (int64, error) {
 	return first(queryWithin(ctx, s, bulkTimeout, pgx.RowTo[int64], `
 		WITH due AS (

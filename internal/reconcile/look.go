@@ -135,7 +135,7 @@ func (r *Reconciler) conclude(
 		At: started, Kind: outbox.KindLook, Outcome: look.Verdict.String(), DurationMS: int(took.Milliseconds()),
 		HTTPStatus: result.Status, ErrorCode: result.Code, Detail: result.Detail, ProviderID: result.ProviderID,
 	}
-	c.Thaw, c.Sighting = next.State.Finished(), result.Sighting
+	c.Thaw, c.Sighting = next.State.Finished() || (m.InDoubt() && !next.InDoubt()), result.Sighting
 	if look.Verdict == dedupe.Match && next.Cause != dedupe.CauseOtherAccount {
 		c.ProviderID = result.ProviderID
 	}

@@ -13,6 +13,7 @@ type Batcher interface {
 	// same order must always make the same bytes. It ignores the Body of req, whose Key is the batch's.
 	//
 	// The result is the whole batch's. If it is Sent, there is one id for each member, in order.
+	// Rejected means that some member is at fault, and Blocked that each would be blocked alone.
 	// It names no member's data, since it is stored with them all.
 	SendBatch(ctx context.Context, req Request, members [][]byte) (_ Result, ids []string)
 }

@@ -44,7 +44,8 @@ DECLARE
     charged outbox.charge[] := ARRAY(SELECT c FROM json_populate_recordset(NULL::outbox.charge, charges) c);
     attempt integer;
     kept_back bigint[];
-    is_new_bulk boolean;
+    is_new  boolean;
+    is_bulk boolean;
     not_alone boolean;
 BEGIN
     PERFORM outbox.commit_durably();
@@ -57,14 +58,15 @@ BEGIN
     FOR i IN 1 .. cardinality(ids) LOOP
         CONTINUE WHEN ids[i] = ANY (kept_back);
         -- Waiting for a row that an application has locked would stall every other.
-        SELECT priority = 3 AND num_nonnulls(ordering_key, send_before, doubt_since) = 0
-        INTO is_new_bulk FROM outbox.messages WHERE id = ids[i] FOR NO KEY UPDATE SKIP LOCKED;
+        SELECT doubt_since IS NULL, priority = 3 AND num_nonnulls(ordering_key, send_before) = 0
+        INTO is_new, is_bulk FROM outbox.messages WHERE id = ids[i] FOR NO KEY UPDATE SKIP LOCKED;
         CONTINUE WHEN NOT FOUND;
         -- A message that went in a batch, or may have, would repeat under its own key. See batches.sql and
         -- batch_restores.sql. The test is spelt out here because the first release's roles may call nothing there.
         SELECT caution = 'batch_forgotten' OR (SELECT batch_key FROM outbox.frozen WHERE message_id = q.message_id) IS NOT NULL
-               OR (is_new_bulk AND (permit_until > moment) IS NOT TRUE
-                   AND (SELECT moment < restored_at + batch_window FROM outbox.lanes WHERE destination = q.destination))
+               OR (is_new AND (permit_until > moment) IS NOT TRUE
+                   AND (SELECT is_bulk OR (SELECT count(*) > 0 FROM outbox.journal WHERE message_id = q.message_id AND outcome = 'goes_alone')
+                        FROM outbox.lanes WHERE destination = q.destination AND moment < restored_at + batch_window))
         INTO not_alone FROM outbox.queue q WHERE message_id = ids[i] FOR UPDATE SKIP LOCKED;
         CONTINUE WHEN NOT FOUND;
         IF not_alone AND current_setting('dispatcher.knows_follow_ups', true) IS DISTINCT FROM 'on' THEN

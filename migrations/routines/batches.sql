@@ -49,8 +49,10 @@ RETURN EXISTS (SELECT FROM outbox.kept_leases WHERE lease_id = token AND until >
 
 -- Leases due bulk messages for a new batch, which has `have` members so far, and may have `most`.
 -- Their payloads fit in `bytes`. It takes what is due now, and never waits for more.
+-- If room is left, it takes over `siblings`, which the leader's claim leased and no worker has yet.
 CREATE OR REPLACE FUNCTION outbox.fill_batch(
-    name text, leader_id bigint, leader_token bigint, token bigint, have integer, most integer, bytes bigint, remembered_for interval
+    name text, leader_id bigint, leader_token bigint, token bigint, have integer, most integer, bytes bigint, remembered_for interval,
+    siblings bigint[]
 ) RETURNS SETOF outbox.lease
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
 SET enable_seqscan = off SET enable_bitmapscan = off SET enable_hashjoin = off SET enable_mergejoin = off
@@ -63,7 +65,6 @@ DECLARE
     leader    outbox.queue;
     moment    timestamptz;
     copied    bigint := outbox.copied_through();
-    this_rank integer;
     candidate record;
     ids       bigint[] := '{}';
 BEGIN
@@ -75,40 +76,40 @@ BEGIN
     SELECT * INTO leader FROM outbox.queue WHERE message_id = leader_id AND lease_id = leader_token;
     PERFORM FROM outbox.messages WHERE id = leader_id FOR NO KEY UPDATE SKIP LOCKED;
     IF NOT FOUND OR (leader.due_at > moment) IS NOT TRUE OR lane.paused_at IS NOT NULL
-       -- Each must be looked up first. See batch_restores.sql.
-       OR moment < lane.restored_at + lane.batch_window
+       -- See batch_restores.sql.
+       OR moment < lane.restored_at + lane.batch_window OR outbox.goes_alone(leader_id)
        -- A probe that fails may be left in doubt, so it goes alone. One after a 429 is expected to pass.
        OR (lane.held_since IS NOT NULL AND lane.hold_code IS DISTINCT FROM 'rate_limited') THEN
         RETURN;
     END IF;
 
-    most := least(most, leader.batch_most) - have;
-    -- Rank 0 has those that a process leased for a batch, and died before it began.
-    FOREACH this_rank IN ARRAY '{0,3}'::integer[] LOOP
-        EXIT WHEN cardinality(ids) >= most;
-        FOR candidate IN
-            SELECT q.message_id, q.size
-            FROM (SELECT message_id FROM outbox.queue
+    FOR candidate IN
+        SELECT q.message_id, q.size
+              -- Rank 0 has those that a process leased for a batch, and died before it began.
+        FROM (SELECT due.message_id FROM unnest('{0,3}'::integer[]) this_rank, LATERAL (
+                  SELECT message_id FROM outbox.queue
                   WHERE destination = name AND rank = this_rank AND due_at BETWEEN lane.next_at[this_rank] AND moment
-                  ORDER BY due_at LIMIT most_read) front,
-                 LATERAL (SELECT message_id, size FROM outbox.queue
-                          -- IS TRUE keeps the planner on the primary key.
-                          WHERE message_id = front.message_id
-                            AND (due_at <= moment AND message_id > copied AND size <= bytes AND NOT watched
-                                 AND num_nonnulls(ordering_key, send_before, doubt_until, permit_until, caution) = 0
-                                 AND batch_most IS NOT DISTINCT FROM leader.batch_most
-                                 AND (lease_id IS NULL OR NOT outbox.is_kept(lease_id))) IS TRUE
-                            AND (SELECT true FROM outbox.unmarked u WHERE u.message_id = front.message_id) IS NULL
-                          FOR UPDATE SKIP LOCKED) q,
-                 LATERAL (SELECT FROM outbox.messages
-                          WHERE id = q.message_id AND (state = 'pending' AND priority = 3 AND doubt_since IS NULL) IS TRUE
-                          FOR NO KEY UPDATE SKIP LOCKED) m
-            LIMIT most - cardinality(ids)
-        LOOP
-            CONTINUE WHEN candidate.size > bytes;
-            bytes := bytes - candidate.size;
-            ids := ids || candidate.message_id;
-        END LOOP;
+                  ORDER BY due_at LIMIT most_read) due
+              UNION ALL SELECT unnest(siblings)) front,
+             LATERAL (SELECT message_id, size FROM outbox.queue
+                      -- IS TRUE keeps the planner on the primary key.
+                      WHERE message_id = front.message_id
+                        AND ((due_at <= moment OR (lease_id = leader_token AND started_at IS NULL))
+                             AND message_id > copied AND size <= bytes AND NOT watched
+                             AND num_nonnulls(ordering_key, send_before, doubt_until, permit_until, caution) = 0
+                             AND batch_most IS NOT DISTINCT FROM leader.batch_most
+                             AND (lease_id IS NULL OR NOT outbox.is_kept(lease_id))) IS TRUE
+                        AND (SELECT true FROM outbox.unmarked u WHERE u.message_id = front.message_id) IS NULL
+                        AND (SELECT count(*) FROM outbox.journal j WHERE j.message_id = front.message_id AND outcome = 'goes_alone') = 0
+                      FOR UPDATE SKIP LOCKED) q,
+             LATERAL (SELECT FROM outbox.messages
+                      WHERE id = q.message_id AND (state = 'pending' AND priority = 3 AND doubt_since IS NULL) IS TRUE
+                      FOR NO KEY UPDATE SKIP LOCKED) m
+        LIMIT greatest(least(most, leader.batch_most) - have, 0)
+    LOOP
+        CONTINUE WHEN candidate.size > bytes;
+        bytes := bytes - candidate.size;
+        ids := ids || candidate.message_id;
     END LOOP;
     RETURN QUERY SELECT * FROM outbox.lease_beside(lane, leader, ids, token);
 END $$;
@@ -130,8 +131,8 @@ BEGIN
     IF batch_key IS NULL THEN
         SELECT l.restored_at INTO restored_at
         FROM outbox.messages m, LATERAL (SELECT * FROM outbox.lanes WHERE destination = m.destination OFFSET 0) l
-        WHERE m.id = message AND m.priority = 3 AND num_nonnulls(m.ordering_key, m.send_before, m.doubt_since) = 0
-          AND now() < l.restored_at + l.batch_window;
+        WHERE m.id = message AND m.doubt_since IS NULL AND now() < l.restored_at + l.batch_window
+          AND (m.priority = 3 AND num_nonnulls(m.ordering_key, m.send_before) = 0 OR outbox.goes_alone(m.id));
         RETURN;
     END IF;
     SELECT array_agg(f.message_id ORDER BY f.batch_place),

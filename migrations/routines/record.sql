@@ -101,10 +101,13 @@ BEGIN
         lost_leases = CASE WHEN entry.kind IS NULL THEN lost_leases ELSE 0 END,
         due_at = coalesce(c.due_at, 'infinity'), tried_since = CASE WHEN c.waiting IS NOT TRUE THEN tried_since END,
         -- Two kinds go ahead of the backlog. One in doubt must settle while the provider
-        -- still knows its key, and a permit must be used before it lapses.
-        rank = CASE WHEN m.state = 'pending' AND (m.doubt_since IS NOT NULL OR c.permit_until IS NOT NULL) THEN 0 ELSE m.priority END,
+        -- still knows its key, and a permit must be used before it lapses. A forgotten batch has no key.
+        rank = CASE WHEN m.state = 'pending' AND (m.doubt_since IS NOT NULL OR c.permit_until IS NOT NULL)
+                         AND caution IS DISTINCT FROM 'batch_forgotten' THEN 0 ELSE m.priority END,
         watched = m.state <> 'pending',
-        doubt_until = c.doubt_until, permit_until = c.permit_until, caution = coalesce(c.caution, caution)
+        doubt_until = c.doubt_until, permit_until = c.permit_until,
+        -- Only one caution ever ends.
+        caution = coalesce(c.caution, CASE WHEN m.doubt_since IS NULL THEN nullif(caution, 'batch_over_quota') ELSE caution END)
     WHERE message_id = c.message_id
     RETURNING * INTO q;
     INSERT INTO outbox.wake (destination, rank, due_at) VALUES (q.destination, q.rank, q.due_at);

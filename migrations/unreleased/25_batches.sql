@@ -8,5 +8,5 @@ CREATE INDEX frozen_by_batch ON outbox.frozen (batch_key) WHERE batch_key IS NOT
 ALTER TABLE outbox.queue ADD COLUMN batch_most smallint;
 
 -- batch_window is the key window of a destination that has ever been set to send batches.
--- restored_at is when such a destination's messages were last put in doubt after a restore.
+-- restored_at is when a destination's messages were last put in doubt after a restore.
 ALTER TABLE outbox.lanes ADD COLUMN batch_window interval, ADD COLUMN restored_at timestamptz;

@@ -194,6 +194,7 @@ func TestNoVersionRepeatsABatchThatARestoreForgot(t *testing.T) {
 			kept       []string
 		}{
 			"the release recovers":                        {released, []string{"kept"}},
+			"the release recovers an idle backup":         {released, nil},
 			"the current version recovers":                {current, []string{"kept"}},
 			"the current version recovers an idle backup": {current, nil},
 		} {

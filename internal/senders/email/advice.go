@@ -13,7 +13,7 @@ func afterUnknown(key, errorCode string) string {
 	case string(dedupe.KeyReused):
 		return "Resend has seen this key with another email. Find that one in Resend's logs. " +
 			"If it did this one's work, resolve it as sent. If not, resolve it as failed, and send it under a new key."
-	case string(dedupe.BatchError):
+	case string(dedupe.BatchError), string(dedupe.BatchOverQuota):
 		return "Resend may have queued only a part of its batch, so the other members do not show what became of this one. Look " + byHand
 	case string(dedupe.BatchForgotten):
 		return "The restored database cannot know whether it went in a batch, so a retry would not be stopped by its key. Look " + byHand

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/http"
 	"slices"
+	"strings"
 
 	"github.com/outbox-dispatcher/dispatcher/internal/dedupe"
 	"github.com/outbox-dispatcher/dispatcher/internal/senders"
@@ -29,17 +30,53 @@ func (s *Sender) SendBatch(ctx context.Context, req senders.Request, members [][
 		ids = readIDs(body, len(members))
 		return "", ids != nil
 	})
-	switch {
-	case result.Outcome == dedupe.Sent:
+	if result.Outcome == dedupe.Sent {
 		return result, ids
-	case result.Outcome == dedupe.Rejected, result.Outcome == dedupe.Blocked:
-		// Resend's words may quote one member's address, which must not outlast that member's erasure.
-		result.Detail = fmt.Sprintf("Resend answered %d, and refused the whole batch", result.Status)
+	}
+	// Unless they are about the account, Resend's words may quote a member, and would outlast its erasure in the others' rows.
+	aboutAccount := result.Outcome == dedupe.Throttled || (result.Outcome == dedupe.Held && result.Code != codeAccessDenied)
+	if result.Status >= http.StatusBadRequest && !aboutAccount {
+		result.Detail = fmt.Sprintf("Resend answered %d to the whole batch", result.Status)
+	}
+	switch {
+	case result.Outcome == dedupe.Blocked && !blocksAll(result.Code, members):
+		result.Outcome = dedupe.Rejected
+	case result.Outcome == dedupe.Held && result.Status == http.StatusTooManyRequests:
+		// Resend does not say whether it queues the part of a batch that fits in the quota.
+		result.Caution = dedupe.BatchOverQuota
 	case result.Outcome == dedupe.Doubt && result.Status != 0 && result.Status != http.StatusConflict:
 		// Resend does not say what it has queued by then, nor whether it keeps the key.
 		result.Caution = dedupe.BatchError
 	}
 	return result, nil
+}
+
+// blocksAll reports whether the members share the domain or the template that a refusal is about.
+func blocksAll(code string, members [][]byte) bool {
+	causes := map[string]bool{}
+	for _, member := range members {
+		var email struct {
+			From     string `json:"from"`
+			Template struct {
+				ID string `json:"id"`
+			} `json:"template"`
+		}
+		if json.Unmarshal(member, &email) != nil {
+			return false
+		}
+		switch {
+		case code == codeNoTemplate:
+			causes[email.Template.ID] = true
+		case code != codeNotVerified:
+			return false
+		case email.From == "": // Its template has the sender.
+			causes["template "+email.Template.ID] = true
+		default:
+			domain := email.From[strings.LastIndex(email.From, "@")+1:]
+			causes[strings.ToLower(strings.TrimRight(domain, "> "))] = true
+		}
+	}
+	return len(causes) == 1
 }
 
 // joinBatch builds a batch's body. A retry after an upgrade must send the same bytes, so this must never change.

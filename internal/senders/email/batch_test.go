@@ -53,6 +53,10 @@ func TestOnlyAReplyThatMayFollowAPartOfABatchCallsForLooks(t *testing.T) {
 		"proxy's 502": {fakeresend.Fault{Kind: fakeresend.HTML502}, dedupe.Doubt, dedupe.BatchError},
 		"too few ids": {fakeresend.Fault{Kind: fakeresend.AcceptWithFewIDs}, dedupe.Doubt, dedupe.BatchError},
 		"429":         {refuse(429, "rate_limit_exceeded"), dedupe.Throttled, ""},
+		"quota":       {refuse(429, "daily_quota_exceeded"), dedupe.Held, dedupe.BatchOverQuota},
+		"418":         {refuse(418, "odd"), dedupe.Doubt, dedupe.BatchError},
+		"403":         {refuse(403, "odd"), dedupe.Held, ""},
+		"recipient":   {refuse(403, "validation_error"), dedupe.Rejected, ""},
 		"422":         {refuse(422, "validation_error"), dedupe.Rejected, ""},
 	} {
 		r := newRig(t, fakeresend.Options{})
@@ -61,7 +65,7 @@ func TestOnlyAReplyThatMayFollowAPartOfABatchCallsForLooks(t *testing.T) {
 		if result.Outcome != c.outcome || result.Caution != c.caution || (len(ids) == 2) != (c.outcome == dedupe.Sent) {
 			t.Errorf("%s: %+v, with the ids %v", name, result, ids)
 		}
-		if c.outcome == dedupe.Rejected && strings.Contains(result.Detail, "ana@") {
+		if result.Status != 429 && strings.Contains(result.Detail, "ana@") {
 			t.Errorf("%s names a member's address: %s", name, result.Detail)
 		}
 	}

@@ -21,6 +21,9 @@ const (
 	codeInvalidKey    = "invalid_idempotency_key"
 	codeEmailNotFound = "email_not_found"
 	codeUnexpected    = "unexpected_reply"
+	codeNotVerified   = "domain_not_verified"
+	codeNoTemplate    = "template_not_found"
+	codeAccessDenied  = "access_denied"
 )
 
 const (
@@ -81,7 +84,7 @@ func refusal(status int, e apiError) (outcome dedupe.Outcome, code, hint string)
 		return denied(status, e)
 	case http.StatusNotFound, http.StatusMethodNotAllowed:
 		if e.Name == "not_found" && e.says("template") {
-			return dedupe.Blocked, "template_not_found", "publish it, or correct template.id"
+			return dedupe.Blocked, codeNoTemplate, "publish it, or correct template.id"
 		}
 		return dedupe.Held, codeWrongBaseURL, "check base_url"
 	case http.StatusConflict:
@@ -139,11 +142,11 @@ func denied(status int, e apiError) (outcome dedupe.Outcome, code, hint string) 
 	case status == http.StatusUnauthorized, strings.HasSuffix(e.Name, "_api_key"), e.says("api key is invalid"):
 		return dedupe.Held, codeInvalidAPIKey, "check api_key"
 	case e.Name != "validation_error" && e.Name != "invalid_from_address":
-		return dedupe.Held, "access_denied", ""
+		return dedupe.Held, codeAccessDenied, ""
 	case e.says("testing emails"):
 		return dedupe.Blocked, "sandbox_recipient", "send from a verified domain"
 	case e.says("not verified"):
-		return dedupe.Blocked, "domain_not_verified", "verify it in the Resend dashboard"
+		return dedupe.Blocked, codeNotVerified, "verify it in the Resend dashboard"
 	default:
 		return dedupe.Blocked, "sender_not_allowed", ""
 	}
