@@ -86,7 +86,7 @@ func (w *world) meddle(ctx context.Context, sql string, f fault, open time.Durat
 }
 
 // forgotten is a webhook that the application edits in a transaction which it then forgets
-// to end. So every run has a message that is stuck for over a minute.
+// to end. So every run without -rings has a message that is stuck for over a minute.
 var forgotten = message{key: "hooks/forgotten", payload: "{}", destination: hooks, priority: 1}
 
 const forgottenFor = stuckAfter + 15*time.Second

@@ -20,8 +20,13 @@ type database struct {
 	primary atomic.Pointer[localpg.Server]
 }
 
-func startDatabase(ctx context.Context) (*database, error) {
-	server, err := localpg.Start(ctx, localpg.Options{Progress: os.Stderr, Settings: map[string]string{"max_prepared_transactions": "1"}})
+// startDatabase allows either rings or a prepared transaction. No producer rings where one could be prepared.
+func startDatabase(ctx context.Context, rings bool) (*database, error) {
+	prepared := "1"
+	if rings {
+		prepared = "0"
+	}
+	server, err := localpg.Start(ctx, localpg.Options{Progress: os.Stderr, Settings: map[string]string{"max_prepared_transactions": prepared}})
 	if err != nil {
 		return nil, err
 	}

@@ -21,6 +21,7 @@ type options struct {
 	seed             uint64
 	messages, faults int
 	sabotage, source string
+	rings            bool
 }
 
 func main() {
@@ -31,6 +32,7 @@ func main() {
 	flag.StringVar(&o.sabotage, "sabotage", "",
 		"disable a safeguard ("+sabotageNames(false)+"; with -source: "+sabotageNames(true)+"), and succeed only if the judge notices")
 	flag.StringVar(&o.source, "source", "", "insert the messages into a source: mysql or d1")
+	flag.BoolVar(&o.rings, "rings", false, "let producers ring, and kill and freeze the process that listens; the run then has no prepared transaction")
 	flag.Parse()
 	sized := false
 	flag.Visit(func(f *flag.Flag) { sized = sized || f.Name == "messages" })
@@ -62,6 +64,9 @@ func (o options) String() string {
 	if o.sabotage != "" {
 		text += " -sabotage " + o.sabotage
 	}
+	if o.rings {
+		text += " -rings"
+	}
 	return text
 }
 
@@ -73,6 +78,8 @@ func (o options) check(arguments []string) error {
 		return fmt.Errorf("-source is %q; use mysql or d1", o.source)
 	case o.source != "" && o.faults != len(deck):
 		return errors.New("a run with -source has a fixed list of faults; leave out -faults")
+	case o.rings && (o.source != "" || o.sabotage != ""):
+		return errors.New("-rings goes with neither -source nor -sabotage; leave one out")
 	case o.messages < 1000 || o.messages > 2_000_000:
 		return errors.New("-messages must be 1000 to 2000000")
 	case o.faults < len(deck) || o.faults > 100_000:

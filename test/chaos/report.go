@@ -24,11 +24,12 @@ type report struct {
 	tally      *tally
 	faults     [kinds]int
 	// backlog is what was pending when the faults ended.
-	backlog, resolved     int
-	stuck, inLine         int
-	meddled, strangers    int
-	reasons               map[concern]int
-	underFaults, draining time.Duration
+	backlog, resolved                int
+	stuck, inLine                    int
+	meddled, strangers               int
+	killedListeners, frozenListeners int
+	reasons                          map[concern]int
+	underFaults, draining            time.Duration
 }
 
 func (r *report) print(out io.Writer) {
@@ -67,6 +68,8 @@ func (r *report) print(out io.Writer) {
 	line("daemons with other settings that were let in", r.strangers)
 	line("messages stuck for a minute", r.stuck)
 	line("messages that waited a minute in a moving backlog, with no reason given", r.inLine)
+	line("listeners killed while producers rang", r.killedListeners)
+	line("listeners frozen while producers rang", r.frozenListeners)
 	line("ordered pairs compared", r.ordered)
 
 	heading("Invoices", len(r.providers.payers.byCustomer))

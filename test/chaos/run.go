@@ -47,7 +47,7 @@ func runIn(ctx context.Context, dir string, o options) error {
 	defer faultLog.Close()
 
 	s := &site{dir: dir, binary: binary, faultLog: log.New(faultLog, "", log.Ltime|log.Lmicroseconds|log.LUTC)}
-	if s.db, err = startDatabase(ctx); err != nil {
+	if s.db, err = startDatabase(ctx, o.rings); err != nil {
 		return err
 	}
 	defer s.db.stop()
@@ -65,7 +65,7 @@ func (s *site) runNative(ctx context.Context, root string, o options, fail func(
 	if err != nil {
 		return err
 	}
-	w := &world{site: s}
+	w := &world{site: s, rings: o.rings}
 	bills := drawInvoices(o.seed, invoiceCount(o.messages))
 	if w.providers, err = startProviders(o.seed, bills, &w.tally); err != nil {
 		return err
@@ -92,6 +92,9 @@ func (w *world) play(ctx context.Context, o options, bills []invoice, fail func(
 		faults, length = nil, brief
 	}
 	faults = slices.DeleteFunc(faults, func(f fault) bool { return slices.Contains(sabotages[o.sabotage].without, f.kind) })
+	if o.rings {
+		takeTurns(faults)
+	}
 	fmt.Printf("The faults will take about %s.\n", length.Round(time.Second))
 	failOn := func(err error) {
 		if err != nil {
@@ -124,7 +127,11 @@ func (w *world) play(ctx context.Context, o options, bills []invoice, fail func(
 	if o.sabotage != "" && !slices.Contains(sabotages[o.sabotage].causes, stuckUnseen) {
 		stuckFor = 0 // The wait would show nothing about this sabotage.
 	}
-	producing.Go(func() { failOn(w.remember(ctx, stuckFor, watched)) })
+	all := slices.Concat(messages, newsletter)
+	if !o.rings {
+		all = append(all, forgotten)
+		producing.Go(func() { failOn(w.remember(ctx, stuckFor, watched)) })
+	}
 	r.faults = w.injectAll(ctx, faults, fail)
 	producing.Wait()
 	w.providers.clearWeather()
@@ -144,7 +151,7 @@ func (w *world) play(ctx context.Context, o options, bills []invoice, fail func(
 	r.draining = time.Since(start) - r.underFaults
 	stopServing()
 	services.Wait()
-	return r, w.assess(ctx, r, slices.Concat(messages, newsletter, w.mailings.all, []message{forgotten}), resolved, watched)
+	return r, w.assess(ctx, r, slices.Concat(all, w.mailings.all), resolved, watched)
 }
 
 // assess completes the report, once everything has stopped.
@@ -157,6 +164,11 @@ func (w *world) assess(ctx context.Context, r *report, messages []message, resol
 	r.resolved = len(resolved)
 	r.verdict = judge(messages, ledger, w.providers.effects())
 	r.stuck, r.meddled, r.strangers = watched.judge(&r.verdict), int(w.meddled.Load()), w.strangers
+	if w.rings {
+		r.judgeRings(int(w.killedListeners.Load()), int(w.frozenListeners.Load()))
+	} else if !watched.sawForgotten.Load() {
+		r.find(unproven, forgotten.key, "the run never saw it stuck")
+	}
 	r.reasons, r.inLine = watched.reasons, len(watched.inLine)
 	r.production.judge(&r.verdict)
 	mail := w.providers.mailroom.record(messages, ledger, w.restores)

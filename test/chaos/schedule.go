@@ -188,11 +188,11 @@ var storms = map[kind]mishap{loseRequests: lostBefore, loseReplies: lostAfter, s
 func (w *world) inject(ctx context.Context, f fault) (err error) {
 	switch f.kind {
 	case kill:
-		_, err = w.daemons[f.target].signal(ctx, syscall.SIGKILL)
+		_, err = w.victim(ctx, f, &w.killedListeners).signal(ctx, syscall.SIGKILL)
 	case killSender:
 		err = w.killSender(ctx)
 	case freeze:
-		err = w.daemons[f.target].freeze(ctx, f.length)
+		err = w.victim(ctx, f, &w.frozenListeners).freeze(ctx, f.length)
 	case stall:
 		w.links[f.target].stall(ctx, f.length, f.cut)
 	case crash:

@@ -155,8 +155,5 @@ func (l *lookout) judge(v *verdict) int {
 			v.find(stuckUnseen, key, "nothing happened to it for a minute, and status gave no reason")
 		}
 	}
-	if !l.sawForgotten.Load() {
-		v.find(unproven, forgotten.key, "the run never saw it stuck")
-	}
 	return len(l.stuck)
 }

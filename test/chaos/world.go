@@ -34,6 +34,10 @@ type world struct {
 	// watchedFrom is when the watchdogs can report again after a restore, in Unix seconds.
 	watchedFrom atomic.Int64
 
+	// rings means that producers ring. The counts are of the faults that struck a process which listened.
+	rings                            bool
+	killedListeners, frozenListeners atomic.Int64
+
 	// meddled counts the rows that the application's faults have met.
 	meddled atomic.Int64
 	// strangers counts the daemons with other settings that started, and were not refused.
@@ -63,8 +67,10 @@ func (w *world) install(ctx context.Context, released string, bills []invoice) (
 	if err := execute(ctx, w.db.url(), unarranged+";"+witness+";"+mailWitness); err != nil {
 		return err
 	}
-	if err := w.forget(ctx); err != nil {
-		return err
+	if !w.rings {
+		if err := w.forget(ctx); err != nil {
+			return err
+		}
 	}
 	w.clerk, w.operator, w.courier = &clerk{world: w}, newOperator(w, bills), newCourier(w)
 	w.clerk.pool, err = pgxpool.New(ctx, w.steady.url()+"&pool_max_conns=6")
