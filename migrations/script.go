@@ -68,11 +68,12 @@ END;`
 // belong to the application, and stay as they are. A new function goes to the
 // owner of the tables, whoever migrates, since that role's triggers call it.
 // So does a new table, view or type, since that role's functions use it. Each of
-// those has a row in pg_type.
+// those has a row in pg_type. A sequence has none, and follows its table if it has one.
 const applySQL = `
 DECLARE
     existing oid[] := ARRAY(SELECT oid FROM pg_catalog.pg_proc WHERE pronamespace = '%[1]s'::regnamespace);
     types    oid[] := ARRAY(SELECT oid FROM pg_catalog.pg_type WHERE typnamespace = '%[1]s'::regnamespace);
+    classes  oid[] := ARRAY(SELECT oid FROM pg_catalog.pg_class WHERE relnamespace = '%[1]s'::regnamespace);
     created  regprocedure;
     handover text;
 BEGIN%[2]s
@@ -89,6 +90,12 @@ BEGIN%[2]s
         JOIN pg_catalog.pg_class ledger ON ledger.oid = pg_catalog.to_regclass('%[1]s.messages') AND ledger.relowner <> t.typowner
         LEFT JOIN pg_catalog.pg_class c ON c.oid = t.typrelid
         WHERE t.typnamespace = ledger.relnamespace AND t.typtype IN ('c', 'd', 'e') AND t.oid <> ALL (types)
+        UNION ALL
+        SELECT concat('ALTER SEQUENCE ', c.oid::regclass, ' OWNER TO ', ledger.relowner::regrole)
+        FROM pg_catalog.pg_class c
+        JOIN pg_catalog.pg_class ledger ON ledger.oid = pg_catalog.to_regclass('%[1]s.messages') AND ledger.relowner <> c.relowner
+        WHERE c.relnamespace = ledger.relnamespace AND c.relkind = 'S' AND c.oid <> ALL (classes)
+          AND NOT EXISTS (SELECT FROM pg_catalog.pg_depend WHERE classid = c.tableoid AND objid = c.oid AND deptype IN ('a', 'i'))
     LOOP
         EXECUTE handover;
     END LOOP;
