@@ -205,7 +205,7 @@ func TestThePaymentsPageHasWorkingSQLAndTheDeclinesThatAreRetried(t *testing.T) 
 	}
 	b.AwaitCount(dedupe.StateSent, 5)
 
-	listed := regexp.MustCompile("`(\\w+)`").FindAllSubmatch(regexp.MustCompile(`(?s)The declines that pass are.*?\n\n`).Find(page), -1)
+	listed := regexp.MustCompile("`(\\w+)`").FindAllSubmatch(regexp.MustCompile(`(?s)The temporary declines are.*?\n\n`).Find(page), -1)
 	for _, code := range listed {
 		passes := apptest.Value[bool](b.Rig, `SELECT outbox.decline_passes(jsonb_build_object('code', $1::text))`, string(code[1]))
 		if advice := stripe.Type.Advice.Declined(string(code[1]), ""); !passes || !strings.Contains(advice, "To try the card again") {
