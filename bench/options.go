@@ -46,7 +46,7 @@ func parseOptions(flags *flag.FlagSet, args []string) (options, error) {
 	flags.IntVar(&o.riverConnections, "river-connections", 10, "the size of River's pool")
 	flags.DurationVar(&o.riverCooldown, "river-cooldown", time.Millisecond, "River's FetchCooldown")
 	flags.DurationVar(&o.riverPoll, "river-poll", time.Second, "River's FetchPollInterval")
-	flags.IntVar(&o.resendLimit, "resend-limit", emailRequestRate, "the requests a second that the fake Resend allows in bulk-email")
+	flags.IntVar(&o.resendLimit, "resend-limit", 2*emailRequestRate, "the requests a second that the fake Resend allows in bulk-email")
 	flags.Usage = func() {
 		out := flags.Output()
 		_, _ = fmt.Fprint(out, "Usage: go run -C bench . [flags] [scenario...]\n\nScenarios (all of them if none is named):\n")

@@ -52,7 +52,7 @@ func (l *lab) tricklePlan(perSecond int, full time.Duration, targets []report.Ta
 		random := l.random()
 		t := trickle{
 			history: l.rows(10_000), burst: l.rows(10 * producerConnections),
-			leadIn: arrivals(random, perSecond, l.span(time.Second)), measured: arrivals(random, perSecond, span),
+			leadIn: arrivals(random, perSecond, l.span(3*time.Second)), measured: arrivals(random, perSecond, span),
 			tail: l.span(300 * time.Millisecond),
 		}
 		return l.live(ctx, c, session{
