@@ -571,6 +571,9 @@ CREATE TYPE outbox.loaded AS (
 -- It is a sequence because a producer reads one far more cheaply than a row, and outside its snapshot.
 CREATE SEQUENCE outbox.listening_until MINVALUE 0;
 
+-- Set in a wake that stands for one new message and nothing else. See claim_new.sql.
+ALTER TABLE outbox.wake ADD COLUMN message_id bigint;
+
 CREATE OR REPLACE FUNCTION outbox.refusal(action text, key text) RETURNS text
 LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
@@ -1743,6 +1746,60 @@ BEGIN
         short_of_memory = taken = 0 AND too_large IS TRUE,
         rate_at = CASE WHEN rate > 0 THEN lane.rate_at + make_interval(secs => taken / rate) ELSE moment END
     WHERE destination = lane.destination;
+END $$;
+
+CREATE OR REPLACE FUNCTION outbox.claim_new(token bigint, most integer, names text[], leases interval[])
+RETURNS TABLE (lane text, bytes integer, was_due_at timestamptz, claimed_at timestamptz, loaded outbox.loaded)
+LANGUAGE plpgsql
+SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off SET plan_cache_mode = force_generic_plan SET lock_timeout = '500ms'
+AS $$
+DECLARE
+    -- The whole result must fit in the socket's buffer, or a process that stalled would keep its lanes locked.
+    largest CONSTANT integer := 8192;
+    w record;
+BEGIN
+    FOR w IN
+        SELECT ctid AS place, message_id, destination, clock_timestamp() AS moment, leases[array_position(names, destination)] AS lease_for,
+               coalesce(current_setting('dispatcher.environment', true), '') AS environment
+        FROM outbox.wake LIMIT most + 1
+    LOOP
+        WITH found AS (
+            SELECT q.ctid AS place, q.due_at, l.stopped_for
+            FROM outbox.lanes l, outbox.queue q
+            WHERE l.destination = w.destination AND most > 0 AND outbox.has_trait(l, 'may_repeat')
+              -- Nothing stops or slows the lane, and nothing else in it is due.
+              AND l.stopped_since IS NULL AND greatest(l.rate_at, l.held_until) <= w.moment AND l.ready_at > w.moment
+              -- A claim will come to the lane before this lease ends, so the lane needs no update.
+              AND l.next_at[0] <= w.moment + w.lease_for
+              AND q.message_id = w.message_id
+              AND (q.destination = w.destination AND q.due_at <= w.moment AND q.rank BETWEEN 1 AND 3 AND q.size <= largest
+                   AND q.attempts = 0 AND q.waits = 0 AND num_nonnulls(q.tried_since, q.ordering_key, q.caution) = 0) IS TRUE
+              -- The two checks of outbox.claim_lane that keep a row from being sent at all.
+              AND coalesce((SELECT name = w.environment AND NOT marking AND w.message_id > copied_through
+                            FROM outbox.environment WHERE only_row), w.environment = '')
+              AND (SELECT true FROM outbox.unmarked u WHERE u.message_id = w.message_id) IS NULL
+            FOR UPDATE SKIP LOCKED
+        ), folded AS (
+            DELETE FROM outbox.wake WHERE ctid = w.place AND EXISTS (SELECT FROM found)
+        )
+        UPDATE outbox.queue q
+        SET lease_id = token, rank = 0, due_at = w.moment + w.lease_for, tried_since = w.moment - f.stopped_for, attempts = 1, started_at = w.moment
+        FROM found f WHERE q.ctid = f.place
+        RETURNING q.destination, q.size, f.due_at, w.moment INTO lane, bytes, was_due_at, claimed_at;
+        IF NOT FOUND THEN
+            loaded := NULL;
+            RETURN NEXT;
+            RETURN;
+        END IF;
+
+        -- A statement of its own, so that it sees an edit that was committed just before the lock.
+        SELECT * INTO STRICT loaded FROM outbox.load_leased(ARRAY[w.message_id], ARRAY[token], true);
+        RETURN NEXT;
+        most := most - 1;
+        IF current_setting('synchronous_commit') = 'off' THEN
+            PERFORM outbox.commit_durably();
+        END IF;
+    END LOOP;
 END $$;
 
 CREATE OR REPLACE FUNCTION outbox.claim(token bigint, plan jsonb) RETURNS SETOF outbox.lease
@@ -3858,9 +3915,8 @@ LANGUAGE sql STABLE AS $$
            f.credential, f.request, CASE WHEN f.request IS NULL AND texts THEN m.payload::text END
     FROM outbox.messages m
     LEFT JOIN LATERAL (SELECT request, credential FROM outbox.frozen WHERE message_id = m.id OFFSET 0) f ON true
-    WHERE m.id = ANY (ids)
-      -- An id may have passed to another message since the claim. The lease cannot.
-      AND (SELECT lease_id FROM outbox.queue WHERE message_id = m.id) = ANY (tokens)
+    -- An id may have passed to another message since the claim. The lease cannot.
+    WHERE m.id = ANY (ARRAY(SELECT message_id FROM outbox.queue WHERE message_id = ANY (ids) AND lease_id = ANY (tokens)))
 $$;
 
 CREATE OR REPLACE FUNCTION outbox.load_small(ids bigint[], tokens bigint[], texts boolean) RETURNS SETOF outbox.loaded
@@ -4741,15 +4797,16 @@ LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     moment timestamptz := clock_timestamp();
     seen   integer;
+    rings  boolean;
 BEGIN
     IF pg_sequence_last_value('outbox.listening_until') > date_part('epoch', moment) THEN
-        PERFORM outbox.ring(pg_sequence_last_value('outbox.listening_until'));
+        rings := outbox.ring(pg_sequence_last_value('outbox.listening_until'));
     END IF;
     -- Most statements insert one message. For those, two plain statements start much
     -- faster than the general one below. LIMIT 2 tells one row from several, and
     -- the wakes that it writes for several are only redundant.
-    INSERT INTO outbox.wake (destination, rank, due_at)
-    SELECT destination, priority, greatest(least(created_at, moment), send_after) FROM inserted LIMIT 2;
+    INSERT INTO outbox.wake (destination, rank, due_at, message_id)
+    SELECT destination, priority, greatest(least(created_at, moment), send_after), id FROM inserted LIMIT 2;
     GET DIAGNOSTICS seen = ROW_COUNT;
     IF seen < 2 THEN
         INSERT INTO outbox.queue (message_id, due_at, send_before, size, attempts, rank, watched, destination, ordering_key)
@@ -5707,25 +5764,25 @@ BEGIN
     RETURN concat('dispatcher_', 'outbox.listening_until'::regclass::oid);
 END $$;
 
-CREATE OR REPLACE FUNCTION outbox.ring(listening_until bigint) RETURNS void
+CREATE OR REPLACE FUNCTION outbox.ring(listening_until bigint) RETURNS boolean
 LANGUAGE plpgsql AS $$
 DECLARE
     -- A NOTIFY fails if the server's queue is full, and a listener that is stuck keeps it from emptying.
     fullest_queue CONSTANT float8 := 0.001;
-    unused text;
+    channel text := outbox.ring_channel();
 BEGIN
     -- A transaction that has notified cannot be prepared, and nothing tells whether this one will be.
     --
-    -- Transactions that notify commit one at a time. So only the one with this lock does, and none
-    -- waits for another. The lock changes with each renewal, so a long transaction does not silence
-    -- the rest. The setting keeps that one from taking a lock for every renewal.
+    -- Transactions that notify commit one at a time, so only the one with this lock does. The lock
+    -- changes with each renewal, so that a long transaction does not silence the rest. Two may then
+    -- overlap. The setting keeps that long one from taking a lock for every renewal.
     IF (CASE WHEN current_setting('max_prepared_transactions') = '0'
-                  AND current_setting('dispatcher.rings', true) IS DISTINCT FROM outbox.ring_channel()
+                  AND current_setting('dispatcher.rings', true) IS DISTINCT FROM channel
                   AND pg_try_advisory_xact_lock('outbox.listening_until'::regclass::oid::integer, (listening_until % 1000)::integer)
              THEN pg_notification_queue_usage() < fullest_queue END) THEN
-        -- An assignment is much cheaper than a PERFORM.
-        unused := set_config('dispatcher.rings', outbox.ring_channel(), true) || pg_notify(outbox.ring_channel(), '')::text;
+        RETURN pg_notify(set_config('dispatcher.rings', channel, true), '') IS NOT NULL;
     END IF;
+    RETURN false;
 END $$;
 
 CREATE OR REPLACE FUNCTION outbox.is_lookout(me bigint) RETURNS boolean

@@ -24,7 +24,7 @@ const (
 
 var errBusy = errors.New("the process is busy")
 
-// listen wakes the engine whenever a producer rings, for as long as this process is the lookout.
+// listen tells the engine whenever a producer rings, for as long as this process is the lookout.
 func (h *housekeeper) listen(ctx context.Context) {
 	var told string
 	for rest := listenAfter; h.awaitTurn(ctx) && duration.Sleep(ctx, rest); {
@@ -81,6 +81,8 @@ func (h *housekeeper) hearFor(listener *outbox.Listener, length time.Duration) e
 		if !rang {
 			return err
 		}
-		h.engine.Wake()
+		if err := h.engine.Ring(listener); err != nil {
+			return err
+		}
 	}
 }

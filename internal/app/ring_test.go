@@ -51,7 +51,7 @@ func (e ear) wantRings(want int, when string) {
 
 const enqueueSQL = `SELECT outbox.enqueue('%s', 'crm', '1')`
 
-func TestProducersRingOnlyWhileAskedAndNeverWaitForEachOtherOrFail(t *testing.T) {
+func TestProducersRingOnlyWhileAskedOneAtATimeAndNeverFail(t *testing.T) {
 	r := newRigWithServer(t, nil)
 	e, producer := newEar(r), r.As(migrations.Producer)
 	producer.Enqueue("unasked", apptest.CRM, "1")

@@ -16,6 +16,9 @@ var errResultsFirst = errors.New("waiting until earlier results are recorded")
 func (e *Engine) claimLoop(ctx context.Context, p phases) error {
 	e.pace = pace{lastWork: time.Now()}
 	e.lastRequest.Store(new(time.Now()))
+	timer := time.NewTimer(longestPoll)
+	defer timer.Stop()
+	e.claimShort = func(l *outbox.Listener) error { return e.answerRing(ctx, p, l, timer) }
 	for p.working.Err() == nil {
 		last := poll{began: time.Now()}
 		mayEnd := e.Drain && (e.MoreComing == nil || !e.MoreComing())
@@ -48,7 +51,8 @@ func (e *Engine) claimLoop(ctx context.Context, p phases) error {
 		var wait time.Duration
 		last.mayRest, last.rung = e.mayRest(), e.listening.Load() && e.roomy.Load()
 		e.pace, wait = e.pace.after(last, now)
-		e.awaitPoll(p.working, wait, last.earliestNext())
+		timer.Reset(wait)
+		e.awaitPoll(p.working, timer, last.earliestNext())
 	}
 	return nil
 }
@@ -64,10 +68,11 @@ func (e *Engine) givingUp(now time.Time) error {
 	return nil
 }
 
-// awaitPoll sleeps for the wait. A call of wake shortens it, but only to the earliest time.
-func (e *Engine) awaitPoll(ctx context.Context, wait time.Duration, earliest time.Time) {
-	timer := time.NewTimer(wait)
-	defer timer.Stop()
+// awaitPoll sleeps until the timer fires. A call of wake shortens that, but only to the earliest time.
+// Meanwhile Ring may act as the claimer.
+func (e *Engine) awaitPoll(ctx context.Context, timer *time.Timer, earliest time.Time) {
+	e.claimer.Unlock()
+	defer e.claimer.Lock()
 	select {
 	case <-ctx.Done():
 	case <-timer.C:
@@ -81,23 +86,10 @@ func (e *Engine) wake() { signal(e.woken) }
 
 // claimOnce leases as many due messages as there is room for, and starts them.
 func (e *Engine) claimOnce(ctx context.Context, p phases) (claimed []*outbox.Message, more bool, err error) {
-	now := time.Now()
 	e.roomy.Store(false)
-	w, stale := e.survey(now)
-	e.release(stale)
-	// While results are stuck, their leases run out. A claim could then take those
-	// very messages, and send again what has been delivered.
-	if e.recordDown.Load() {
-		return nil, false, errResultsFirst
-	}
-	if e.kept.lapsed() {
-		return nil, false, nil
-	}
-	// Kept results count against their own destinations alone.
-	w.full = e.kept.full()
-	plan, wanted := planClaim(w, now)
-	if !wanted || e.unrecorded.Load() > int64(maxUnrecorded+e.capacity()+e.kept.count()) {
-		return nil, false, nil
+	w, plan, wanted, err := e.findRoom()
+	if !wanted {
+		return nil, false, err
 	}
 	if claimed, more, err = e.claim(ctx, p, plan); err != nil {
 		return nil, false, err
@@ -111,6 +103,25 @@ func (e *Engine) claimOnce(ctx context.Context, p phases) (claimed []*outbox.Mes
 	}
 	e.load(ctx, p, small)
 	return claimed, more, nil
+}
+
+// findRoom plans a claim, and says whether to make it.
+func (e *Engine) findRoom() (w workload, plan outbox.Plan, wanted bool, _ error) {
+	now := time.Now()
+	w, stale := e.survey(now)
+	e.release(stale)
+	// While results are stuck, their leases run out. A claim could then take those
+	// very messages, and send again what has been delivered.
+	if e.recordDown.Load() {
+		return w, plan, false, errResultsFirst
+	}
+	if e.kept.lapsed() {
+		return w, plan, false, nil
+	}
+	// Kept results count against their own destinations alone.
+	w.full = e.kept.full()
+	plan, wanted = planClaim(w, now)
+	return w, plan, wanted && e.unrecorded.Load() <= int64(maxUnrecorded+e.capacity()+e.kept.count()), nil
 }
 
 // claim makes one claim, and acts on its news. If the database refuses it, the next

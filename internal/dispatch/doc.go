@@ -4,6 +4,7 @@
 // # The path of a message
 //
 //	claim.go    leases due messages, and makes each one a task
+//	ring.go     leases a new webhook at once, when its producer rings
 //	load.go     reads their payloads
 //	crew.go     gives the task to a worker of its destination
 //	decide.go   asks the rule whether to send, to look or to skip
@@ -38,12 +39,13 @@
 //
 // # Goroutines and locks
 //
-// Run's own goroutine is the claimer. Each request in flight has a worker. Each
-// destination has one goroutine that begins its attempts. One goroutine records results,
+// Run's own goroutine is the claimer. While it sleeps, the caller of Ring may take its place, under
+// Engine.claimer. Each request in flight has a worker. Each destination
+// has one goroutine that begins its attempts. One goroutine records results,
 // one renews the leases of those that it could not write, and each keeper has one.
 //
 // Engine.mu guards the crews, kept.mu the unwritten results, and troubles.mu the troubles.
-// None is locked during a call to the database or a blocking send on a channel, and
+// None of these is locked during a call to the database or a blocking send on a channel, and
 // none is taken under another.
 //
 // Work flows one way: from the claimer to the workers, and from them to the

@@ -82,6 +82,10 @@ type Engine struct {
 	// cancelling has the removed endpoints whose messages are being cancelled.
 	cancelling map[string]bool
 
+	// claimer is locked at all times but while claimLoop sleeps. Whoever has it may claim.
+	claimer sync.Mutex
+	// claimShort is answerRing, with the contexts and the timer of claimLoop.
+	claimShort func(*outbox.Listener) error
 	// Only the claimer uses these. Endpoints are paced until crowdedUntil, claims are
 	// careful until carefulUntil, and loads is kept between polls to save its allocation.
 	pace         pace
@@ -131,6 +135,7 @@ func New(cfg Config) *Engine {
 		results:    make(chan *task, maxUnrecorded),
 		woken:      make(chan struct{}, 1),
 	}
+	e.claimer.Lock()
 	for _, d := range cfg.Destinations {
 		e.crews[d.Name] = &crew{name: d.Name, dest: d}
 	}
@@ -144,9 +149,6 @@ func (e *Engine) Relieve(relieved bool) {
 		e.wake()
 	}
 }
-
-// Listening says whether the caller calls Wake for nearly every new message. If so, the engine polls less.
-func (e *Engine) Listening(listening bool) { e.listening.Store(listening) }
 
 // Wake makes the engine poll soon.
 func (e *Engine) Wake() { e.wake() }

@@ -1,6 +1,7 @@
 package dispatch
 
 import (
+	"slices"
 	"time"
 
 	"github.com/outbox-dispatcher/dispatcher/internal/outbox"
@@ -18,11 +19,17 @@ type pace struct {
 	nextSlot time.Time
 	// emptyPolls counts the polls in a row that saw due rows and got none.
 	emptyPolls int
+	// plain means that the last messages were all of the kind that a short claim takes.
+	plain bool
+	// shortUntil is when a full claim is next needed, to find what has come due.
+	shortUntil time.Time
 }
 
 // poll is how one claim went.
 type poll struct {
-	began   time.Time
+	began time.Time
+	// short means that it looked for new messages alone.
+	short   bool
 	claimed []*outbox.Message
 	// more means that another claim at once may find work.
 	more bool
@@ -42,6 +49,22 @@ func (last poll) earliestNext() time.Time {
 	return last.began.Add(shortestPoll)
 }
 
+// allowsShort reports whether a ring may be answered with a short claim.
+func (p pace) allowsShort(now time.Time) bool { return p.plain && now.Before(p.shortUntil) }
+
+// nextFull is the new shortUntil. Short claims follow only a full one that left nothing behind.
+func (p pace) nextFull(last poll) time.Time {
+	switch {
+	case !last.rung || last.retryIn > 0 || last.more && (last.short || len(last.claimed) == 0):
+		return time.Time{}
+	case last.short:
+		return p.shortUntil
+	case p.nextSlot.After(last.began):
+		return last.began.Add(min(longestPoll, p.nextSlot.Sub(last.began)))
+	}
+	return last.began.Add(longestPoll)
+}
+
 // after takes a poll into account, and says how long to sleep before the next.
 func (p pace) after(last poll, now time.Time) (_ pace, sleep time.Duration) {
 	for _, m := range last.claimed {
@@ -59,6 +82,7 @@ func (p pace) after(last poll, now time.Time) (_ pace, sleep time.Duration) {
 		sleep = last.retryIn
 	case len(last.claimed) > 0:
 		p.lastWork, p.claimTook, p.emptyPolls = now, now.Sub(last.began), 0
+		p.plain = !slices.ContainsFunc(last.claimed, func(m *outbox.Message) bool { return !m.Plain() })
 		sleep = shortest
 	case last.more:
 		// The claim spent its turn parking rows behind their ordering keys, or found
@@ -72,6 +96,9 @@ func (p pace) after(last poll, now time.Time) (_ pace, sleep time.Duration) {
 	}
 	if until := p.nextSlot.Sub(now); until > 0 {
 		sleep = min(sleep, until+slotSlack)
+	}
+	if p.shortUntil = p.nextFull(last); last.short && (last.more || !last.rung) {
+		sleep = 0
 	}
 	return p, sleep
 }

@@ -38,7 +38,7 @@ func TestSleepBetweenPollsFollowsTheWork(t *testing.T) {
 		"relieved, with due rows":    {pace{lastWork: idle, emptyPolls: 100_000}, poll{mayRest: true, more: true}, 220 * ms},
 		"relieved, before a slot":    {pace{lastWork: idle, nextSlot: noon.Add(time.Second)}, poll{mayRest: true}, 1001 * ms},
 		"relieved, in an outage":     {pace{lastWork: idle}, poll{mayRest: true, retryIn: time.Second}, time.Second},
-		"work, while producers ring": {pace{lastWork: idle}, poll{claimed: slotsIn(0), more: true, rung: true}, 15 * ms},
+		"work, while producers ring": {pace{lastWork: idle}, poll{claimed: slotsIn(0), more: true, rung: true}, 25 * ms},
 		"idle, while producers ring": {pace{lastWork: idle}, poll{rung: true}, 220 * ms},
 		"due rows, while they ring":  {pace{lastWork: idle}, poll{more: true, rung: true}, 3 * ms},
 		"a very high rate":           {pace{lastWork: idle}, poll{claimed: slotsIn(ms)}, 2 * ms},
@@ -85,5 +85,34 @@ func TestIdleEnginePollsUnderFiveTimesASecond(t *testing.T) {
 	}
 	if polls >= 5*60 {
 		t.Errorf("%d polls in the minute after the last work", polls)
+	}
+}
+
+func TestShortClaimsFollowOnlyAFullOneThatLeftNothingBehind(t *testing.T) {
+	plain, email := []*outbox.Message{{Attempts: 1}}, []*outbox.Message{{}}
+	allowing := pace{lastWork: noon, plain: true, shortUntil: noon.Add(50 * ms)}
+	for name, c := range map[string]struct {
+		pace
+		poll
+		allowedFor time.Duration
+		fullAtOnce bool
+	}{
+		"a full claim":          {poll: poll{claimed: plain, more: true, rung: true}, allowedFor: 220 * ms},
+		"an empty one":          {pace: allowing, poll: poll{rung: true}, allowedFor: 220 * ms},
+		"a rate's slot is near": {pace: pace{plain: true, nextSlot: noon.Add(40 * ms)}, poll: poll{rung: true}, allowedFor: 40 * ms},
+		"a short claim":         {pace: allowing, poll: poll{short: true, claimed: plain, rung: true}, allowedFor: 50 * ms},
+		"an email":              {pace: allowing, poll: poll{claimed: email, more: true, rung: true}},
+		"little room":           {pace: allowing, poll: poll{claimed: plain, more: true}},
+		"due rows":              {pace: allowing, poll: poll{more: true, rung: true}},
+		"a failure":             {pace: allowing, poll: poll{retryIn: ms, rung: true}},
+		"a short one left some": {pace: allowing, poll: poll{short: true, claimed: plain, more: true, rung: true}, fullAtOnce: true},
+		"a short one filled up": {pace: allowing, poll: poll{short: true, claimed: plain}, fullAtOnce: true},
+	} {
+		c.began = noon
+		p, sleep := c.after(c.poll, noon)
+		end := noon.Add(c.allowedFor)
+		if p.allowsShort(end) || p.allowsShort(end.Add(-1)) != (c.allowedFor > 0) || (sleep == 0) != c.fullAtOnce {
+			t.Errorf("after %s: %+v, and a sleep of %s", name, p, sleep)
+		}
 	}
 }

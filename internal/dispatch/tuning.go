@@ -73,7 +73,7 @@ const (
 	shortestPoll = 3 * time.Millisecond
 	// shortestPollWhenRung takes its place while producers ring. It finds the message of
 	// one that did not ring, because another was about to.
-	shortestPollWhenRung = 15 * time.Millisecond
+	shortestPollWhenRung = 25 * time.Millisecond
 	// longestPoll is the sleep of an idle daemon, and keeps it to about five calls of the database a second.
 	longestPoll = 220 * time.Millisecond
 	// sleepShare makes a sleep one in this many of the time since there last was
@@ -120,7 +120,7 @@ const (
 	// maxUnrecorded is how far sending may run ahead of recording.
 	maxUnrecorded = 4000
 	// linger is how long a delivery waits for others to share its commit.
-	linger = 50 * time.Millisecond
+	linger = 100 * time.Millisecond
 )
 
 // Results that cannot be written at once. See kept.go and keeper.go.

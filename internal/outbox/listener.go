@@ -27,7 +27,7 @@ var (
 // A session that listens and does not read would keep the server's queue of notifications from emptying.
 const listenerSettingsSQL = `
 	SET idle_session_timeout = '10s'; SET tcp_user_timeout = '10s';
-	SET synchronous_commit = off; SET default_transaction_isolation = 'read committed';`
+	SET default_transaction_isolation = 'read committed';`
 
 // Listener is a connection that hears producers ring. migrations/routines/ring.sql has the rules.
 type Listener struct {
@@ -64,13 +64,26 @@ func (s *Store) Listen(ctx context.Context, process int64) (*Listener, error) {
 		}
 		return nil, s.explain(err)
 	}
-	if _, err := l.conn.Exec(ctx, listenerSettingsSQL+"LISTEN "+pgx.Identifier{channel}.Sanitize()); err != nil {
+	if err := l.setUp(ctx, channel); err != nil {
 		if l.Close(); !Unreachable(err) {
 			return nil, fmt.Errorf("%w: %w", ErrCannotListen, err)
 		}
 		return nil, s.explain(err)
 	}
 	return l, nil
+}
+
+func (l *Listener) setUp(ctx context.Context, channel string) error {
+	if _, err := l.conn.Exec(ctx, listenerSettingsSQL+"LISTEN "+pgx.Identifier{channel}.Sanitize()); err != nil {
+		return err
+	}
+	if _, err := l.conn.Exec(ctx, `SELECT set_config('dispatcher.environment', $1, false)`, l.store.pool.environment); err != nil {
+		return err
+	}
+	// A query with this text then uses the prepared statement.
+	claim := l.store.sql(claimNewSQL)
+	_, err := l.conn.Prepare(ctx, claim, claim)
+	return err
 }
 
 // mayListen returns the channel. It asks through the pool, so a process that may not listen opens no connection.
@@ -99,19 +112,23 @@ func (s *Store) mayListen(ctx context.Context, process int64) (channel string, _
 
 // Ask has producers ring for about so long, in whole seconds. With 0 they stop.
 func (l *Listener) Ask(ctx context.Context, length time.Duration) error {
+	return l.call(ctx, func(ctx context.Context) error {
+		var lookout bool
+		err := l.conn.QueryRow(ctx, l.store.sql(`SELECT outbox.ask_for_rings($1, $2), set_config('synchronous_commit', 'off', true)`),
+			l.process, int(length/time.Second)).Scan(&lookout, nil)
+		if err == nil && !lookout {
+			return errNotLookout
+		}
+		return err
+	})
+}
+
+// call is Store.call, unless the pool has moved to another server.
+func (l *Listener) call(ctx context.Context, do func(context.Context) error) error {
 	if l.store.target.Load() != l.target {
 		return errors.New("the database's URL has changed")
 	}
-	ctx, cancel := context.WithTimeout(ctx, callTimeout)
-	defer cancel()
-	var lookout bool
-	if err := l.conn.QueryRow(ctx, l.store.sql(`SELECT outbox.ask_for_rings($1, $2)`), l.process, int(length/time.Second)).Scan(&lookout); err != nil {
-		return l.store.explain(err)
-	}
-	if !lookout {
-		return errNotLookout
-	}
-	return nil
+	return l.store.call(ctx, callTimeout, do)
 }
 
 // Await waits for a ring. It returns false if the time comes first.

@@ -4,6 +4,7 @@
 -- outbox.claim_due visits the lanes of the configured destinations.
 -- outbox.claim_endpoints, in claim_endpoints.sql, visits those of endpoints, tenant by tenant.
 -- outbox.claim_lane, in claim_lane.sql, takes the rows of one lane.
+-- outbox.claim_new, in claim_new.sql, is a short cut for new webhooks. A new reason not to send must be checked there too.
 
 -- Calls outbox.claim_lane with the rate and lease of `settings`. If it is `careful`, an error
 -- rests the lane and comes back as news. That costs a subtransaction.

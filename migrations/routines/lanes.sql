@@ -4,7 +4,7 @@
 --
 -- Producers never write to a lane, or they would wait for each other. They append a
 -- row to outbox.wake, which the next claim folds into the lane. A wake has either:
---   rank and due_at  a row of that rank is due then
+--   rank and due_at  a row of that rank is due then; with a message_id, it stands for that new message alone
 --   ordering_key     a row with that key has left the queue; with a due_at, it is not folded before then
 --   neither          an endpoint was edited: end any hold, and read its queue afresh
 --

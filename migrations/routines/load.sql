@@ -16,9 +16,8 @@ LANGUAGE sql STABLE AS $$
            f.credential, f.request, CASE WHEN f.request IS NULL AND texts THEN m.payload::text END
     FROM outbox.messages m
     LEFT JOIN LATERAL (SELECT request, credential FROM outbox.frozen WHERE message_id = m.id OFFSET 0) f ON true
-    WHERE m.id = ANY (ids)
-      -- An id may have passed to another message since the claim. The lease cannot.
-      AND (SELECT lease_id FROM outbox.queue WHERE message_id = m.id) = ANY (tokens)
+    -- An id may have passed to another message since the claim. The lease cannot.
+    WHERE m.id = ANY (ARRAY(SELECT message_id FROM outbox.queue WHERE message_id = ANY (ids) AND lease_id = ANY (tokens)))
 $$;
 
 -- The same with a plan that is kept, since planning takes far longer than reading a few rows. It

@@ -14,7 +14,7 @@
 -- any order and for any time. So on its way to sending, the daemon skips a locked row
 -- ("skip") or soon gives up on it, and tries again later. Row locks, in the order taken:
 --
---   claim               lanes (skip), queue (skip)
+--   either claim        lanes (skip), queue (skip)
 --   intend              messages (skip), queue (skip)
 --   record_batch, in turn:
 --     record_delivered  queue (5 ms), messages (5 ms)
@@ -68,15 +68,16 @@ LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     moment timestamptz := clock_timestamp();
     seen   integer;
+    rings  boolean;
 BEGIN
     IF pg_sequence_last_value('outbox.listening_until') > date_part('epoch', moment) THEN
-        PERFORM outbox.ring(pg_sequence_last_value('outbox.listening_until'));
+        rings := outbox.ring(pg_sequence_last_value('outbox.listening_until'));
     END IF;
     -- Most statements insert one message. For those, two plain statements start much
     -- faster than the general one below. LIMIT 2 tells one row from several, and
     -- the wakes that it writes for several are only redundant.
-    INSERT INTO outbox.wake (destination, rank, due_at)
-    SELECT destination, priority, greatest(least(created_at, moment), send_after) FROM inserted LIMIT 2;
+    INSERT INTO outbox.wake (destination, rank, due_at, message_id)
+    SELECT destination, priority, greatest(least(created_at, moment), send_after), id FROM inserted LIMIT 2;
     GET DIAGNOSTICS seen = ROW_COUNT;
     IF seen < 2 THEN
         INSERT INTO outbox.queue (message_id, due_at, send_before, size, attempts, rank, watched, destination, ordering_key)

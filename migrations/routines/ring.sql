@@ -11,26 +11,27 @@ BEGIN
     RETURN concat('dispatcher_', 'outbox.listening_until'::regclass::oid);
 END $$;
 
--- Rings when this transaction commits, unless that could delay it or make it fail.
-CREATE OR REPLACE FUNCTION outbox.ring(listening_until bigint) RETURNS void
+-- Rings when this transaction commits, unless that could delay it or make it fail. It returns
+-- whether it will. Its caller assigns that, since an assignment is much cheaper than a PERFORM.
+CREATE OR REPLACE FUNCTION outbox.ring(listening_until bigint) RETURNS boolean
 LANGUAGE plpgsql AS $$
 DECLARE
     -- A NOTIFY fails if the server's queue is full, and a listener that is stuck keeps it from emptying.
     fullest_queue CONSTANT float8 := 0.001;
-    unused text;
+    channel text := outbox.ring_channel();
 BEGIN
     -- A transaction that has notified cannot be prepared, and nothing tells whether this one will be.
     --
-    -- Transactions that notify commit one at a time. So only the one with this lock does, and none
-    -- waits for another. The lock changes with each renewal, so a long transaction does not silence
-    -- the rest. The setting keeps that one from taking a lock for every renewal.
+    -- Transactions that notify commit one at a time, so only the one with this lock does. The lock
+    -- changes with each renewal, so that a long transaction does not silence the rest. Two may then
+    -- overlap. The setting keeps that long one from taking a lock for every renewal.
     IF (CASE WHEN current_setting('max_prepared_transactions') = '0'
-                  AND current_setting('dispatcher.rings', true) IS DISTINCT FROM outbox.ring_channel()
+                  AND current_setting('dispatcher.rings', true) IS DISTINCT FROM channel
                   AND pg_try_advisory_xact_lock('outbox.listening_until'::regclass::oid::integer, (listening_until % 1000)::integer)
              THEN pg_notification_queue_usage() < fullest_queue END) THEN
-        -- An assignment is much cheaper than a PERFORM.
-        unused := set_config('dispatcher.rings', outbox.ring_channel(), true) || pg_notify(outbox.ring_channel(), '')::text;
+        RETURN pg_notify(set_config('dispatcher.rings', channel, true), '') IS NOT NULL;
     END IF;
+    RETURN false;
 END $$;
 
 -- Whether a process has the lookout's turn, and so is the one of its peers to listen.
