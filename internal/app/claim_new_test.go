@@ -64,14 +64,16 @@ func TestAShortClaimLeasesAndLoadsWhatAFullOneWould(t *testing.T) {
 	for i := range 3 {
 		r.Enqueue(fmt.Sprint("more/", i), apptest.CRM, "1")
 	}
-	if short, left, err = listener.ClaimNew(ctx, planFor(outbox.Want{Room: 2, Lease: 600})); len(short) != 2 || !left {
-		t.Errorf("with room for two of three it took %d, left something: %v, and gave %v", len(short), left, err)
+	for _, c := range []struct{ room, want int }{{2, 0}, {3, 3}} {
+		if short, left, err = listener.ClaimNew(ctx, planFor(outbox.Want{Room: c.room, Lease: 600})); len(short) != c.want || left != (c.want == 0) {
+			t.Errorf("with room for %d of 3 it took %d, left something: %v, and gave %v", c.room, len(short), left, err)
+		}
 	}
 }
 
 func TestAShortClaimLeavesWhateverNeedsWeighing(t *testing.T) {
 	r, listener := shortClaimer(t)
-	const lane, row = `UPDATE outbox.lanes SET `, `UPDATE outbox.messages SET %s WHERE dedupe_key = 'k'`
+	const lane, row = `UPDATE outbox.lanes SET `, `UPDATE outbox.queue SET `
 	for name, c := range map[string]struct {
 		change, lock string
 		plan         outbox.Plan
@@ -87,12 +89,13 @@ func TestAShortClaimLeavesWhateverNeedsWeighing(t *testing.T) {
 		"a cooldown":          {change: lane + `rate_at = now() + '1 hour'`},
 		"older work":          {change: lane + `next_at[1] = now()`},
 		"another type":        {change: lane + `type = 'stripe'`},
-		"a later time":        {change: fmt.Sprintf(row, `send_after = now() + '1 hour'`)},
-		"an ordering key":     {change: fmt.Sprintf(row, `ordering_key = 'o'`)},
-		"a large payload":     {change: fmt.Sprintf(row, `payload = to_json(repeat('x', 9000))`)},
-		"another destination": {change: fmt.Sprintf(row, `destination = 'other'`)},
+		"another wake":        {change: `INSERT INTO outbox.wake (destination, rank, due_at) VALUES ('crm', 1, now())`},
+		"a later time":        {change: row + `due_at = now() + '1 hour'`},
+		"an ordering key":     {change: row + `ordering_key = 'o'`},
+		"a large payload":     {change: row + `size = 9000`},
+		"another destination": {change: row + `destination = 'other'`},
 		"a cancellation":      {change: `SELECT outbox.cancel('k')`},
-		"an earlier attempt":  {change: `UPDATE outbox.queue SET attempts = 1`},
+		"an earlier attempt":  {change: row + `attempts = 1`},
 		"an unmarked row":     {change: `INSERT INTO outbox.unmarked SELECT message_id FROM outbox.queue`},
 		"another environment": {change: `INSERT INTO outbox.environment (name) VALUES ('other')`},
 		"a copied message":    {change: `INSERT INTO outbox.environment (name, copied_through) VALUES ('', 1000)`},

@@ -175,7 +175,7 @@ func (e *Engine) survey(now time.Time) (_ workload, stale []*task) {
 		}
 	}
 	return workload{
-		leaseMargin: e.LeaseMargin, endpoints: &e.Endpoints.Settings, freeSlots: e.MaxInFlight - e.endpointTasks,
+		at: now, leaseMargin: e.LeaseMargin, endpoints: &e.Endpoints.Settings, freeSlots: e.MaxInFlight - e.endpointTasks,
 		turns: e.turns, largeBytes: e.largeBytes, crews: e.loads,
 	}, stale
 }

@@ -97,8 +97,8 @@ func (p pace) after(last poll, now time.Time) (_ pace, sleep time.Duration) {
 	if until := p.nextSlot.Sub(now); until > 0 {
 		sleep = min(sleep, until+slotSlack)
 	}
-	if p.shortUntil = p.nextFull(last); last.short && (last.more || !last.rung) {
-		sleep = 0
+	if p.shortUntil = p.nextFull(last); last.short {
+		sleep = min(sleep, max(p.shortUntil.Sub(now), 0))
 	}
 	return p, sleep
 }

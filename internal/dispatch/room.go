@@ -11,6 +11,7 @@ import (
 
 // workload is what a process has in hand at one moment.
 type workload struct {
+	at          time.Time
 	leaseMargin time.Duration
 	// endpoints are the settings that all endpoints share, and freeSlots is how many
 	// more messages they may claim between them.
@@ -84,7 +85,7 @@ func (w workload) roomyAfter(claimed []*outbox.Message, maxInFlight int) bool {
 		}
 	}
 	return slots*roomyShare <= maxInFlight && !slices.ContainsFunc(w.crews, func(c crewLoad) bool {
-		return c.alarms > 0 || c.claimed+taken[c.name] >= c.settings.Concurrency
+		return c.alarms > 0 || w.at.Before(c.spacedUntil) || c.claimed+taken[c.name] >= c.settings.Concurrency
 	})
 }
 

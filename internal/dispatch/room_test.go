@@ -238,6 +238,7 @@ func TestAClaimIsRoomyOnlyIfNoLimitCanHaveCutItShort(t *testing.T) {
 		"a large payload":              {crm(0, 0), some(1, "crm", 1<<20), false},
 		"large payloads in hand":       {workload{freeSlots: 1000, largeBytes: 1}, nil, false},
 		"unwritten results":            {workload{freeSlots: 1000, full: []string{"crm"}}, nil, false},
+		"a spaced endpoint":            {workload{at: noon, freeSlots: 1000, crews: []crewLoad{{settings: hooks, spacedUntil: noon.Add(ms)}}}, nil, false},
 		"few of the endpoints' slots":  {workload{freeSlots: 939}, some(1, "ep_a", 10), true},
 		"many of the endpoints' slots": {workload{freeSlots: 938}, some(1, "ep_a", 10), false},
 		"an endpoint's concurrency":    {workload{freeSlots: 1000}, some(2, "ep_a", 10), false},

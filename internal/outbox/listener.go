@@ -20,6 +20,7 @@ var (
 	errNoSpare  = fmt.Errorf("%w, since database.max_connections leaves no connection for it", ErrCannotListen)
 	errPooled   = fmt.Errorf("%w through a pooler or a proxy", ErrCannotListen)
 	errTwoPhase = fmt.Errorf("%w while max_prepared_transactions is above 0, since a transaction that notifies cannot be prepared", ErrCannotListen)
+	errLocal    = fmt.Errorf("%w on a Unix socket, where the server cannot end the session of a process that freezes", ErrCannotListen)
 	errFull     = fmt.Errorf("%w, since the database allows no further connection", ErrCannotListen)
 )
 
@@ -74,10 +75,8 @@ func (s *Store) Listen(ctx context.Context, process int64) (*Listener, error) {
 }
 
 func (l *Listener) setUp(ctx context.Context, channel string) error {
-	if _, err := l.conn.Exec(ctx, listenerSettingsSQL+"LISTEN "+pgx.Identifier{channel}.Sanitize()); err != nil {
-		return err
-	}
-	if _, err := l.conn.Exec(ctx, `SELECT set_config('dispatcher.environment', $1, false)`, l.store.pool.environment); err != nil {
+	session := "SELECT " + settings(l.target.RuntimeParams, l.store.pool.environment, false) + ";" + listenerSettingsSQL
+	if _, err := l.conn.Exec(ctx, session+"LISTEN "+pgx.Identifier{channel}.Sanitize()); err != nil {
 		return err
 	}
 	// A query with this text then uses the prepared statement.
@@ -88,13 +87,14 @@ func (l *Listener) setUp(ctx context.Context, channel string) error {
 
 // mayListen returns the channel. It asks through the pool, so a process that may not listen opens no connection.
 func (s *Store) mayListen(ctx context.Context, process int64) (channel string, _ error) {
-	var lookout, twoPhase, pooled bool
+	var lookout, twoPhase, pooled, local bool
 	err := s.call(ctx, callTimeout, func(ctx context.Context) error {
 		return s.pool.with(ctx, func(conn *pgx.Conn) error {
 			// A pooler makes up the process id that it gives its client.
 			return conn.QueryRow(ctx, s.sql(`
-				SELECT outbox.ring_channel(), outbox.is_lookout($1), current_setting('max_prepared_transactions') <> '0', pg_backend_pid() <> $2::bigint`),
-				process, conn.PgConn().PID()).Scan(&channel, &lookout, &twoPhase, &pooled)
+				SELECT outbox.ring_channel(), outbox.is_lookout($1), current_setting('max_prepared_transactions') <> '0',
+				       pg_backend_pid() <> $2::bigint, inet_server_addr() IS NULL`),
+				process, conn.PgConn().PID()).Scan(&channel, &lookout, &twoPhase, &pooled, &local)
 		})
 	})
 	switch {
@@ -104,6 +104,8 @@ func (s *Store) mayListen(ctx context.Context, process int64) (channel string, _
 		return "", errNotLookout
 	case pooled:
 		return "", errPooled
+	case local:
+		return "", errLocal
 	case twoPhase:
 		return "", errTwoPhase
 	}

@@ -22,28 +22,33 @@ const (
 	defaultStricter
 )
 
-// settingsSQL turns off the server's timeouts, since each call has a deadline that
-// suits its work. It keeps any that the URL sets, because that one was meant for us.
-//
-// It fails with tooLateCode unless its transaction is read committed, so nothing that
-// follows it runs at another level. Its first column says whether that level is the default.
+// settingsSQL makes the settings for one transaction. It fails with tooLateCode unless that is read
+// committed, so nothing that follows it runs at another level. Its first column says whether that level is the default.
 func settingsSQL(fromURL map[string]string, environment string) string {
-	asked := strings.ToLower(strings.ReplaceAll(fmt.Sprint(fromURL), "-", "_"))
-	steps := []string{
-		`set_config('transaction_isolation', 'read committed', true) = current_setting('default_transaction_isolation')`,
-		// A SQL_ASCII database stores any bytes. One text that is not UTF-8 would fail a whole result.
-		`CASE WHEN getdatabaseencoding() = 'SQL_ASCII' THEN set_config('client_encoding', 'SQL_ASCII', true) END`,
+	return `SELECT set_config('transaction_isolation', 'read committed', true) = current_setting('default_transaction_isolation'), ` +
+		settings(fromURL, environment, true)
+}
+
+// settings is an expression that turns off the server's timeouts, since each call has a deadline that
+// suits its work. It keeps any that the URL sets, because that one was meant for us.
+// Unless they are local, the settings last for the session.
+func settings(fromURL map[string]string, environment string, local bool) string {
+	set := func(name, value string) string {
+		return fmt.Sprintf(`set_config('%s', '%s', %t)`, name, strings.ReplaceAll(value, "'", "''"), local)
 	}
+	asked := strings.ToLower(strings.ReplaceAll(fmt.Sprint(fromURL), "-", "_"))
+	// A SQL_ASCII database stores any bytes. One text that is not UTF-8 would fail a whole result.
+	steps := []string{`CASE WHEN getdatabaseencoding() = 'SQL_ASCII' THEN ` + set("client_encoding", "SQL_ASCII") + ` END`}
 	for _, name := range []string{"statement_timeout", "lock_timeout", "idle_in_transaction_session_timeout", "transaction_timeout"} {
 		if !strings.Contains(asked, name) {
 			// A server that is too old for a setting gives null.
-			steps = append(steps, fmt.Sprintf(`CASE WHEN current_setting('%[1]s', true) <> '0' THEN set_config('%[1]s', '0', true) END`, name))
+			steps = append(steps, fmt.Sprintf(`CASE WHEN current_setting('%s', true) <> '0' THEN %s END`, name, set(name, "0")))
 		}
 	}
 	if environment != "" {
-		steps = append(steps, `set_config('dispatcher.environment', '`+strings.ReplaceAll(environment, "'", "''")+`', true)`)
+		steps = append(steps, set("dispatcher.environment", environment))
 	}
-	return "SELECT " + steps[0] + ", ROW(" + strings.Join(steps[1:], ", ") + ")::text"
+	return "ROW(" + strings.Join(steps, ", ") + ")::text"
 }
 
 // beginSQL starts a transaction that spans several round trips. It ends in a select list.
