@@ -27,7 +27,7 @@ var errBusy = errors.New("the process is busy")
 // listen tells the engine whenever a producer rings, for as long as this process is the lookout.
 func (h *housekeeper) listen(ctx context.Context) {
 	var told string
-	for rest := listenAfter; h.awaitTurn(ctx) && duration.Sleep(ctx, rest); {
+	for rest := listenAfter; h.awaitTurn(ctx) && h.awaitCalm(ctx, rest); {
 		err := h.hearRings(ctx)
 		if rest = shortRest; !errors.Is(err, outbox.ErrCannotListen) {
 			h.log.Debug("not listening for new messages just now", "reason", err)
@@ -47,6 +47,16 @@ func (h *housekeeper) awaitTurn(ctx context.Context) bool {
 	case <-h.lookout.turn():
 		return true
 	}
+}
+
+// awaitCalm rests, and does so again for as long as the process is busy. It returns false if the context ends.
+func (h *housekeeper) awaitCalm(ctx context.Context, rest time.Duration) bool {
+	for claimed := h.store.Claimed(); duration.Sleep(ctx, rest); claimed, rest = h.store.Claimed(), askEvery {
+		if h.store.Claimed()-claimed <= int64(busyAt*rest/askEvery) {
+			return true
+		}
+	}
+	return false
 }
 
 // hearRings listens until there is a reason not to, and returns that.
