@@ -42,7 +42,7 @@ func TestAShortClaimLeasesAndLoadsWhatAFullOneWould(t *testing.T) {
 	r.Must(r.Store.Load(ctx, full))
 	r.Exec(insert, "short")
 	short, left, err := listener.ClaimNew(ctx, roomForNine)
-	if r.Must(err); len(short) != 1 || left || !short[0].Plain() || !full[0].Plain() {
+	if r.Must(err); len(short) != 1 || left || !short[0].Plain || !full[0].Plain {
 		t.Fatalf("it took %+v, and left something: %v", short, left)
 	}
 

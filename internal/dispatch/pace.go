@@ -82,7 +82,7 @@ func (p pace) after(last poll, now time.Time) (_ pace, sleep time.Duration) {
 		sleep = last.retryIn
 	case len(last.claimed) > 0:
 		p.lastWork, p.claimTook, p.emptyPolls = now, now.Sub(last.began), 0
-		p.plain = !slices.ContainsFunc(last.claimed, func(m *outbox.Message) bool { return !m.Plain() })
+		p.plain = !slices.ContainsFunc(last.claimed, func(m *outbox.Message) bool { return !m.Plain })
 		sleep = shortest
 	case last.more:
 		// The claim spent its turn parking rows behind their ordering keys, or found

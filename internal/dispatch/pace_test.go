@@ -90,7 +90,7 @@ func TestIdleEnginePollsUnderFiveTimesASecond(t *testing.T) {
 }
 
 func TestShortClaimsFollowOnlyAFullOneThatLeftNothingBehind(t *testing.T) {
-	plain, email := []*outbox.Message{{Attempts: 1}}, []*outbox.Message{{}}
+	plain, email := []*outbox.Message{{Plain: true}}, []*outbox.Message{{}}
 	allowing := pace{lastWork: noon, plain: true, shortUntil: noon.Add(50 * ms)}
 	for name, c := range map[string]struct {
 		pace

@@ -160,6 +160,7 @@ func scanLease(ctx context.Context, token int64) (context.Context, pgx.RowToFunc
 		m.TriedFor, m.NextSlotIn = seconds(triedFor), seconds(slotIn.Float64)
 		m.wasDue, m.Claimed, m.DoubtUntil, m.PermitUntil = moment(wasDue), moment(claimed), moment(doubtUntil), moment(permit)
 		m.Caution, m.ProviderID, m.Tenant = dedupe.Caution(caution.String), heard.String, tenant.Int64
+		m.Plain = looksPlain(m)
 		return m, err
 	}
 }

@@ -29,7 +29,7 @@ func (l *Listener) ClaimNew(ctx context.Context, plan Plan) (claimed []*Message,
 	}
 	token, asked := rand.Int64(), time.Now()
 	var (
-		lease   = Message{token: token, Asked: asked, Attempts: 1}
+		lease   = Message{token: token, Asked: asked, Attempts: 1, Plain: true}
 		wasDue  pgtype.Timestamptz
 		row     loaded
 		columns = append([]any{&lease.Destination, &lease.Size, &wasDue, &lease.Claimed}, row.columns()...)
@@ -55,8 +55,7 @@ func (l *Listener) ClaimNew(ctx context.Context, plan Plan) (claimed []*Message,
 	return claimed, left, nil
 }
 
-// Plain reports whether a claimed message is of the kind that ClaimNew takes: a small
-// webhook at its first attempt, with no ordering key, for a configured destination that has no rate.
-func (m *Message) Plain() bool {
-	return m.Attempts == 1 && m.Waits == 0 && m.Size <= largestNew && !m.Ordered && m.NextSlotIn == 0 && !IsEndpoint(m.Destination)
+// looksPlain gives Message.Plain for a lease that has just been read. An ordering key shows only after Load.
+func looksPlain(m *Message) bool {
+	return m.Attempts == 1 && m.Waits == 0 && m.Size <= largestNew && m.NextSlotIn == 0 && !IsEndpoint(m.Destination)
 }

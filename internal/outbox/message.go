@@ -23,6 +23,9 @@ type Message struct {
 	Probe int
 	// NextSlotIn is how long after the claim the destination's rate allows more.
 	NextSlotIn time.Duration
+	// Plain means that it was claimed as the kind that Listener.ClaimNew takes: a small
+	// webhook at its first attempt, for a configured destination that has no rate.
+	Plain bool
 	// Claimed is the database's time at the claim. Asked is this machine's, just before.
 	Claimed, Asked time.Time
 
