@@ -239,11 +239,3 @@ func (e *Engine) limitBatches(ctx context.Context, tasks []*task, most int) {
 }
 
 func half(n int) int { return (n + 1) / 2 }
-
-func messagesOf(tasks []*task) []*outbox.Message {
-	messages := make([]*outbox.Message, len(tasks))
-	for i, t := range tasks {
-		messages[i] = t.Message
-	}
-	return messages
-}

@@ -32,17 +32,14 @@ func (e *Engine) beginAndSendBatch(p phases, b *batch, credential senders.Creden
 
 	began := time.Now()
 	result, ids := e.requestBatch(p.sending, b, senders.Request{Key: b.Key, NotAfter: b.leader.writeBy(notAfter), Credential: credential})
-	interrupted := p.sending.Err() != nil && result.Status == 0
-	if result.Outcome == dedupe.Retry && (interrupted || result.Code == senders.CodeDeadline) {
-		// Nothing was written, through no fault of the destination, so this is no attempt.
+	interrupted, noAttempt := noteInterruption(p, &result)
+	if noAttempt {
 		for _, t := range b.members {
 			t.withdraw()
 		}
 		return
 	}
-	if interrupted {
-		result.Code, result.Detail = "interrupted", "the dispatcher stopped before the reply came"
-	} else {
+	if !interrupted {
 		b.leader.health = sendHealth(result)
 	}
 	took := time.Since(began)

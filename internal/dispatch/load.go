@@ -12,11 +12,7 @@ func (e *Engine) load(ctx context.Context, p phases, tasks []*task) {
 	if len(tasks) == 0 {
 		return
 	}
-	messages := make([]*outbox.Message, len(tasks))
-	for i, t := range tasks {
-		messages[i] = t.Message
-	}
-	err := e.Store.Load(ctx, messages)
+	err := e.Store.Load(ctx, messagesOf(tasks))
 	now := time.Now()
 	switch {
 	case err == nil:
@@ -40,4 +36,12 @@ func (e *Engine) load(ctx context.Context, p phases, tasks []*task) {
 		t.change.DueAt = t.Now().Add(e.troubles.failFor(subject{stepRead, t.Destination}, t.ID, t.Key, err, now))
 		e.dismiss(tasks)
 	}
+}
+
+func messagesOf(tasks []*task) []*outbox.Message {
+	messages := make([]*outbox.Message, len(tasks))
+	for i, t := range tasks {
+		messages[i] = t.Message
+	}
+	return messages
 }

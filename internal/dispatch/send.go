@@ -30,16 +30,13 @@ func (e *Engine) send(p phases, t *task, started time.Time, req senders.Request,
 		e.Log.Warn(result.Notice, "destination", t.Destination, "key", t.Key)
 	}
 
-	interrupted := p.sending.Err() != nil && result.Status == 0
-	if result.Outcome == dedupe.Retry && (interrupted || result.Code == senders.CodeDeadline) {
-		// Nothing was written, through no fault of the destination, so this is no attempt.
+	interrupted, noAttempt := noteInterruption(p, &result)
+	if noAttempt {
 		t.Attempts--
 		t.withdraw()
 		return
 	}
-	if interrupted {
-		result.Code, result.Detail = "interrupted", "the dispatcher stopped before the reply came"
-	} else {
+	if !interrupted {
 		t.health = sendHealth(result)
 	}
 	t.result, t.started, t.took = result, started, time.Since(began)
@@ -52,6 +49,16 @@ func (e *Engine) send(p phases, t *task, started time.Time, req senders.Request,
 		}
 	}
 	e.witness(p.sending, t, req.Credential)
+}
+
+// noteInterruption reports whether a shutdown cut a request short, and if so says that in its result.
+// A request is no attempt if nothing was written, through no fault of the destination.
+func noteInterruption(p phases, result *senders.Result) (interrupted, noAttempt bool) {
+	interrupted = p.sending.Err() != nil && result.Status == 0
+	if interrupted {
+		result.Code, result.Detail = "interrupted", "the dispatcher stopped before the reply came"
+	}
+	return interrupted, result.Outcome == dedupe.Retry && (interrupted || result.Code == senders.CodeDeadline)
 }
 
 // writeBy is the last moment to write a request, by this machine's clocks. notAfter is by the database's, or zero.
